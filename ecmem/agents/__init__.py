@@ -1,0 +1,1 @@
+"""The agents, and the table of their names."""

@@ -1,0 +1,99 @@
+"""What the training loop asks of any agent."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.errors import whole_number
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.graph import Batch, Stream
+from ecmem.memory.spaces import as_gymnasium
+from ecmem.settings import Settings, require_known, setting
+
+
+@dataclass(frozen=True)
+class AgentConfig(Settings):
+    gamma: float = setting(0.99, "The discount.", least=0, most=1)
+    memory_size: int = setting(1_000_000, "The steps that the memory holds.", least=1)
+    priority_alpha: float = setting(0.6, "The power to which priorities are raised.", least=0)
+
+
+class Agent(ABC):
+    """Subclass this with `act` and `update`, and `Config` for settings of your own.
+
+    For an exact resume, draw from `self.rng` alone, and extend `state_dict` and `load_state_dict`
+    with whatever else you keep, as builtin values and NumPy arrays.
+    """
+
+    Config: ClassVar[type[AgentConfig]] = AgentConfig
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, *, seed: int = 0, **settings: Any
+    ) -> None:
+        require_known(settings, self.setting_names(), type(self).__name__)
+        self.config: Any = self.Config.pick(settings)
+        self.observation_space = as_gymnasium(observation_space)
+        self.action_space = as_gymnasium(action_space)
+        self.rng = np.random.default_rng(whole_number("seed", seed, 0))
+        self.steps = self.updates = 0
+        self.memory = EpisodicMemory(
+            self.config.memory_size,
+            self.observation_space,
+            self.action_space,
+            gamma=self.config.gamma,
+            alpha=self.config.priority_alpha,
+            seed=int(self.rng.integers(2**63)),
+        )
+
+    @classmethod
+    def setting_classes(cls) -> list[type[Settings]]:
+        return [cls.Config]
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [name for kind in cls.setting_classes() for name in kind.names()]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting, resolved."""
+        return self.config.as_dict()
+
+    @abstractmethod
+    def act(self, obs: Any, deterministic: bool = False) -> Any:
+        """An action for `env.step`. A deterministic one draws no random number."""
+
+    def observe(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        stream: Stream = 0,
+    ) -> None:
+        self.memory.add(obs, action, reward, next_obs, terminated, truncated, stream=stream)
+        self.steps += 1
+
+    @abstractmethod
+    def update(self) -> dict[str, float]:
+        """Do the learning that is due, if any, and return figures about it. Call it every step."""
+
+    def embed(self, batch: Batch) -> ndarray | None:
+        """The critic's features [N, D] of those steps, if there is a critic."""
+        return None
+
+    def sweep(self) -> None:  # noqa: B027
+        """Bring all of the memory's targets up to date, if this agent has targets."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the agent has learnt and counted, but for its memory."""
+        return {"steps": self.steps, "updates": self.updates, "rng": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps, self.updates = state["steps"], state["updates"]
+        self.rng.bit_generator.state = state["rng"]

@@ -1,0 +1,1 @@
+"""Agents that learn from a memory of past steps."""

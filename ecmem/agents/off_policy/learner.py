@@ -1,0 +1,229 @@
+"""What off-policy agents share: when to learn, from which rows, and what to save."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.agents.agent import Agent, AgentConfig
+from ecmem.agents.off_policy.targets import NStepTargets, Targets
+from ecmem.errors import DivergenceError, InputError
+from ecmem.memory.fields import SpaceFields
+from ecmem.memory.graph import Batch
+from ecmem.networks.backend import Tensor, select_device, tf
+from ecmem.networks.encoders import ObservationEncoder
+from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
+from ecmem.networks.xla import InChunks, Tensors, compiled, fused_updates
+from ecmem.settings import Settings, setting
+
+_CHUNK_ROWS = 1024  # few enough that a layer's output stays in the CPU's cache
+_LEAST_PRIORITY = 1e-3
+
+
+@dataclass(frozen=True)
+class OffPolicyConfig(AgentConfig):
+    learning_rate: float = setting(1e-3, "Adam's step size.", above=0)
+    batch_size: int = setting(128, "The rows of one update.", least=1)
+    hidden: tuple[int, ...] = setting((128, 128), "The sizes of the hidden layers.", least=1)
+    critic_norm: bool = setting(True, "Normalise the critics' hidden layers.")
+    observation_norm: bool = setting(False, "Standardise observations by running statistics.")
+    warmup_steps: int = setting(2500, "Random steps before learning starts.", least=0)
+    train_every: int = setting(100, "Steps between rounds of updates.", least=1)
+    updates_per_step: float = setting(1.0, "Updates for each environment step.", above=0)
+    policy_delay: int = setting(1, "Critic updates for each update of the policy.", least=1)
+    tau: float = setting(0.005, "How far target networks move for each update.", above=0, most=1)
+    prioritized: bool = setting(False, "Draw steps by the size of their last error.")
+    priority_beta: float = setting(0.4, "The power of the importance weights.", least=0, most=1)
+    precision: str = setting(
+        "float32", "The type of the hidden layers' products.", choices=("float32", "bfloat16")
+    )
+    device: str = setting("auto", "cpu, gpu, gpu:1 and so on; auto takes a GPU if there is one.")
+    threads: int | None = setting(None, "TensorFlow's CPU threads; by default all cores.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hidden:
+            raise InputError("hidden needs at least one layer, as in 256,256")
+        if not math.isclose(self.round_updates, self.train_every * self.updates_per_step):
+            raise InputError(
+                f"train_every ({self.train_every}) times updates_per_step ({self.updates_per_step})"
+                " must be a whole number of updates; try train_every="
+                f"{Fraction(self.updates_per_step).limit_denominator(10**6).denominator}"
+            )
+
+    @property
+    def round_updates(self) -> int:
+        return round(self.train_every * self.updates_per_step)
+
+
+class OffPolicyAgent(Agent):
+    """Learns in rounds: the targets of K batches are made at once, then K updates run in one call.
+
+    A subclass gives its networks and losses. Every attribute that has `variables`, or is a list of
+    such, is saved under its name.
+    """
+
+    Config: ClassVar[type[AgentConfig]] = OffPolicyConfig
+    Targets: ClassVar[type[Targets]] = NStepTargets
+
+    policy_network: Perceptron
+    followers: list[tuple[Perceptron, Perceptron]]  # each target network, with its leader
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, *, seed: int = 0, **settings: Any
+    ) -> None:
+        super().__init__(observation_space, action_space, seed=seed, **settings)
+        self.targets = self.Targets.pick(settings)
+        self.encoder = ObservationEncoder(self.observation_space)
+        self._obs_fields = SpaceFields("obs", self.observation_space)
+        self._absorbed = 0  # the encoder's statistics cover the ids below this
+        self._device = select_device(self.config.device, self.config.threads)
+        with tf.device(self._device):
+            self.build()
+        self._policy = NumpyPerceptron(self.policy_network)
+        self._round = compiled(self._fused_round)
+        rows = self.targets.rows_evaluated(self.config.round_updates * self.config.batch_size)
+        chunk = math.ceil(rows / math.ceil(rows / _CHUNK_ROWS)) if rows else _CHUNK_ROWS
+        self._evaluate = InChunks(self.evaluate_targets, chunk, self._device)
+        self._features = InChunks(self.critic_features, _CHUNK_ROWS, self._device)
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the networks and optimizers, `policy_network` and `followers`."""
+
+    @abstractmethod
+    def encode_actions(self, actions: ndarray) -> ndarray:
+        """The environment's actions as the networks take them."""
+
+    @abstractmethod
+    def estimate(self, next_obs: Any, next_action: Any = None) -> tuple[ndarray, ndarray | None]:
+        """As `targets.Critic`. It calls `evaluate_targets` through `self._evaluate`."""
+
+    @abstractmethod
+    def evaluate_targets(self, next_obs: Tensor, *more: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def critic_features(self, obs: Tensor, action: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def update_critics(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        """One step on `obs`, `action`, `target` [B, 1 or 2] and `weight`; the loss and errors [B]."""
+
+    @abstractmethod
+    def update_policy(self, batch: Tensors) -> Tensor:
+        """One step, returning the loss."""
+
+    @classmethod
+    def setting_classes(cls) -> list[type[Settings]]:
+        return [cls.Config, cls.Targets]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.config.as_dict() | self.targets.as_dict()
+
+    def policy_output(self, obs: Any) -> ndarray:
+        """`policy_network` at one observation, computed in NumPy."""
+        columns = self._obs_fields.flatten(obs)
+        batch = self._obs_fields.nest({name: value[None] for name, value in columns.items()})
+        return self._policy(self.encoder(batch)[0])
+
+    def update(self) -> dict[str, float]:
+        config, figures = self.config, {}
+        rounds = (self.steps - config.warmup_steps) // config.train_every
+        while self.updates < rounds * config.round_updates:
+            self._absorb_observations()
+            rows = config.round_updates * config.batch_size
+            batch = self.targets.draw(
+                self.memory, rows, self.estimate, config.prioritized, config.priority_beta
+            )
+            figures, errors = self.learn(batch)
+            if config.prioritized:
+                self.memory.update_priorities(batch["id"], errors + _LEAST_PRIORITY)
+        return figures
+
+    def learn(self, batch: Batch) -> tuple[dict[str, float], ndarray]:
+        """Run an update for every `batch_size` rows; return figures, and each row's error."""
+        config, rows = self.config, len(batch["target"])
+        count, phase = rows // config.batch_size, self.updates % config.policy_delay
+        inputs = {
+            "obs": self.encoder(batch["obs"]),
+            "action": self.encode_actions(batch["action"]),
+            "target": batch["target"].astype(np.float32).reshape(rows, -1),
+            "weight": (batch["weight"] / batch["weight"].mean()).astype(np.float32),
+        }
+        batches = {k: v.reshape(count, config.batch_size, *v.shape[1:]) for k, v in inputs.items()}
+        with tf.device(self._device):
+            outputs = self._round(batches, np.array(phase, np.int32))
+        losses, errors, weights = (output.numpy() for output in outputs)
+        self.require_finite("a loss", losses)
+        self.require_finite("a weight of the policy", weights)
+        self._policy.weights[:] = weights
+        self.updates += count
+        figures = {"critic_loss": float(losses[0]) / count, "target": float(batch["target"].mean())}
+        if policy_updates := (phase + count) // config.policy_delay:
+            figures["policy_loss"] = float(losses[1]) / policy_updates
+        return figures, errors.ravel()
+
+    def require_finite(self, what: str, values: ndarray) -> None:
+        if not np.isfinite(values).all():
+            raise DivergenceError(
+                f"{what} is NaN or infinite at step {self.steps}; "
+                "lower learning_rate, or scale the rewards and observations down"
+            )
+
+    def embed(self, batch: Batch) -> ndarray:
+        return self._features(self.encoder(batch["obs"]), self.encode_actions(batch["action"]))
+
+    def sweep(self) -> None:
+        self.targets.sweep(self.memory, self.estimate)
+
+    def state_dict(self) -> dict[str, Any]:
+        weights = {name: np.array(variable) for name, variable in self._variables().items()}
+        for name, values in weights.items():
+            self.require_finite(name, values)
+        encoder = {"encoder": self.encoder.state_dict(), "absorbed": self._absorbed}
+        return super().state_dict() | encoder | {"weights": weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        variables, weights = self._variables(), state["weights"]
+        for name in variables.keys() | weights.keys():
+            saved = weights[name].shape if name in weights else None
+            wanted = tuple(variables[name].shape) if name in variables else None
+            if saved != wanted:
+                raise InputError(f"{name} was saved with shape {saved}; the settings give {wanted}")
+        super().load_state_dict(state)
+        self.encoder.load_state_dict(state["encoder"])
+        self._absorbed = state["absorbed"]
+        for name, variable in variables.items():
+            variable.assign(weights[name])
+        self._policy = NumpyPerceptron(self.policy_network)
+
+    def _fused_round(self, batches: Tensors, phase: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        config = self.config
+        critic_loss, policy_loss, errors = fused_updates(
+            self.update_critics, self.update_policy, config.policy_delay, batches, phase
+        )
+        # Nothing reads the target networks during a round, so they make its K moves as one.
+        for follower, leader in self.followers:
+            follower.follow(leader, 1 - (1 - config.tau) ** errors.shape[0])
+        return tf.stack([critic_loss, policy_loss]), errors, self.policy_network.packed()
+
+    def _absorb_observations(self) -> None:
+        store = self.memory._store
+        if self.config.observation_norm:
+            for first in range(max(self._absorbed, store.first_id), store.next_id, _CHUNK_ROWS):
+                ids = np.arange(first, min(first + _CHUNK_ROWS, store.next_id))
+                self.encoder.absorb(self.memory.get(ids)["obs"])
+            self._absorbed = store.next_id
+
+    def _variables(self) -> dict[str, Tensor]:
+        variables = {}
+        for name, value in vars(self).items():
+            parts = value if isinstance(value, list) else [value]
+            found = [variable for part in parts for variable in getattr(part, "variables", ())]
+            variables |= {f"{name}/{index}": variable for index, variable in enumerate(found)}
+        return variables

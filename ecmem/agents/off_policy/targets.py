@@ -1,0 +1,119 @@
+"""Where an off-policy agent's targets come from. An `em-` agent differs from its twin only here."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.graph import Batch
+from ecmem.returns.rules import Estimates, Rule
+from ecmem.settings import Settings, changed, setting
+
+
+class Critic(Protocol):
+    def __call__(self, next_obs: Any, next_action: Any = None) -> tuple[ndarray, ndarray | None]:
+        """Two estimates [N, 2] of the value, and how far [N] each action is from the policy's."""
+
+
+@dataclass(frozen=True)
+class Targets(Settings, ABC):
+    @property
+    def rule(self) -> Rule:
+        return Rule("one-step")
+
+    def rows_evaluated(self, rows: int) -> int | None:
+        """The most rows that the critic is given to make `rows` targets, if there is a most."""
+        return rows
+
+    @abstractmethod
+    def draw(
+        self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
+    ) -> Batch:
+        """A batch with a fresh `target`: [rows], or [rows, 2] by the twin rule."""
+
+    def sweep(self, memory: EpisodicMemory, critic: Critic) -> None:
+        rule = self.rule
+        memory.sweep(
+            lambda next_obs: self._values(critic(next_obs)[0]),
+            rule=rule.name,
+            horizon=rule.horizon,
+            blend=rule.blend,
+            floor=rule.floor,
+        )
+
+    def _values(self, pair: ndarray) -> ndarray:
+        return pair if self.rule.value_shape else np.minimum(pair[:, 0], pair[:, 1])
+
+
+@dataclass(frozen=True)
+class NStepTargets(Targets):
+    n_step: int = setting(1, "The rewards that are summed before bootstrapping.", least=1)
+
+    def draw(
+        self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
+    ) -> Batch:
+        batch = memory.sample(rows, prioritized=prioritized, beta=beta, n_step=self.n_step)
+        values = self._values(critic(batch["next_obs"])[0])
+        return batch | {"target": batch["reward"] + batch["discount"] * values}
+
+
+@dataclass(frozen=True)
+class SweptTargets(Targets):
+    """A sweep of the whole memory before each round of updates."""
+
+    target_rule: str = setting("max", "one-step, max, blend, twin, or a rule of your own.")
+    horizon: int | None = setting(None, "The most rewards that a target looks ahead.", least=1)
+    blend: float = setting(0.7, "λ of the blend rule.", least=0, most=1)
+    floor: bool = setting(False, "Keep twin targets at or above the one-step target.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.rule  # refuses an unknown one
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.target_rule, self.horizon, self.blend, self.floor)
+
+    def rows_evaluated(self, rows: int) -> int | None:
+        return None
+
+    def draw(
+        self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
+    ) -> Batch:
+        self.sweep(memory, critic)
+        return memory.sample(rows, prioritized=prioritized, beta=beta)
+
+
+@dataclass(frozen=True)
+class WindowTargets(SweptTargets):
+    """A sweep of only those windows that are about to be learnt from."""
+
+    window: int = setting(50, "The linked steps that are swept together.", least=1)
+    trace_width: float | None = setting(
+        None,
+        "Fade a trace where the stored action is this far from the policy's (RMS, in [-1, 1] units).",
+        above=0,
+    )
+
+    def rows_evaluated(self, rows: int) -> int | None:
+        return rows + self.window - 1
+
+    def draw(
+        self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
+    ) -> Batch:
+        def estimate(steps: Batch) -> Estimates:
+            width = self.trace_width
+            pair, distance = critic(steps["next_obs"], steps["next_action"] if width else None)
+            trace = None if distance is None else np.exp(-0.5 * (distance / width) ** 2)
+            return Estimates(self._values(pair), trace)
+
+        return memory._sample_windows(rows, estimate, self.rule, self.window, prioritized, beta)
+
+
+@dataclass(frozen=True)
+class TwinSweptTargets(SweptTargets):
+    target_rule: str = changed(SweptTargets, "target_rule", "twin")
+    floor: bool = changed(SweptTargets, "floor", True)

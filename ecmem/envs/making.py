@@ -1,0 +1,198 @@
+"""From an id, an object or a factory to a wrapped Gymnasium environment."""
+
+import copy
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.utils import EzPickle
+from gymnasium.vector import VectorEnv
+
+from ecmem.envs import wrappers as own_wrappers
+from ecmem.envs.legacy import FromGym, takes_seed
+from ecmem.envs.state import layers
+from ecmem.errors import InputError, hint
+from ecmem.imports import import_path, locate
+
+UNSAVED = "<not saved>"  # stands in a config for what only a Python program can supply
+
+_EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+_NAMED_WRAPPERS = {
+    **{name: "gymnasium.wrappers" for name in gymnasium.wrappers.__all__ if name[0].isupper()},
+    "FrameSkip": own_wrappers.__name__,
+}
+
+
+class EnvRecipe:
+    """Makes as many environments as a run needs, all alike.
+
+    A wrapper is a name, a "module:Class", a function of the environment, or one of those with
+    arguments: `{name: {argument: value}}` or `(wrapper, {argument: value})`.
+    """
+
+    def __init__(self, source: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]) -> None:
+        self.is_object = _is_env(source)
+        if not (self.is_object or isinstance(source, str) or callable(source)):
+            raise InputError(
+                f"env must be an id, an environment or a function that makes one, not {source!r:.60}"
+            )
+        if self.is_object and kwargs:
+            raise InputError("env_kwargs cannot change an environment that is already made")
+        self._source, self._kwargs = source, kwargs
+        self._wrappers = [_resolve_wrapper(entry) for entry in wrappers]
+        self._bare: list[Any] = []
+
+    def make(self, reward_delay: int = 0) -> Any:
+        """The first environment, which for an object is that object."""
+        bare = self._source if self.is_object else self._construct()
+        self._bare.append(bare)
+        return self._wrap(bare, reward_delay)
+
+    def make_another(self, reward_delay: int = 0) -> Any | None:
+        """One more, or None where the first can be neither made again nor copied faithfully."""
+        bare = _copy_of(self._source) if self.is_object else self._construct()
+        if bare is None or any(bare is earlier for earlier in self._bare):
+            return None
+        self._bare.append(bare)
+        return self._wrap(bare, reward_delay)
+
+    def close(self) -> None:
+        """Close the environments made here. The user's own object is theirs to close."""
+        for bare in self._bare:
+            if bare is not self._source and hasattr(bare, "close"):
+                bare.close()
+        self._bare.clear()
+
+    def _construct(self) -> Any:
+        if isinstance(self._source, str):
+            return _from_id(self._source, self._kwargs)
+        env = _call("the function given as env", self._source, **self._kwargs)
+        if not _is_env(env):
+            raise InputError(f"the function given as env returned {env!r:.60}, not an environment")
+        return env
+
+    def _wrap(self, env: Any, reward_delay: int) -> Any:
+        if isinstance(env, VectorEnv):
+            if self._wrappers or reward_delay > 1:
+                raise InputError(
+                    "wrappers and reward_delay work on single environments; "
+                    "pass an id or a factory for one, and set num_envs"
+                )
+            return env
+        if not (isinstance(env, gymnasium.Env) and takes_seed(env)):
+            env = FromGym(env)
+        env = own_wrappers.KeepScore(env)
+        for wrapper, arguments in self._wrappers:
+            name = getattr(wrapper, "__name__", wrapper)
+            env = _call(f"the wrapper {name}", wrapper, env, **arguments)
+            if not _is_env(env):
+                raise InputError(f"the wrapper {name} returned {env!r:.60}, not an environment")
+        return own_wrappers.DelayReward(env, reward_delay) if reward_delay > 1 else env
+
+
+def env_name(env: Any) -> str:
+    for layer in layers(env):
+        if spec := getattr(layer, "spec", None):
+            return spec.id
+    return type(layer).__name__
+
+
+def time_limit(env: Any) -> int | None:
+    limits = (vars(layer).get("_max_episode_steps") for layer in layers(env))
+    return min(filter(None, limits), default=None)
+
+
+def wrapper_as_text(entry: Any) -> Any:
+    """A wrapper as a config file holds it."""
+    wrapper, arguments = _split_wrapper(entry)
+    name = wrapper if isinstance(wrapper, str) else import_path(wrapper) or UNSAVED
+    return {name: arguments} if arguments else name
+
+
+def _is_env(thing: Any) -> bool:
+    needed = ("reset", "step", "observation_space", "action_space")
+    return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
+
+
+def _copy_of(env: Any) -> Any | None:
+    if isinstance(env, VectorEnv) and hasattr(env, "env_fns"):
+        return env.env_fns[0]()
+    # Copying an EzPickle runs its constructor again, which would drop any change made since.
+    if any(_is_rebuilt_on_copy(layer) for layer in layers(env)):
+        return None
+    try:
+        return copy.deepcopy(env)
+    except Exception:  # it holds a lock, a socket, a simulator's handle...
+        return None
+
+
+def _is_rebuilt_on_copy(layer: Any) -> bool:
+    return any(kind.__name__ == EzPickle.__name__ for kind in type(layer).__mro__)
+
+
+def _from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
+    module, _, name = env_id.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+        old_gym = sys.modules.get("gym")
+        if name not in gymnasium.registry and old_gym and name in old_gym.envs.registry:
+            return old_gym.make(name, disable_env_checker=True, **kwargs)
+        return gymnasium.make(name, **{"disable_env_checker": True, **kwargs})
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+        for package, extra in _EXTRAS.items():
+            if entry_point.startswith(package):
+                raise InputError(
+                    f'{name} needs the {extra} extra: in the ecmem folder, pip install ".[{extra}]"'
+                ) from error
+        raise InputError(f"cannot make {env_id}: {error}") from error
+    except gymnasium.error.NameNotFound as error:
+        known = hint(name, gymnasium.registry)
+        way_out = known if known.endswith("?") else "name its package too, as in module:Env-v0"
+        raise InputError(f"unknown environment {env_id!r}; {way_out}") from error
+    except gymnasium.error.Error as error:
+        raise InputError(f"cannot make {env_id!r}: {error}") from error
+    except (TypeError, ValueError, AssertionError) as error:
+        if not kwargs:
+            raise
+        cause = str(error).partition(" was raised from")[0]
+        raise InputError(f"cannot make {env_id} with env_kwargs {kwargs}: {cause}") from error
+
+
+def _call(what: str, function: Callable[..., Any], /, *arguments: Any, **kwargs: Any) -> Any:
+    try:
+        inspect.signature(function).bind(*arguments, **kwargs)
+    except TypeError as error:
+        raise InputError(f"{what} does not take those arguments: {error}") from None
+    return function(*arguments, **kwargs)
+
+
+def _split_wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:
+    if isinstance(entry, Mapping) and len(entry) == 1:
+        entry = next(iter(entry.items()))
+    match entry:
+        case [wrapper, Mapping() | None as arguments] if isinstance(wrapper, str) or callable(wrapper):
+            return wrapper, dict(arguments or {})
+        case wrapper if isinstance(wrapper, str) or callable(wrapper):
+            return wrapper, {}
+    raise InputError(
+        f"a wrapper is a name, or a name with arguments as in {{FrameSkip: {{skip: 4}}}}, "
+        f"not {entry!r:.80}"
+    )
+
+
+def _resolve_wrapper(entry: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
+    wrapper, arguments = _split_wrapper(entry)
+    if isinstance(wrapper, str):
+        if wrapper in _NAMED_WRAPPERS:
+            wrapper = f"{_NAMED_WRAPPERS[wrapper]}:{wrapper}"
+        elif ":" not in wrapper and "." not in wrapper:
+            raise InputError(f"unknown wrapper {wrapper!r}; {hint(wrapper, _NAMED_WRAPPERS)}")
+        wrapper = locate(wrapper, "wrapper")
+    if not callable(wrapper):
+        raise InputError(f"the wrapper {entry!r:.80} is not a class or a function")
+    return wrapper, arguments

@@ -1,0 +1,194 @@
+"""The episodic memory: sweeps and draws over linked transitions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.errors import InputError, number_within, whole_number
+from ecmem.files import PathLike, as_path
+from ecmem.memory import trees
+from ecmem.memory.fields import Field, as_numbers
+from ecmem.memory.formats import native, sealed
+from ecmem.memory.graph import Batch, TransitionGraph
+from ecmem.memory.readers import n_step_rewards
+from ecmem.memory.windows import blurred_masses, draw_windows
+from ecmem.returns.rules import Estimates, Rule, RuleFunction, Steps
+
+ValueFunction = Callable[[Any], Any]
+
+# How much one call of a full sweep's value function is given.
+_MOST_ROWS, _MOST_BYTES = 8192, 32 << 20
+
+
+class EpisodicMemory(TransitionGraph):
+    """A ring of `capacity` transitions, linked into trajectories.
+
+    Args:
+        gamma: the discount of targets and Monte Carlo returns.
+        alpha: a prioritized draw is in proportion to priority ** alpha.
+        seed: of the draws.
+        columns: extra columns by name, each a dtype, a `(dtype, shape)` pair or a space.
+        directory: keeps the rows in mapped scratch files there, and not in RAM.
+
+    A batch is a dict of arrays: `id`, `obs`, `action`, `reward`, `next_obs`, `terminated`,
+    `truncated`, `next_id` (-1: none), `target` (NaN until swept), `mc_return` and the extra columns.
+    """
+
+    def sweep(
+        self,
+        value_fn: ValueFunction | ndarray,
+        *,
+        rule: str | RuleFunction = "max",
+        horizon: int | None = None,
+        blend: float = 0.7,
+        floor: bool = False,
+    ) -> None:
+        """Compute the `target` of every step.
+
+        `value_fn(next_obs)` is called on batches and returns [N], or [N, 2] for the twin rule. In
+        its place you can give the values themselves, one for each of `ids()`.
+        """
+        chosen, store = Rule(rule, horizon, blend, floor), self._store
+        if not len(self):
+            return
+        if callable(value_fn):
+            row_bytes = sum(field.nbytes for field in self._obs.fields.values())
+            size = min(_MOST_ROWS, max(_MOST_BYTES // max(row_bytes, 1), 1))
+            values = np.empty((len(self), *chosen.value_shape))
+            for begin in range(0, len(self), size):
+                slots = np.arange(begin, min(begin + size, len(self)))
+                next_obs = self._obs.nest(self._links.next_obs(slots))
+                values[slots] = _shaped(value_fn(next_obs), len(slots), chosen)
+        else:
+            values = _shaped(value_fn, len(self), chosen)
+            if store.oldest_slot:
+                values = np.roll(values, store.oldest_slot, axis=0)
+        rewards, terminated, successors = map(store.live, ("reward", "terminated", "successor"))
+        self._require_finite(values, terminated)
+        steps = Steps(rewards, terminated, successors, store.oldest_slot)
+        targets = chosen.targets(steps, Estimates(values), self.gamma)
+        self._shape_targets(chosen.value_shape)
+        store.fill("target", targets)
+
+    def sample(
+        self, n: int, *, prioritized: bool = False, beta: float = 0.4, n_step: int | None = None
+    ) -> Batch:
+        """A batch of `n` steps drawn with replacement, with their importance `weight`.
+
+        With `n_step`, `reward` is the discounted sum over that many steps, or up to the end of the
+        trajectory; `next_obs`, `next_id` and the end flags are those of the last of them; and
+        `discount` is what the value at `next_obs` is to be multiplied by.
+        """
+        n, beta = self._check_draw(n, beta)
+        n_step = None if n_step is None else whole_number("n_step", n_step)
+        if prioritized:
+            slots, masses = self._prioritized().draw(n, self._rng)
+            weight = self._prioritized().weights(masses, beta)
+        else:
+            slots, weight = self._rng.integers(len(self), size=n), np.ones(n)
+        if n_step is None:
+            return self._read(slots) | {"weight": weight}
+        reward, discount, ends = n_step_rewards(
+            self._store.live("reward"), self._store.live("successor"), slots, n_step, self.gamma
+        )
+        batch = self._read(slots, ends)
+        discount[batch["terminated"]] = 0.0
+        return batch | {"reward": reward, "discount": discount, "weight": weight}
+
+    def sample_targets(
+        self,
+        n: int,
+        value_fn: ValueFunction,
+        *,
+        window: int = 50,
+        rule: str | RuleFunction = "max",
+        horizon: int | None = None,
+        blend: float = 0.7,
+        floor: bool = False,
+        prioritized: bool = False,
+        beta: float = 0.4,
+    ) -> Batch:
+        """Like `sample`, with fresh targets: windows of linked steps are drawn, swept and shuffled.
+
+        `value_fn` is called once, on fewer than `n + window` rows, whatever the memory's size.
+        """
+        if not callable(value_fn):
+            raise InputError(f"value_fn must be a function of next_obs, not {value_fn!r:.60}")
+        return self._sample_windows(
+            n,
+            lambda rows: Estimates(value_fn(rows["next_obs"])),
+            Rule(rule, horizon, blend, floor),
+            window,
+            prioritized,
+            beta,
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write a file for `load_memory`. An earlier one stays whole until this one is."""
+        sealed.write(as_path(path), native.contents(self))
+
+    def _sample_windows(
+        self,
+        n: int,
+        estimate: Callable[[Batch], Estimates],
+        rule: Rule,
+        window: int,
+        prioritized: bool,
+        beta: float,
+    ) -> Batch:
+        """`sample_targets`, where `estimate` sees the windows' `next_obs` and `next_action`."""
+        (n, beta), store = self._check_draw(n, beta), self._store
+        width = min(whole_number("window", window), len(self))
+        links = store.live("successor"), store.live("predecessor")
+        tree = self._prioritized().masses if prioritized else None
+        slots, following = draw_windows(*links, tree, n, width, self._rng)
+        weight = np.ones(n)
+        if tree is not None:
+            masses = blurred_masses(*links, trees.leaves(tree), slots, following, width)
+            weight = self._prioritized().weights(masses, beta)
+
+        rows = {
+            "next_obs": self._obs.nest(self._links.next_obs(slots)),
+            "next_action": self._action.nest(store.read(self._action.fields, slots[following])),
+        }
+        estimates = estimate(rows)
+        values = _shaped(estimates.values, len(slots), rule)
+        steps = Steps(store.columns["reward"][slots], store.columns["terminated"][slots], following)
+        self._require_finite(values, steps.terminated, slots)
+        targets = rule.targets(steps, estimates._replace(values=values), self.gamma)
+        self._shape_targets(rule.value_shape)
+        store.columns["target"][slots[:n]] = targets[:n]
+
+        order = self._rng.permutation(n)
+        return self._read(slots[order]) | {"target": targets[order], "weight": weight[order]}
+
+    def _check_draw(self, n: int, beta: float) -> tuple[int, float]:
+        if not len(self):
+            raise InputError("cannot sample from an empty memory; add steps first")
+        return whole_number("n", n), number_within("beta", beta, 0)
+
+    def _require_finite(
+        self, values: ndarray, terminated: ndarray, slots: ndarray | None = None
+    ) -> None:
+        if np.isfinite(values).all():
+            return
+        # Nothing uses the value after a terminated step, so it may be anything.
+        for row in np.flatnonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1)):
+            if not terminated[row]:
+                step_id = self._store.ids(row if slots is None else slots[row])
+                raise InputError(f"value_fn gave {values[row]} for step {step_id}; no target changed")
+
+    def _shape_targets(self, shape: tuple[int, ...]) -> None:
+        """Drop the stored targets on a change between one and two for each step."""
+        if self._store.columns["target"].shape[1:] != shape:
+            self._store.add_column("target", Field.of("target", (float, shape)))
+            self._store.live("target")[:] = np.nan
+
+
+def _shaped(values: Any, rows: int, rule: Rule) -> ndarray:
+    array, shape = as_numbers("value_fn's result", values), (rows, *rule.value_shape)
+    if array.shape not in (shape, (*shape, 1)):
+        raise InputError(f"value_fn gave shape {array.shape}, but rule {rule.name!r} needs {shape}")
+    return np.ascontiguousarray(array, np.float64).reshape(shape)

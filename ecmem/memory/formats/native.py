@@ -1,0 +1,112 @@
+"""ecmem's own memory file. docs/formats.md describes it."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.errors import InputError, whole_number
+from ecmem.files import PathLike
+from ecmem.memory import spaces
+from ecmem.memory.fields import Field
+from ecmem.memory.graph import TransitionGraph
+from ecmem.memory.links import LINK_FIELDS
+from ecmem.memory.store import Store
+
+FORMAT, VERSION = "ecmem memory", 1
+
+Memory = TypeVar("Memory", bound=TransitionGraph)
+
+_DERIVED = {"mc_return", *LINK_FIELDS}
+
+
+def contents(memory: TransitionGraph) -> dict[str, Any]:
+    """The dict that a file holds. Its large arrays are views of the memory's own."""
+    store, links, priorities = memory._store, memory._links, memory._priorities
+    return {
+        "format": FORMAT,
+        "format_version": VERSION,
+        "capacity": memory.capacity,
+        "gamma": memory.gamma,
+        "alpha": memory.alpha,
+        "observation_space": spaces.describe(memory.observation_space),
+        "action_space": spaces.describe(memory.action_space),
+        "extra_columns": list(memory._extras),
+        "first_id": store.first_id,
+        "oldest_row": store.oldest_slot,
+        "columns": {name: store.live(name) for name in store.columns if name not in _DERIVED},
+        "next_row": store.live("successor"),
+        "final_rows": links.tail_slots[: links.tail_count],
+        "final_obs": {name: rows[: links.tail_count] for name, rows in links.final_obs.items()},
+        "open_episodes": {name: last for name, last in memory._open.items() if store.holds(last)},
+        "priorities": priorities.values[: len(store)] if priorities else None,
+        "priorities_given": priorities.given(len(store)) if priorities else None,
+        "rng": memory._rng.bit_generator.state,
+    }
+
+
+def restore(kind: type[Memory], saved: dict[str, Any], directory: PathLike | None) -> Memory:
+    """The memory that `contents` came from. Kernels trust the links, so all is checked first."""
+    columns = saved["columns"]
+    memory = kind(
+        saved["capacity"],
+        spaces.build(saved["observation_space"]),
+        spaces.build(saved["action_space"]),
+        gamma=saved["gamma"],
+        alpha=saved["alpha"],
+        columns={n: (columns[n].dtype, columns[n].shape[1:]) for n in saved["extra_columns"]},
+        directory=directory,
+    )
+    store, count = memory._store, len(saved["next_row"])
+    oldest = whole_number("oldest_row", saved["oldest_row"], 0)
+    _require(count <= store.capacity, "it holds more rows than its capacity")
+    _require(oldest == 0 or oldest < count == store.capacity, "its oldest row is out of place")
+    _require(whole_number("first_id", saved["first_id"], 0) < 2**62, "its ids are too large")
+    store.origin, store.next_id = saved["first_id"] - oldest, saved["first_id"] + count
+
+    if columns["target"].ndim == 2:
+        store.add_column("target", Field.of("target", (float, (2,))))
+    for name in store.columns.keys() - _DERIVED:
+        store.fill(name, _like(store.columns[name], columns.pop(name), count, name))
+
+    successors, tails = saved["next_row"], saved["final_rows"]
+    _check_links(store, _like(store.columns["successor"], successors, count, "next_row"), tails)
+    final_obs = {
+        name: _like(store.columns[name], saved["final_obs"][name], len(tails), "final_obs")
+        for name in memory._obs.fields
+    }
+    memory._links.restore(successors, tails, final_obs)
+
+    memory._open = dict(saved["open_episodes"])
+    for last in memory._open.values():
+        _require(store.holds(last) and successors[store.slots(last)] < 0, "an open episode goes on")
+        _require(not store.columns["terminated"][store.slots(last)], "an open episode has ended")
+    _require(len(set(memory._open.values())) == len(memory._open), "two streams share an episode")
+    if saved["priorities"] is not None:
+        priorities = memory._prioritized()
+        given = Field.of("priorities_given", bool).check(saved["priorities_given"], count)
+        priorities.assign(np.arange(count), priorities.check(saved["priorities"], count), given)
+    memory._rng.bit_generator.state = saved["rng"]
+    return memory
+
+
+def _like(column: ndarray, rows: ndarray, count: int, name: str) -> ndarray:
+    fits = rows.dtype == column.dtype and rows.shape == (count, *column.shape[1:])
+    _require(fits, f"{name} is {rows.dtype} of shape {rows.shape}")
+    return rows
+
+
+def _check_links(store: Store, successors: ndarray, tails: ndarray) -> None:
+    linked = np.flatnonzero(successors >= 0)
+    following = successors[linked]
+    _require(np.all(following < len(store)), "a link leads outside it")
+    _require(np.all(store.ids(following) > store.ids(linked)), "a link leads back in time")
+    _require(np.all(np.bincount(following) <= 1), "two steps share a successor")
+    _require(not store.live("terminated")[linked].any(), "a terminated step has a successor")
+    unlinked = np.flatnonzero(successors < 0)
+    _require(np.array_equal(np.sort(tails), unlinked), "final observations do not match the links")
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise InputError(f"the memory is corrupted: {fault}")

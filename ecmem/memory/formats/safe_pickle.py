@@ -1,0 +1,136 @@
+"""Reading builtin values and NumPy arrays from a pickle without running anything that it names.
+
+NumPy's own constructors are not called either, since they trust the sizes and type flags that they
+are given. Stand-ins collect what the file says, and arrays are built from bytes that it does hold.
+"""
+
+import math
+import os
+import pickle
+import pickletools
+import re
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ecmem.errors import InputError
+
+MOST_DEPTH = 64
+
+_OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
+_LENGTH_WIDTHS = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
+
+
+def load(file: BinaryIO) -> Any:
+    """The pickle at the file's position. EOFError says that it is cut, InputError that it is unsafe."""
+    start = file.tell()
+    _check_claims(file)
+    file.seek(start)
+    return _resolve(_Unpickler(file, encoding="latin-1").load(), {}, 0)
+
+
+def _check_claims(file: BinaryIO) -> None:
+    """Skim the opcodes, since the unpickler allocates what they claim before it reads it."""
+    start, size = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(start)
+    while (code := file.read(1)) != pickle.STOP:
+        if not code:
+            raise EOFError
+        if code not in _OPCODES:
+            raise pickle.UnpicklingError(f"byte {file.tell() - 1} is no pickle opcode")
+        name, argument = _OPCODES[code].name, _OPCODES[code].arg
+        if name.startswith("EXT"):
+            raise InputError("it names a callable by an extension code, which is not allowed")
+        if argument is None:
+            continue
+        if argument.n in _LENGTH_WIDTHS:
+            length = int.from_bytes(file.read(_LENGTH_WIDTHS[argument.n]), "little")
+            if file.tell() + length > size:
+                raise EOFError
+            file.seek(length, os.SEEK_CUR)
+            continue
+        if file.tell() + argument.n > size:
+            raise EOFError
+        value = argument.reader(file)
+        if name == "FRAME" and file.tell() + value > size:
+            raise EOFError
+        if name.endswith("PUT") and value > size:
+            raise pickle.UnpicklingError(f"it claims {value:,} objects in {size:,} bytes")
+
+
+class _Dtype:
+    def __init__(self, code: str, *_flags: Any) -> None:
+        if not re.fullmatch(r"[biufc]\d\d?", code):
+            raise InputError(f"it holds an array of type {code!r:.20}, and only numbers are allowed")
+        self.value = np.dtype(code)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.value = self.value.newbyteorder(state[1])
+
+
+class _Array:
+    def __init__(self, *_placeholders: Any) -> None:
+        self.value = np.zeros(0)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        shape, dtype, fortran, data = state[-4:]
+        self.value = _array(data, dtype, shape, "F" if fortran else "C")
+
+
+def _array(data: Any, dtype: _Dtype, shape: Any, order: Any = "C", axes: Any = None) -> np.ndarray:
+    data = _latin1(data) if isinstance(data, str) else data
+    if len(shape) > MOST_DEPTH or not all(type(length) is int for length in shape):
+        raise pickle.UnpicklingError("an array has no proper shape")
+    claimed = math.prod(shape) * dtype.value.itemsize
+    if claimed != len(data):
+        raise pickle.UnpicklingError(f"an array claims {claimed:,} bytes and holds {len(data):,}")
+    flat = np.frombuffer(data, dtype.value).astype(dtype.value.newbyteorder("="), copy=False)
+    return flat.reshape(shape, order=order) if axes is None else flat.reshape(shape).transpose(axes)
+
+
+def _latin1(text: str = "", _encoding: str = "latin1") -> bytes:
+    return text.encode("latin-1")
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # Each is made afresh, because a pickle can set attributes on whatever it is handed.
+        match module.replace("numpy._core", "numpy.core"), name:
+            case "numpy", "dtype":
+                return lambda *arguments: _Dtype(*arguments)
+            case ("numpy", "ndarray") | ("numpy.core.multiarray", "_reconstruct"):
+                return lambda *arguments: _Array(*arguments)
+            case "numpy.core.numeric", "_frombuffer":
+                return lambda *arguments: _frombuffer(*arguments)
+            case "numpy.core.multiarray", "scalar":
+                return lambda dtype, data: _array(data, dtype, ()).item()
+            case ("_codecs", "encode") | ("builtins" | "__builtin__", "bytes"):
+                return lambda *arguments: _latin1(*arguments)
+        raise InputError(f"it names {module}.{name}, which is not allowed; nothing was run")
+
+
+def _frombuffer(*arguments: Any) -> _Array:
+    array = _Array()
+    array.value = _array(*arguments)
+    return array
+
+
+def _resolve(value: Any, seen: dict[int, Any], depth: int) -> Any:
+    """`value` with each stand-in replaced by what it stands for."""
+    if isinstance(value, _Array | _Dtype):
+        return value.value
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if depth > MOST_DEPTH:
+        raise InputError(f"it is nested deeper than the limit of {MOST_DEPTH}")
+    if id(value) not in seen:
+        if isinstance(value, dict):
+            seen[id(value)] = {key: _resolve(item, seen, depth + 1) for key, item in value.items()}
+        else:
+            seen[id(value)] = type(value)(_resolve(item, seen, depth + 1) for item in value)
+    return seen[id(value)]

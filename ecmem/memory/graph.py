@@ -1,0 +1,312 @@
+"""Linked transitions: what goes in, what is evicted, and what comes out by id."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.errors import InputError, hint, number_within, whole_number
+from ecmem.files import PathLike, as_path
+from ecmem.memory.fields import Columns, Field, SpaceFields, as_numbers
+from ecmem.memory.links import LINK_FIELDS, Links
+from ecmem.memory.priorities import Priorities
+from ecmem.memory.readers import refresh_monte_carlo
+from ecmem.memory.spaces import as_gymnasium
+from ecmem.memory.store import Store
+from ecmem.returns.sweeps import trajectories
+
+Batch = dict[str, Any]
+Stream = int | str
+
+_SCALARS = {
+    name: Field.of(name, dtype)
+    for name, dtype in [
+        ("reward", float),
+        ("terminated", bool),
+        ("truncated", bool),
+        ("target", float),
+        ("mc_return", float),
+    ]
+}
+_RESERVED = {
+    *_SCALARS,
+    *LINK_FIELDS,
+    *("id", "obs", "action", "next_obs", "next_id", "weight", "discount", "priority"),
+    *("next_action", "stream", "ids", "observations", "actions", "rewards", "self"),
+}
+
+
+class TransitionGraph:
+    """The storing half of `EpisodicMemory`, which documents the arguments."""
+
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        gamma: float = 0.99,
+        alpha: float = 0.6,
+        seed: int | None = None,
+        columns: Mapping[str, Any] | None = None,
+        directory: PathLike | None = None,
+    ) -> None:
+        self.observation_space = as_gymnasium(observation_space)
+        self.action_space = as_gymnasium(action_space)
+        self._gamma = number_within("gamma", gamma, 0, 1)
+        self._alpha = number_within("alpha", alpha, 0)
+        self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
+        self._obs = SpaceFields("obs", self.observation_space)
+        self._next_obs = SpaceFields("obs", self.observation_space, shown_as="next_obs")
+        self._action = SpaceFields("action", self.action_space)
+        self._extras = {name: _extra_field(name, kind) for name, kind in (columns or {}).items()}
+        self._store = Store(
+            whole_number("capacity", capacity),
+            self._obs.fields | self._action.fields | _SCALARS | self._extras | LINK_FIELDS,
+            None if directory is None else as_path(directory),
+        )
+        self.clear()
+
+    @property
+    def capacity(self) -> int:
+        return self._store.capacity
+
+    @property
+    def gamma(self) -> float:
+        return self._gamma
+
+    @property
+    def alpha(self) -> float:
+        return self._alpha
+
+    def __len__(self) -> int:
+        return len(self._store)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self):,} steps, capacity {self.capacity:,}>"
+
+    def clear(self) -> None:
+        """Remove every step. Ids go on from where they were."""
+        self._store.clear()
+        self._links = Links(self._store, self._obs.fields)
+        self._priorities: Priorities | None = None  # all are 1 until the first use builds the trees
+        self._open: dict[Stream, int] = {}  # the newest id of each stream's open episode
+        self._stale_from = self._store.next_id  # mc_return is out of date from this id on
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        stream: Stream = 0,
+        **columns: Any,
+    ) -> int:
+        """Store one step and return its id. An extra column that is left out holds zeros.
+
+        The step follows the last one of its `stream` if that left its episode open at `obs`. If it
+        left it open elsewhere, the environment was reset, and that episode closes as truncated.
+        """
+        store, step_id = self._store, self._store.next_id
+        try:
+            stream = _stream_name(stream)
+            row = self._obs.flatten(obs) | self._action.flatten(action)
+            final_obs = self._next_obs.flatten(next_obs)
+            row["reward"] = _SCALARS["reward"].check(reward)
+            terminated = _flag("terminated", terminated)
+            truncated = _flag("truncated", truncated) and not terminated
+            extras = self._extra_values(columns)
+        except InputError as error:
+            raise InputError(f"step {step_id}: {error}") from None
+
+        previous, slot = self._open.pop(stream, -1), store.slots(step_id)
+        self._make_room(1)
+        store.write(slot, row | extras | _outcome(terminated, truncated))
+        tail = store.slots(previous) if previous >= store.first_id else None
+        if tail is not None and self._links.ends_at(tail, row):
+            self._links.extend(tail, slot, final_obs)
+        else:
+            self._links.begin(np.array([slot]), final_obs)
+            if tail is not None:
+                store.columns["truncated"][tail] = True
+        if not (terminated or truncated):
+            self._open[stream] = step_id
+        return step_id
+
+    def add_episode(
+        self, observations: Any, actions: Any, rewards: Any, terminated: Any, **columns: Any
+    ) -> ndarray:
+        """Store an episode of T + 1 observations and T of all else, and return its T ids.
+
+        `terminated=False` says that a time limit cut it off.
+        """
+        store, first_id = self._store, self._store.next_id
+        try:
+            length = as_numbers("rewards", rewards).size
+            if not length:
+                raise InputError("an episode needs at least one reward")
+            obs = self._obs.flatten(observations, length + 1)
+            rows = obs | self._action.flatten(actions, length) | self._extra_values(columns, length)
+            rows["reward"] = _SCALARS["reward"].check(rewards, length)
+            terminated = _flag("terminated", terminated)
+        except InputError as error:
+            raise InputError(f"the episode from step {first_id}: {error}") from None
+
+        ids = np.arange(first_id, first_id + length)
+        kept = slice(max(length - self.capacity, 0), length)
+        slots = store.slots(ids[kept])
+        self._make_room(length)
+        store.write(slots, {name: values[kept] for name, values in rows.items()})
+        store.write(slots, _outcome(False, False))
+        store.write(slots[-1], _outcome(terminated, not terminated))
+        self._links.begin(slots, {name: values[-1] for name, values in obs.items()})
+        return ids
+
+    def ids(self) -> ndarray:
+        """Every live id, oldest first."""
+        return np.arange(self._store.first_id, self._store.next_id)
+
+    def trajectories(self) -> list[ndarray]:
+        """The ids of each trajectory in time order, open ones included."""
+        store = self._store
+        ids = store.ids(np.arange(len(store)))
+        return [ids[slots] for slots in trajectories(store.live("successor"), store.oldest_slot)]
+
+    def get(self, ids: Any) -> Batch:
+        """A batch of copies of those steps. Raises KeyError for an id that is not live."""
+        return self._read(self._live_slots(ids))
+
+    def update(self, ids: Any, **columns: Any) -> None:
+        """Relabel `reward`, `action`, `target` or extra columns, with a row or a scalar for each id.
+
+        Targets follow new rewards at the next sweep; `mc_return` follows at once.
+        """
+        slots, rows = self._live_slots(ids), {}
+        target = Field.of("target", (float, self._store.columns["target"].shape[1:]))
+        fields = {"reward": _SCALARS["reward"], "target": target} | self._extras
+        for name, value in columns.items():
+            if name == "action":
+                rows |= self._action.flatten(value, len(slots))
+            elif name in fields:
+                shared = as_numbers(name, value).ndim == 0
+                rows[name] = fields[name].check(value, None if shared else len(slots))
+            else:
+                raise InputError(f"cannot update {name!r}; {hint(name, [*fields, 'action'])}")
+        self._store.write(slots, rows)
+        if "reward" in rows and len(slots):
+            self._stale_from = min(self._stale_from, int(self._store.ids(slots).min()))
+
+    def priorities(self, ids: Any) -> ndarray:
+        """The priorities of those steps, before `alpha` is applied."""
+        slots = self._live_slots(ids)
+        return self._priorities.values[slots] if self._priorities else np.ones(len(slots))
+
+    def update_priorities(self, ids: Any, priorities: Any) -> None:
+        """Set priorities. Ids evicted since they were drawn are skipped; of repeats, the last wins."""
+        ids = _as_ids(ids)
+        if as_numbers("priorities", priorities).ndim == 0:
+            priorities = np.full(len(ids), priorities)
+        priorities = self._prioritized().check(priorities, len(ids))
+        self._require(ids, (ids >= 0) & (ids < self._store.next_id))
+        live = self._store.holds(ids)
+        self._prioritized().assign(self._store.slots(ids[live]), priorities[live])
+
+    def _prioritized(self) -> Priorities:
+        if self._priorities is None:
+            self._priorities = Priorities(self.capacity, self.alpha)
+            self._priorities.admit(np.arange(len(self)))
+        return self._priorities
+
+    def _make_room(self, count: int) -> None:
+        """Give out `count` ids, and evict the steps whose slots they take."""
+        store = self._store
+        for step_id in range(
+            store.first_id, min(store.next_id + count - store.capacity, store.next_id)
+        ):
+            self._links.evict(store.slots(step_id))
+        store.next_id += count
+        if self._priorities:
+            new_ids = np.arange(store.next_id - min(count, store.capacity), store.next_id)
+            self._priorities.admit(store.slots(new_ids))
+
+    def _extra_values(self, values: Mapping[str, Any], rows: int | None = None) -> Columns:
+        for name in values.keys() - self._extras.keys():
+            raise InputError(f"there is no column {name!r}; declare it with columns={{...}}")
+        lead = () if rows is None else (rows,)
+        return {
+            name: field.check(values[name], rows)
+            if name in values
+            else np.zeros(lead + field.shape, field.dtype)
+            for name, field in self._extras.items()
+        }
+
+    def _live_slots(self, ids: Any) -> ndarray:
+        ids = _as_ids(ids)
+        self._require(ids, self._store.holds(ids))
+        return self._store.slots(ids)
+
+    def _require(self, ids: ndarray, known: ndarray) -> None:
+        if not known.all():
+            store = self._store
+            live = f"ids {store.first_id} to {store.next_id - 1}" if len(store) else "no step"
+            raise KeyError(f"id {ids[~known][0]} is not live; the memory holds {live}")
+
+    def _read(self, slots: ndarray, ends: ndarray | None = None) -> Batch:
+        """A batch of the steps in `slots`, with what came next taken from those in `ends`."""
+        store, ends = self._store, slots if ends is None else ends
+        self._refresh_monte_carlo()
+        successors = store.columns["successor"][ends]
+        return {
+            "id": store.ids(slots),
+            "obs": self._obs.nest(store.read(self._obs.fields, slots)),
+            "action": self._action.nest(store.read(self._action.fields, slots)),
+            "next_obs": self._obs.nest(self._links.next_obs(ends)),
+            "next_id": np.where(successors < 0, -1, store.ids(successors)),
+            **store.read(("terminated", "truncated"), ends),
+            **store.read(("reward", "target", "mc_return", *self._extras), slots),
+        }
+
+    def _refresh_monte_carlo(self) -> None:
+        store = self._store
+        if count := min(store.next_id - self._stale_from, len(store)):
+            returns, rewards, successors, predecessors = (
+                store.live(name) for name in ("mc_return", "reward", "successor", "predecessor")
+            )
+            newest = store.slots(store.next_id - 1)
+            refresh_monte_carlo(
+                returns, rewards, successors, predecessors, newest, count, self.gamma
+            )
+            self._stale_from = store.next_id
+
+
+def _outcome(terminated: bool, truncated: bool) -> dict[str, Any]:
+    return {"terminated": terminated, "truncated": truncated, "target": np.nan}
+
+
+def _flag(name: str, value: Any) -> bool:
+    return bool(value if isinstance(value, bool | np.bool_) else _SCALARS[name].check(value))
+
+
+def _stream_name(stream: Any) -> Stream:
+    if isinstance(stream, int | np.integer):
+        return int(stream)
+    if isinstance(stream, str):
+        return str(stream)
+    raise InputError(f"stream must be an int or a str, not {stream!r}")
+
+
+def _extra_field(name: str, kind: Any) -> Field:
+    if not isinstance(name, str) or not name.isidentifier() or name in _RESERVED:
+        raise InputError(f"{name!r} cannot name an extra column; choose another identifier")
+    return Field.of(name, kind)
+
+
+def _as_ids(ids: Any) -> ndarray:
+    array = np.atleast_1d(as_numbers("ids", ids))
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InputError(f"ids must be a list of integers, not {array.dtype} of shape {array.shape}")
+    return array.astype(np.int64, copy=False)

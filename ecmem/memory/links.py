@@ -1,0 +1,101 @@
+"""The links between steps, and the observations at which trajectories end."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.memory.fields import Columns, Field
+from ecmem.memory.store import Store
+
+LINK_FIELDS = {name: Field.of(name, np.int32) for name in ("successor", "predecessor", "tail")}
+
+
+class Links:
+    """Keeps three columns of a store, each -1 where it does not apply.
+
+    `successor` and `predecessor` are slots. A successor is newer than its step and so outlives it,
+    which lets its observation serve as that step's next observation. A step with no successor is a
+    tail, and `tail` is the row of `final_obs` that holds its next observation.
+    """
+
+    def __init__(self, store: Store, observation_fields: Mapping[str, Field]) -> None:
+        self._store = store
+        self.tail_count = 0
+        self.tail_slots = np.zeros(1, np.int32)
+        self.final_obs = {
+            name: np.zeros((1, *field.shape), field.dtype)
+            for name, field in observation_fields.items()
+        }
+
+    def next_obs(self, slots: ndarray) -> Columns:
+        successors = self._store.columns["successor"][slots]
+        tails = np.flatnonzero(successors < 0)
+        successors[tails] = 0
+        columns = self._store.read(self.final_obs, successors)
+        rows = self._store.columns["tail"][slots[tails]]
+        for name, column in columns.items():
+            column[tails] = self.final_obs[name][rows]
+        return columns
+
+    def ends_at(self, slot: int, obs: Columns) -> bool:
+        """Whether `obs` is the next observation of the tail in `slot`."""
+        row = self._store.columns["tail"][slot]
+        for name, column in self.final_obs.items():
+            if np.count_nonzero(column[row] != obs[name]):
+                return False
+        return True
+
+    def extend(self, tail: int, slot: int, next_obs: Columns) -> None:
+        """Make the new step in `slot` the successor of the one in `tail`."""
+        columns = self._store.columns
+        row = columns["tail"][tail]
+        columns["successor"][tail], columns["tail"][tail] = slot, -1
+        columns["predecessor"][slot] = tail
+        self._set_tail(row, slot, next_obs)
+
+    def begin(self, slots: ndarray, final_obs: Columns) -> None:
+        """Link the new steps in `slots` into a trajectory of their own."""
+        columns = self._store.columns
+        columns["successor"][slots[:-1]], columns["tail"][slots[:-1]] = slots[1:], -1
+        columns["predecessor"][slots[1:]], columns["predecessor"][slots[0]] = slots[:-1], -1
+        if self.tail_count == len(self.tail_slots):
+            size = min(2 * self.tail_count, self._store.capacity)
+            self.tail_slots = _grown(self.tail_slots, size)
+            self.final_obs = {name: _grown(rows, size) for name, rows in self.final_obs.items()}
+        self.tail_count += 1
+        self._set_tail(self.tail_count - 1, slots[-1], final_obs)
+
+    def evict(self, slot: int) -> None:
+        """Unlink the oldest step, which lies in `slot`."""
+        successor = self._store.columns["successor"][slot]
+        if successor >= 0:
+            self._store.columns["predecessor"][successor] = -1
+            return
+        self.tail_count -= 1
+        last = {name: column[self.tail_count] for name, column in self.final_obs.items()}
+        self._set_tail(self._store.columns["tail"][slot], self.tail_slots[self.tail_count], last)
+
+    def restore(self, successors: ndarray, tail_slots: ndarray, final_obs: Columns) -> None:
+        """Link all of the store's live rows at once."""
+        linked = np.flatnonzero(successors >= 0)
+        self._store.live("successor")[:] = successors
+        self._store.live("predecessor")[:] = self._store.live("tail")[:] = -1
+        self._store.columns["predecessor"][successors[linked]] = linked
+        self._store.columns["tail"][tail_slots] = np.arange(len(tail_slots))
+        self.tail_count = len(tail_slots)
+        if self.tail_count:
+            self.tail_slots = tail_slots.astype(np.int32)
+            self.final_obs = {k: np.require(v, requirements="CAW") for k, v in final_obs.items()}
+
+    def _set_tail(self, row: int, slot: int, final_obs: Columns) -> None:
+        self._store.columns["successor"][slot], self._store.columns["tail"][slot] = -1, row
+        self.tail_slots[row] = slot
+        for name, column in self.final_obs.items():
+            column[row] = final_obs[name]
+
+
+def _grown(array: ndarray, size: int) -> ndarray:
+    grown = np.zeros((size, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown

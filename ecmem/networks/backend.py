@@ -1,0 +1,63 @@
+"""TensorFlow, imported quietly. Every other module takes `tf` from here."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ecmem.errors import InputError
+
+
+@contextmanager
+def _native_output_held_back() -> Iterator[None]:
+    """TensorFlow's C++ writes notices before it reads its log level. They show only on failure."""
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+
+
+if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    import tensorflow as tf
+else:
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    with _native_output_held_back():
+        import tensorflow as tf
+
+Tensor = Any
+
+__all__ = ["Tensor", "select_device", "tf"]
+
+
+def select_device(device: str, threads: int | None) -> str:
+    """Set TensorFlow up if it has not started yet, and return the name of the device to use."""
+    if threads and threads != tf.config.threading.get_intra_op_parallelism_threads():
+        try:
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+        except RuntimeError:
+            logging.getLogger("ecmem").warning(
+                "threads=%d has no effect: TensorFlow has already started in this process", threads
+            )
+    with _native_output_held_back():
+        for gpu in tf.config.list_physical_devices("GPU"):
+            with suppress(RuntimeError):  # too late: the user's own choice stands
+                tf.config.experimental.set_memory_growth(gpu, True)
+        names = [found.name.removeprefix("/device:") for found in tf.config.list_logical_devices()]
+    if device == "auto":
+        return "GPU:0" if "GPU:0" in names else "CPU:0"
+    wanted = device.upper().lstrip("/").replace("CUDA", "GPU")
+    wanted += "" if ":" in wanted else ":0"
+    if wanted not in names:
+        raise InputError(f"there is no device {device!r}; use auto or {', '.join(names).lower()}")
+    return wanted

@@ -1,0 +1,1 @@
+"""Returns as pure functions of arrays."""

@@ -1,0 +1,123 @@
+"""The rules that turn rewards and values into targets, by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.errors import InputError, hint, number_within, whole_number
+from ecmem.imports import locate
+from ecmem.returns import sweeps
+
+# (rewards [T], discounts [T], values [T]) of one trajectory, in time order -> targets [T]
+RuleFunction = Callable[[ndarray, ndarray, ndarray], ndarray]
+
+BUILT_IN = ("one-step", "max", "blend", "twin")
+_registered: dict[str, RuleFunction] = {}
+
+
+def register_rule(name: str, function: RuleFunction) -> None:
+    """Let `name` stand for a rule of your own, as `rule` of a sweep or `target_rule` of an agent.
+
+    `function(rewards, discounts, values)` gets one trajectory or window, as three [T] arrays in
+    time order, and returns its [T] targets. `values[t]` is the value at step t's next observation.
+    """
+    if name in BUILT_IN:
+        raise InputError(f"{name!r} is a built-in rule; choose another name")
+    if not callable(function):
+        raise InputError(f"a rule is a function of rewards, discounts and values, not {function!r}")
+    _registered[name] = function
+
+
+class Estimates(NamedTuple):
+    """What a learner says of each step. `ecmem.returns.sweeps` defines the three."""
+
+    values: Any
+    trace: ndarray | None = None
+    bonus: ndarray | None = None
+
+
+class Steps(NamedTuple):
+    """Linked steps, as `ecmem.returns.sweeps` takes them."""
+
+    rewards: ndarray
+    terminated: ndarray
+    successors: ndarray
+    start: int = 0
+
+
+@dataclass
+class Rule:
+    """A rule with its options, checked."""
+
+    name: str | RuleFunction = "max"
+    horizon: int | None = None
+    blend: float = 0.7
+    floor: bool = False
+
+    def __post_init__(self) -> None:
+        self.blend = number_within("blend", self.blend, 0, 1)
+        if self.horizon is not None:
+            self.horizon = whole_number("horizon", self.horizon)
+        self._function = None if self.name in BUILT_IN else _find(self.name)
+        if self._function and self.horizon:
+            raise InputError("horizon works with the built-in rules only; leave it out")
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        """The shape of one step's value, and of its target."""
+        return (2,) if self.name == "twin" else ()
+
+    def targets(self, steps: Steps, estimates: Estimates, gamma: float) -> ndarray:
+        rewards, terminated, successors, start = steps
+        values, trace, bonus = estimates
+        horizon = min(self.horizon or 0, len(rewards))
+        if self._function:
+            return _apply(self._function, steps, values, gamma)
+        if self.name == "one-step":
+            return rewards + gamma * np.where(terminated, 0.0, values)
+        if self.name == "twin":
+            columns = [
+                sweeps.sweep_twin(
+                    rewards, pair, terminated, successors, start, horizon, gamma, trace, bonus
+                )
+                for pair in (values, np.ascontiguousarray(values[:, ::-1]))
+            ]
+            targets = np.stack(columns, axis=1)
+            if self.floor:
+                one_step = rewards[:, None] + gamma * np.where(terminated[:, None], 0.0, values)
+                np.maximum(targets, one_step, out=targets)
+            return targets
+        optimistic = self.name == "max"
+        options = gamma, 1.0 if optimistic else self.blend, trace, bonus, optimistic
+        if horizon:
+            return sweeps.sweep_within(rewards, values, terminated, successors, horizon, *options)
+        return sweeps.sweep(rewards, values, terminated, successors, start, *options)
+
+
+def _find(name: str | RuleFunction) -> RuleFunction:
+    if callable(name):
+        return name
+    if isinstance(name, str) and name in _registered:
+        return _registered[name]
+    if isinstance(name, str) and ":" in name:
+        return locate(name, "rule")
+    raise InputError(f"unknown rule {name!r}; {hint(name, [*BUILT_IN, *_registered])}")
+
+
+def _apply(function: RuleFunction, steps: Steps, values: ndarray, gamma: float) -> ndarray:
+    targets = np.empty(len(values))
+    for rows in sweeps.trajectories(steps.successors, steps.start):
+        ended = steps.terminated[rows]
+        result = np.asarray(
+            function(steps.rewards[rows], gamma * ~ended, np.where(ended, 0.0, values[rows]))
+        )
+        if result.shape != rows.shape or not np.isfinite(result).all():
+            raise InputError(
+                f"a rule must return one finite target for each of its {len(rows)} steps; "
+                f"it returned {np.count_nonzero(np.isfinite(result))}, in shape {result.shape}"
+            )
+        targets[rows] = result
+    return targets

@@ -1,0 +1,142 @@
+"""Settings: frozen dataclasses that convert and check their own fields."""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ecmem.errors import InputError, hint
+from ecmem.structured_text import parse
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+_WANTED = {
+    int: "a whole number",
+    float: "a finite number",
+    bool: "true or false",
+    str: "text",
+    tuple: "whole numbers such as 256,256",
+    list: "a list",
+    dict: "a mapping such as {key: value}",
+}
+
+
+def setting(
+    default: Any,
+    meaning: str,
+    *,
+    least: float = -math.inf,
+    most: float = math.inf,
+    above: float = -math.inf,
+    choices: tuple[str, ...] = (),
+) -> Any:
+    """A field of a config class, with its documentation and its limits."""
+    metadata = {"meaning": meaning, "limits": (least, most, above), "choices": choices}
+    if isinstance(default, list | dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def changed(base: type["Settings"], name: str, default: Any) -> Any:
+    """A field that a subclass takes over from `base`, with another default."""
+    return dataclasses.field(default=default, metadata=base.__dataclass_fields__[name].metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Each field also takes its value as text, the way it would be typed."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            kind = _kinds(type(self))[field.name]
+            value = _convert(field.name, getattr(self, field.name), kind)
+            _check_limits(field, value)
+            object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> typing.Self:
+        """An instance from those of `values` that are its own."""
+        return cls(**{name: values[name] for name in cls.names() if name in values})
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.names()}
+
+
+def require_known(names: Iterable[str], known: Iterable[str], owner: str) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise InputError(f"{owner} has no setting {name!r}; {hint(name, known)}")
+
+
+@functools.cache
+def _kinds(config_class: type) -> dict[str, Any]:
+    return typing.get_type_hints(config_class)
+
+
+def _convert(name: str, value: Any, kind: Any) -> Any:
+    if isinstance(kind, types.UnionType):
+        if value is None or (isinstance(value, str) and value.lower() in ("none", "null")):
+            return None
+        kind = typing.get_args(kind)[0]
+    item_kind = (typing.get_args(kind) or (Any,))[0]
+    kind = typing.get_origin(kind) or kind
+    if kind not in _WANTED:
+        return value
+    try:
+        return _as(kind, value, item_kind)
+    except (TypeError, ValueError, KeyError, OverflowError):
+        raise InputError(f"{name} must be {_WANTED[kind]}, not {value!r:.80}") from None
+
+
+def _as(kind: type, value: Any, item_kind: Any = Any) -> Any:
+    if kind is bool:
+        return _TRUTH[str(value).strip().lower()]
+    if kind is int or kind is float:
+        return _number(kind, value)
+    if kind is str:
+        if not isinstance(value, str | Real):
+            raise TypeError
+        return str(value)
+    if isinstance(value, str):
+        value = parse(value if kind is dict or value.lstrip().startswith("[") else f"[{value}]")
+    if kind is dict:
+        if not isinstance(value, Mapping | None):
+            raise TypeError
+        return dict(value or {})
+    if not isinstance(value, list | tuple | np.ndarray):
+        value = [] if value is None and kind is list else [value]
+    return kind(item if item_kind is Any else _as(item_kind, item) for item in value)
+
+
+def _number(kind: type, value: Any) -> int | float:
+    if isinstance(value, str):
+        value = int(value) if value.strip().isdigit() else float(value)
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError
+    if kind is int and not (isinstance(value, Integral) or float(value).is_integer()):
+        raise ValueError
+    return kind(value)
+
+
+def _check_limits(field: dataclasses.Field[Any], value: Any) -> None:
+    if value is None or not field.metadata:
+        return
+    if (choices := field.metadata["choices"]) and value not in choices:
+        raise InputError(f"{field.name} cannot be {value!r}; {hint(value, choices)}")
+    least, most, above = field.metadata["limits"]
+    for number in value if isinstance(value, tuple) else [value]:
+        if isinstance(number, int | float) and not (least <= number <= most and number > above):
+            limits = [("above", above), ("at least", least), ("at most", most)]
+            wanted = " and ".join(f"{word} {end:g}" for word, end in limits if math.isfinite(end))
+            raise InputError(f"{field.name} must be {wanted}, not {number}")

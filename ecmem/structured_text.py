@@ -1,0 +1,72 @@
+"""YAML and JSON, read the way that people mean them."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ecmem.errors import InputError
+from ecmem.files import read_text
+
+MOST_BYTES = 1 << 20
+
+_DIGITS = r"\d[\d_]*"
+_SCALARS = {
+    "null": r"~|null|Null|NULL|None|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": rf"[-+]?{_DIGITS}",
+    "float": rf"[-+]?(({_DIGITS}\.?[\d_]*|\.{_DIGITS})([eE][-+]?\d+)?|\.inf|\.nan)",
+    "merge": r"<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """As in YAML 1.2: `1e-3` is a number, `010` is ten, and `no`, `1:30` and dates are text."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [(f"tag:yaml.org,2002:{tag}", re.compile(f"({p})$")) for tag, p in _SCALARS.items()]
+    }
+    yaml_constructors = yaml.SafeLoader.yaml_constructors | {
+        "tag:yaml.org,2002:int": lambda _, node: int(node.value.replace("_", ""))
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        return super().construct_mapping(node, deep)
+
+
+def parse(text: str) -> Any:
+    try:
+        try:
+            return json.loads(text, object_pairs_hook=_unique)
+        except json.JSONDecodeError:
+            return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise InputError(f"{line}{error.problem}") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(" ".join(str(error).split())) from None
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path} is over the limit of {MOST_BYTES:,} bytes for settings")
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+    try:
+        contents = parse(text)
+    except InputError as error:
+        raise InputError(f"{path} is not valid YAML or JSON: {error}") from None
+    if not isinstance(contents, dict | None):
+        raise InputError(f"{path} must hold settings as `key: value`, not {contents!r:.60}")
+    return {str(key): value for key, value in (contents or {}).items()}
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise InputError(f"the key {key!r} stands twice; keep one")
+        mapping[key] = value
+    return mapping
