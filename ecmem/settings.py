@@ -1,7 +1,6 @@
 """Settings: frozen dataclasses that convert and check their own fields."""
 
 import dataclasses
-import functools
 import math
 import types
 import typing
@@ -53,9 +52,9 @@ class Settings:
     """Each field also takes its value as text, the way it would be typed."""
 
     def __post_init__(self) -> None:
+        kinds = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
-            kind = _kinds(type(self))[field.name]
-            value = _convert(field.name, getattr(self, field.name), kind)
+            value = _convert(field.name, getattr(self, field.name), kinds[field.name])
             _check_limits(field, value)
             object.__setattr__(self, field.name, value)
 
@@ -68,6 +67,20 @@ class Settings:
         """An instance from those of `values` that are its own."""
         return cls(**{name: values[name] for name in cls.names() if name in values})
 
+    @classmethod
+    def documented(cls) -> list[dict[str, Any]]:
+        """Each setting's name, default and meaning."""
+        return [
+            {
+                "name": field.name,
+                "default": field.default_factory()
+                if callable(field.default_factory)
+                else field.default,
+                "meaning": field.metadata.get("meaning", ""),
+            }
+            for field in dataclasses.fields(cls)
+        ]
+
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names()}
 
@@ -77,11 +90,6 @@ def require_known(names: Iterable[str], known: Iterable[str], owner: str) -> Non
     for name in names:
         if name not in known:
             raise InputError(f"{owner} has no setting {name!r}; {hint(name, known)}")
-
-
-@functools.cache
-def _kinds(config_class: type) -> dict[str, Any]:
-    return typing.get_type_hints(config_class)
 
 
 def _convert(name: str, value: Any, kind: Any) -> Any:

@@ -23,7 +23,9 @@ BUILT_IN = {
     "em-ddpg": Entry(f"{_OFF}.ddpg:EpisodicDDPG", "DDPG with episodic targets, swept by windows"),
     "gem": Entry(f"{_OFF}.gem:GEM", "Generalizable episodic memory (Hu et al., 2021)"),
     "td3": Entry(f"{_OFF}.td3:TD3", "Twin delayed DDPG (Fujimoto et al., 2018)"),
-    "ddpg": Entry(f"{_OFF}.ddpg:DDPG", "Deep deterministic policy gradient (Lillicrap et al., 2016)"),
+    "ddpg": Entry(
+        f"{_OFF}.ddpg:DDPG", "Deep deterministic policy gradient (Lillicrap et al., 2016)"
+    ),
 }
 _registered: dict[str, Entry] = {}
 

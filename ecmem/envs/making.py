@@ -37,7 +37,7 @@ class EnvRecipe:
         self.is_object = _is_env(source)
         if not (self.is_object or isinstance(source, str) or callable(source)):
             raise InputError(
-                f"env must be an id, an environment or a function that makes one, not {source!r:.60}"
+                f"env must be an id, an environment or a factory for one, not {source!r:.60}"
             )
         if self.is_object and kwargs:
             raise InputError("env_kwargs cannot change an environment that is already made")
@@ -175,7 +175,9 @@ def _split_wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:
     if isinstance(entry, Mapping) and len(entry) == 1:
         entry = next(iter(entry.items()))
     match entry:
-        case [wrapper, Mapping() | None as arguments] if isinstance(wrapper, str) or callable(wrapper):
+        case [wrapper, Mapping() | None as arguments] if isinstance(wrapper, str) or callable(
+            wrapper
+        ):
             return wrapper, dict(arguments or {})
         case wrapper if isinstance(wrapper, str) or callable(wrapper):
             return wrapper, {}

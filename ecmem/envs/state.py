@@ -6,6 +6,7 @@ having `state_dict()` and `load_state_dict(state)`, with builtin values and NumP
 
 import copy
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gymnasium.wrappers.utils import RunningMeanStd
@@ -48,11 +49,20 @@ def restore(env: Any, state: State) -> None:
         vars(layer).update(saved)
 
 
-def set_learning(env: Any, learning: bool) -> None:
-    """Let running statistics move, or hold them still."""
-    for layer in layers(env):
-        if hasattr(type(layer), "update_running_mean"):
-            layer.update_running_mean = learning
+@contextmanager
+def held_at(env: Any, state: State) -> Iterator[None]:
+    """Give the wrappers that state with their statistics held still, then put them back."""
+    before = capture(env)
+    moving = [layer for layer in layers(env) if vars(layer).get("_update_running_mean")]
+    restore(env, state)
+    for layer in moving:
+        layer.update_running_mean = False
+    try:
+        yield
+    finally:
+        restore(env, before)
+        for layer in moving:
+            layer.update_running_mean = True
 
 
 def _named_layers(env: Any) -> Iterator[tuple[str, Any]]:

@@ -50,7 +50,7 @@ class DelayReward(Wrapper):
 
 
 class KeepScore(Wrapper):
-    """Sums an episode's rewards beneath the other wrappers, so that none of them alters a result."""
+    """Sums an episode's rewards beneath the other wrappers, so that none alters a result."""
 
     score = 0.0
 

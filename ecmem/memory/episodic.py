@@ -33,7 +33,7 @@ class EpisodicMemory(TransitionGraph):
         directory: keeps the rows in mapped scratch files there, and not in RAM.
 
     A batch is a dict of arrays: `id`, `obs`, `action`, `reward`, `next_obs`, `terminated`,
-    `truncated`, `next_id` (-1: none), `target` (NaN until swept), `mc_return` and the extra columns.
+    `truncated`, `next_id` (-1: none), `target` (NaN until swept), `mc_return` and extra columns.
     """
 
     def sweep(
@@ -177,8 +177,10 @@ class EpisodicMemory(TransitionGraph):
         # Nothing uses the value after a terminated step, so it may be anything.
         for row in np.flatnonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1)):
             if not terminated[row]:
-                step_id = self._store.ids(row if slots is None else slots[row])
-                raise InputError(f"value_fn gave {values[row]} for step {step_id}; no target changed")
+                step_id = self._store.ids(np.array(row if slots is None else slots[row]))
+                raise InputError(
+                    f"value_fn gave {values[row]} for step {step_id}; no target changed"
+                )
 
     def _shape_targets(self, shape: tuple[int, ...]) -> None:
         """Drop the stored targets on a change between one and two for each step."""

@@ -181,11 +181,12 @@ class TransitionGraph:
         return self._read(self._live_slots(ids))
 
     def update(self, ids: Any, **columns: Any) -> None:
-        """Relabel `reward`, `action`, `target` or extra columns, with a row or a scalar for each id.
+        """Relabel `reward`, `action`, `target` or extra columns: a row an id, or one scalar.
 
         Targets follow new rewards at the next sweep; `mc_return` follows at once.
         """
-        slots, rows = self._live_slots(ids), {}
+        slots = self._live_slots(ids)
+        rows: Columns = {}
         target = Field.of("target", (float, self._store.columns["target"].shape[1:]))
         fields = {"reward": _SCALARS["reward"], "target": target} | self._extras
         for name, value in columns.items():
@@ -206,7 +207,7 @@ class TransitionGraph:
         return self._priorities.values[slots] if self._priorities else np.ones(len(slots))
 
     def update_priorities(self, ids: Any, priorities: Any) -> None:
-        """Set priorities. Ids evicted since they were drawn are skipped; of repeats, the last wins."""
+        """Set priorities. Ids evicted since their draw are skipped; of repeats, the last wins."""
         ids = _as_ids(ids)
         if as_numbers("priorities", priorities).ndim == 0:
             priorities = np.full(len(ids), priorities)
@@ -308,5 +309,7 @@ def _extra_field(name: str, kind: Any) -> Field:
 def _as_ids(ids: Any) -> ndarray:
     array = np.atleast_1d(as_numbers("ids", ids))
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise InputError(f"ids must be a list of integers, not {array.dtype} of shape {array.shape}")
+        raise InputError(
+            f"ids must be a list of integers, not {array.dtype} of shape {array.shape}"
+        )
     return array.astype(np.int64, copy=False)

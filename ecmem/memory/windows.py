@@ -87,5 +87,5 @@ def blurred_masses(
             means[index] = nearby[max(stop - width, 0) : min(stop, reach)].mean()
         for index in range(end - begin):
             blurred[begin + index] = means[index : index + width].mean()
-        begin = end
+        begin = int(end)
     return blurred

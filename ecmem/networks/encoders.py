@@ -35,7 +35,9 @@ class ObservationEncoder:
     def __init__(self, space: spaces.Space[Any]) -> None:
         self._space = space
         self.size = spaces.flatdim(space)
-        self.load_state_dict({"count": 0, "mean": np.zeros(self.size), "squares": np.zeros(self.size)})
+        self.load_state_dict(
+            {"count": 0, "mean": np.zeros(self.size), "squares": np.zeros(self.size)}
+        )
 
     def __call__(self, batch: Any) -> ndarray:
         features = flatten(self._space, batch)
@@ -60,7 +62,10 @@ class ObservationEncoder:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._mean, self._squares = state["count"], state["mean"], state["squares"]
         variance = self._squares / max(self._count, 1) + self._LEAST_VARIANCE
-        self._shift, self._scale = self._mean.astype(np.float32), (variance**-0.5).astype(np.float32)
+        self._shift, self._scale = (
+            self._mean.astype(np.float32),
+            (variance**-0.5).astype(np.float32),
+        )
 
 
 class ActionScale:

@@ -90,8 +90,8 @@ class Rule:
                 one_step = rewards[:, None] + gamma * np.where(terminated[:, None], 0.0, values)
                 np.maximum(targets, one_step, out=targets)
             return targets
-        optimistic = self.name == "max"
-        options = gamma, 1.0 if optimistic else self.blend, trace, bonus, optimistic
+        rise, fall = (1.0, 0.0) if self.name == "max" else (self.blend, self.blend)
+        options = gamma, rise, fall, trace, bonus
         if horizon:
             return sweeps.sweep_within(rewards, values, terminated, successors, horizon, *options)
         return sweeps.sweep(rewards, values, terminated, successors, start, *options)

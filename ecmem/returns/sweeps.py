@@ -5,13 +5,15 @@
     terminated  [T]
     successors  [T]  the index of the step that follows, or -1
     start            the index of the oldest step. Time runs on from there and wraps, as in a ring
-    blend            λ, the weight that a step gives to its successor's return
+    rise, fall       λ where the successor's return is above the value, and where below; rise ≥ fall
     trace       [T]  or None: a factor on λ for each step. 0 cuts the trajectory after the step
     bonus       [T]  or None: added to the successor's return where a step uses it
 
 With c = γ·(1 - terminated), a step without a successor has R = r + c·v, and any other has
 
-    R = r + c·((1 - λ)·v + λ·onward),   onward = R' + bonus, or max(v, that) when optimistic.
+    R = r + c·((1 - λ)·v + λ·(R' + bonus)).
+
+So rise = 1 and fall = 0 take the best return over all horizons, and rise = fall is Peng's Q(λ).
 
 Indices below zero count from the end, which is how the loops pass the ring's seam.
 """
@@ -34,6 +36,17 @@ def _back_up(reward: float, discount: float, value: float, weight: float, onward
 
 
 @kernel
+def _better(
+    reward: float, discount: float, value: float, rise: float, fall: float, onward: float
+) -> float:
+    # With rise ≥ fall, the greater of the two is the one that applies, and needs no branch.
+    return max(
+        _back_up(reward, discount, value, rise, onward),
+        _back_up(reward, discount, value, fall, onward),
+    )
+
+
+@kernel
 def _chain(successors: ndarray, first: int, steps: ndarray) -> int:
     """Fill `steps` with `first` and the steps after it, and return how many there were."""
     length, step = 1, successors[first]
@@ -52,10 +65,10 @@ def sweep(
     successors: ndarray,
     start: int,
     gamma: float,
-    blend: float,
+    rise: float,
+    fall: float,
     trace: ndarray | None,
     bonus: ndarray | None,
-    optimistic: bool,
 ) -> ndarray:
     """The returns [T] with no horizon, in O(T)."""
     returns = np.empty(len(rewards))
@@ -68,10 +81,8 @@ def sweep(
             onward = latest_return if successor == latest else returns[successor]
             if bonus is not None:
                 onward += bonus[step]
-            if optimistic:
-                onward = max(value, onward)
-            weight = blend * _at(trace, step, 1.0)
-            latest_return = _back_up(rewards[step], gamma, value, weight, onward)
+            reward, share = rewards[step], _at(trace, step, 1.0)
+            latest_return = _better(reward, gamma, value, share * rise, share * fall, onward)
         returns[step] = latest_return
         latest = step if step >= 0 else step + len(rewards)
     return returns
@@ -85,10 +96,10 @@ def sweep_within(
     successors: ndarray,
     horizon: int,
     gamma: float,
-    blend: float,
+    rise: float,
+    fall: float,
     trace: ndarray | None,
     bonus: ndarray | None,
-    optimistic: bool,
 ) -> ndarray:
     """The returns [T] that look at most `horizon` rewards ahead, in O(T·horizon)."""
     returns = np.empty(len(rewards))
@@ -100,10 +111,8 @@ def sweep_within(
         for position in range(length - 2, -1, -1):
             step = steps[position]
             onward = total + _at(bonus, step, 0.0)
-            if optimistic:
-                onward = max(values[step], onward)
-            weight = blend * _at(trace, step, 1.0)
-            total = _back_up(rewards[step], gamma, values[step], weight, onward)
+            reward, share = rewards[step], _at(trace, step, 1.0)
+            total = _better(reward, gamma, values[step], share * rise, share * fall, onward)
         returns[first] = total
     return returns
 

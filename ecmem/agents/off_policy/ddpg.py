@@ -1,6 +1,6 @@
 """DDPG: Lillicrap et al. (2016), "Continuous Control with Deep Reinforcement Learning".
 
-This is the form that TD3's authors compare with: one critic, no delay, no smoothing, Gaussian noise.
+In the form that TD3's authors compare with: one critic, no delay, no smoothing, Gaussian noise.
 """
 
 from dataclasses import dataclass

@@ -28,7 +28,9 @@ class GEMConfig(TD3Config):
     exploration_noise: float = changed(TD3Config, "exploration_noise", 0.1)
     smoothing_noise: float = changed(TD3Config, "smoothing_noise", 0.2)
     saturation_cost: float = changed(TD3Config, "saturation_cost", 0.0)
-    overestimate_cost: float = setting(4.0, "An overestimate's cost over an underestimate's.", least=1)
+    overestimate_cost: float = setting(
+        4.0, "An overestimate's cost over an underestimate's.", least=1
+    )
 
 
 class GEM(TD3):

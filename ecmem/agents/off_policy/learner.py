@@ -111,7 +111,7 @@ class OffPolicyAgent(Agent):
 
     @abstractmethod
     def update_critics(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        """One step on `obs`, `action`, `target` [B, 1 or 2] and `weight`; the loss and errors [B]."""
+        """A step on `obs`, `action`, `target` [B, 1 or 2] and `weight`: the loss, errors [B]."""
 
     @abstractmethod
     def update_policy(self, batch: Tensors) -> Tensor:
@@ -132,7 +132,8 @@ class OffPolicyAgent(Agent):
         return self._policy(self.encoder(batch)[0])
 
     def update(self) -> dict[str, float]:
-        config, figures = self.config, {}
+        config = self.config
+        figures: dict[str, float] = {}
         rounds = (self.steps - config.warmup_steps) // config.train_every
         while self.updates < rounds * config.round_updates:
             self._absorb_observations()
@@ -221,7 +222,7 @@ class OffPolicyAgent(Agent):
             self._absorbed = store.next_id
 
     def _variables(self) -> dict[str, Tensor]:
-        variables = {}
+        variables: dict[str, Tensor] = {}
         for name, value in vars(self).items():
             parts = value if isinstance(value, list) else [value]
             found = [variable for part in parts for variable in getattr(part, "variables", ())]

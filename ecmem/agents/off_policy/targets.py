@@ -94,7 +94,7 @@ class WindowTargets(SweptTargets):
     window: int = setting(50, "The linked steps that are swept together.", least=1)
     trace_width: float | None = setting(
         None,
-        "Fade a trace where the stored action is this far from the policy's (RMS, in [-1, 1] units).",
+        "Fade a trace where the stored action is this far from the policy's (RMS, on [-1, 1]).",
         above=0,
     )
 

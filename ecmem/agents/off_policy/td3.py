@@ -28,7 +28,9 @@ class TD3Config(OffPolicyConfig):
     exploration_noise: float = setting(0.1, "The deviation of the noise on actions.", least=0)
     smoothing_noise: float = setting(0.2, "The deviation of the noise on target actions.", least=0)
     smoothing_clip: float = setting(0.5, "The most that this noise can be.", least=0)
-    saturation_cost: float = setting(0.0, "The cost of the actor's squared output before tanh.", least=0)
+    saturation_cost: float = setting(
+        0.0, "The cost of the actor's squared output before tanh.", least=0
+    )
 
 
 class TD3(OffPolicyAgent):

@@ -27,7 +27,7 @@ _LENGTH_WIDTHS = {
 
 
 def load(file: BinaryIO) -> Any:
-    """The pickle at the file's position. EOFError says that it is cut, InputError that it is unsafe."""
+    """The pickle at the file's position. EOFError: it is cut. InputError: it is unsafe."""
     start = file.tell()
     _check_claims(file)
     file.seek(start)
@@ -66,7 +66,9 @@ def _check_claims(file: BinaryIO) -> None:
 class _Dtype:
     def __init__(self, code: str, *_flags: Any) -> None:
         if not re.fullmatch(r"[biufc]\d\d?", code):
-            raise InputError(f"it holds an array of type {code!r:.20}, and only numbers are allowed")
+            raise InputError(
+                f"it holds an array of type {code!r:.20}, and only numbers are allowed"
+            )
         self.value = np.dtype(code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:

@@ -47,7 +47,7 @@ def checksum(path: Path) -> str | None:
 
 
 def read(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """The contents of a whole file of that `format`, and of that `format_version` or an older one."""
+    """The contents of a whole file of that `format`, in that version or an older one."""
     stated, size = checksum(path), path.stat().st_size
     with path.open("rb") as file:
         if stated is not None and stated != _digest(file, size - _SEAL_BYTES):

@@ -1,0 +1,153 @@
+"""What each command does. Each imports what it needs as it runs, so the others stay quick."""
+
+import itertools
+import json
+import re
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import ecmem
+from ecmem.errors import InputError
+from ecmem.files import as_path
+
+
+def train(options: Namespace) -> None:
+    """Train an agent, and keep the run in a folder."""
+    from ecmem.training.folder import read_config
+
+    stored = read_config(as_path(options.config)) if options.config else {}
+    settings = _with_flags(stored, options, "env", "agent", "seed")
+    out = options.out or _new_folder(settings)
+    try:
+        run = ecmem.train(out=out, config=settings, progress=not options.quiet)
+    except InputError as error:
+        # The message names the setting; say where it came from, when that was the file.
+        from_file = [key for key, value in stored.items() if settings[key] == value]
+        if any(re.search(rf"^{re.escape(k)} |'{re.escape(k)}'", str(error)) for k in from_file):
+            raise InputError(f"{options.config}: {error}") from None
+        raise
+    _print_outcome(run)
+
+
+def resume(options: Namespace) -> None:
+    """Go on with a run from its last checkpoint."""
+    changes = _with_flags({}, options)
+    for name in changes.keys() & {"path", "progress", "on_episode", "on_evaluation"}:
+        raise InputError(f"{name!r} is not a setting")
+    _print_outcome(ecmem.resume(options.run, progress=not options.quiet, **changes))
+
+
+def evaluate(options: Namespace) -> None:
+    """Run a trained policy on the run's fixed evaluation seeds."""
+    returns = ecmem.load_run(options.run, best=options.best).evaluate(options.episodes)
+    if options.json:
+        _print_json({"mean": returns.mean(), "std": returns.std(), "returns": returns.tolist()})
+    else:
+        print(f"return {returns.mean():.1f}, std {returns.std():.1f}, episodes {len(returns)}")
+
+
+def inspect(options: Namespace) -> None:
+    """Say what a memory holds."""
+    from ecmem.memory.summary import summarize
+
+    summary = summarize(ecmem.load_memory(options.memory))
+    if options.json:
+        _print_json(summary)
+    else:
+        _print_table([(name.replace("_", " "), _shown(value)) for name, value in summary.items()])
+
+
+def embed(options: Namespace) -> None:
+    """Draw a t-SNE map of a run's or a file's memory."""
+    from ecmem.diagnostics.embedding import draw_map, map_memory
+    from ecmem.diagnostics.figures import format_of
+    from ecmem.training.folder import RunFolder
+
+    out, features = as_path(options.out), None
+    format_of(out)
+    if RunFolder(options.source).config.exists():
+        agent = ecmem.load_run(options.source).agent
+        agent.sweep()
+        memory, features = agent.memory, agent.embed
+    else:
+        memory = ecmem.load_memory(options.source)
+    draw_map(map_memory(memory, features, options.rows, options.seed % 2**32), out)
+    print(out)
+
+
+def plot(options: Namespace) -> None:
+    """Draw learning curves, with runs of one label grouped."""
+    from ecmem.diagnostics.curves import draw_curves, read_curves
+
+    curves = read_curves([as_path(run) for run in options.runs], options.x, options.y)
+    draw_curves(curves, as_path(options.out), options.x, options.y)
+    print(as_path(options.out))
+
+
+def agents(options: Namespace) -> None:
+    """List the agents, or one agent's settings."""
+    from ecmem.agents.table import entries, resolve
+
+    if options.name:
+        kind, defaults = resolve(options.name)
+        rows = [row for part in kind.setting_classes() for row in part.documented()]
+        rows = [row | {"default": defaults.get(row["name"], row["default"])} for row in rows]
+    else:
+        rows = [{"name": name, "summary": entry.summary} for name, entry in entries().items()]
+    if options.json:
+        _print_json(rows)
+    else:
+        _print_table([tuple(str(value) for value in row.values()) for row in rows])
+
+
+def _with_flags(settings: dict[str, Any], options: Namespace, *more: str) -> dict[str, Any]:
+    from ecmem.structured_text import parse
+
+    settings = dict(settings)
+    for assignment in options.set:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
+        if key.startswith("env_kwargs.") and isinstance(settings.get("env_kwargs"), dict | None):
+            argument = {key.removeprefix("env_kwargs."): parse(value)}
+            settings["env_kwargs"] = (settings.get("env_kwargs") or {}) | argument
+        else:
+            settings[key] = value
+    flags = {
+        name: getattr(options, name) for name in (*more, "steps", "minutes", "threads", "device")
+    }
+    return settings | {name: value for name, value in flags.items() if value is not None}
+
+
+def _new_folder(settings: dict[str, Any]) -> Path:
+    parts = (settings.get("env"), settings.get("agent", "em-td3"), f"seed{settings.get('seed', 0)}")
+    name = re.sub(r"[^\w.-]+", "-", "_".join(map(str, parts)))
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(path for name in names if not (path := Path("runs", name)).exists())
+
+
+def _print_outcome(run: "ecmem.Run") -> None:
+    last = run.progress[-1]
+    score = f", return {last['eval_return']:.1f}" if "eval_return" in last else ""
+    print(f"{run.folder}: step {last['step']:,}{score}")
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_shown(item)}" for name, item in value.items())
+    if isinstance(value, list | None):
+        return ", ".join(value or ["none"])
+    if isinstance(value, float):
+        return f"{value:,.6g}"
+    return f"{value:,}" if isinstance(value, int) else " ".join(value.split())

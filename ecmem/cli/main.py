@@ -1,0 +1,120 @@
+"""The command line's grammar, and how errors leave it."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import ecmem
+from ecmem.cli import commands
+from ecmem.errors import DivergenceError, InputError, whole_number
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # so that module:name finds the user's own files
+    try:
+        options = build_parser().parse_args(arguments)
+        options.command(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except InputError as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        if not error.filename:
+            raise
+        return _fail(f"{error.filename}: {error.strerror}", 2)
+    except DivergenceError as error:
+        return _fail(f"{error}. The last checkpoint is unchanged.", 1)
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="ecmem", description="Episodic-memory control.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"ecmem {ecmem.__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(function: Callable[[argparse.Namespace], None]) -> Callable[..., object]:
+        summary = function.__doc__
+        subparser = subparsers.add_parser(
+            function.__name__, help=summary, description=summary, allow_abbrev=False
+        )
+        subparser.set_defaults(command=function)
+        return subparser.add_argument
+
+    train, resume = command(commands.train), command(commands.resume)
+    train("env", nargs="?", metavar="ENV", help="a Gymnasium id, or module:Env-v0")
+    train(
+        "--agent", metavar="NAME", help="one of `ecmem agents`, or module:Class (default: em-td3)"
+    )
+    train("--seed", metavar="S", help="default: 0")
+    train("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
+    train("--config", metavar="FILE", help="settings in YAML or JSON; flags override them")
+    resume("run", metavar="DIR")
+    for add in (train, resume):
+        add("--steps", metavar="N", help="stop at this total of steps")
+        add("--minutes", metavar="M", help="stop at this total of minutes")
+        add(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="any setting; repeatable",
+        )
+        add("--threads", metavar="N", help="CPU threads for learning (default: all cores)")
+        add("--device", metavar="NAME", help="cpu, gpu, gpu:1 or auto")
+        add("--quiet", action="store_true", help="show no progress bar")
+
+    add = command(commands.evaluate)
+    add("run", metavar="DIR")
+    add("--episodes", type=_count(1), metavar="N", help="default: the run's eval_episodes")
+    add("--best", action="store_true", help="use the best policy so far, and not the last")
+    add("--json", action="store_true", help="print JSON")
+
+    add = command(commands.inspect)
+    add("memory", metavar="MEMORY", help="a memory file or a run folder")
+    add("--json", action="store_true", help="print JSON")
+
+    add = command(commands.embed)
+    add("source", metavar="RUN_OR_MEMORY")
+    add("--out", required=True, metavar="FILE", help="a .png, .pdf or .svg")
+    add("--rows", type=_count(1), default=3000, metavar="N", help="steps to draw (default: 3000)")
+    add("--seed", type=_count(0), default=0, metavar="S", help="of the subsample and of t-SNE")
+
+    add = command(commands.plot)
+    add("runs", nargs="+", metavar="DIR", help="run folders, or folders of them")
+    add("--out", required=True, metavar="FILE", help="a .png, .pdf or .svg")
+    add("--x", choices=("steps", "episodes", "updates", "minutes"), default="steps")
+    add(
+        "--y",
+        default="eval_return",
+        metavar="COLUMN",
+        help="of progress.csv (default: eval_return)",
+    )
+
+    add = command(commands.agents)
+    add("name", nargs="?", metavar="NAME", help="list this agent's settings")
+    add("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _count(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        return whole_number("it", float(text), least)
+
+    return count
+
+
+def _fail(message: str, status: int) -> int:
+    print("ecmem: error:", *message.split(), file=sys.stderr)
+    return status

@@ -1,0 +1,145 @@
+"""Learning curves: a panel for each task, a colour for each label, a band over seeds."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+from numpy import ndarray
+
+from ecmem.diagnostics.figures import COLOURS, figure_at
+from ecmem.errors import InputError
+from ecmem.training.config import INCIDENTAL
+from ecmem.training.folder import RunFolder
+from ecmem.training.progress import read_progress
+
+# The column, its unit and its title.
+AXES = {
+    "steps": ("step", 1, "Environment steps"),
+    "episodes": ("episodes", 1, "Episodes"),
+    "updates": ("updates", 1, "Updates"),
+    "minutes": ("seconds", 60, "Minutes"),
+}
+_DASHES = ("-", "--", ":", "-.")
+
+
+class Curve(NamedTuple):
+    task: str
+    label: str
+    x: ndarray
+    y: ndarray
+
+
+def read_curves(paths: Sequence[Path], x: str = "steps", y: str = "eval_return") -> list[Curve]:
+    """A curve for each run in or below those folders."""
+    folders = [RunFolder(path) for path in dict.fromkeys(_find_runs(paths))]
+    configs = [folder.read_config() for folder in folders]
+    tasks = [_task(folder, config) for folder, config in zip(folders, configs, strict=True)]
+    column, unit, _ = AXES[x]
+    curves = []
+    for folder, task, label in zip(folders, tasks, _labels(configs), strict=True):
+        table = read_progress(folder.progress, [column, y])
+        known = np.isfinite(table[column]) & np.isfinite(table[y])
+        if known.any():
+            curves.append(Curve(task, label, table[column][known] / unit, table[y][known]))
+        else:
+            logging.getLogger("ecmem").warning("%s has no %s yet", folder.progress, y)
+    if not curves:
+        raise InputError(f"there is no {y} to plot; wait for a first evaluation")
+    return curves
+
+
+def band(curves: Sequence[Curve]) -> tuple[ndarray, ndarray, ndarray, ndarray]:
+    """Over the span that all cover: x, the mean, and the ends of its 95% bootstrap interval."""
+    grid = np.unique(np.concatenate([curve.x for curve in curves]))
+    grid = grid[(grid >= max(c.x[0] for c in curves)) & (grid <= min(c.x[-1] for c in curves))]
+    values = np.array([np.interp(grid, curve.x, curve.y) for curve in curves])
+    shares = np.full(len(curves), 1 / len(curves))
+    resamples = np.random.default_rng(0).multinomial(len(curves), shares, 2000) / len(curves)
+    low, high = np.percentile(resamples @ values, [2.5, 97.5], axis=0).reshape(2, -1)
+    return grid, values.mean(axis=0), low, high
+
+
+def draw_curves(
+    curves: Sequence[Curve], path: Path, x: str = "steps", y: str = "eval_return", columns: int = 3
+) -> None:
+    tasks = list(dict.fromkeys(curve.task for curve in curves))
+    styles: dict[str, Any] = {
+        label: {"color": COLOURS[i % len(COLOURS)], "ls": _DASHES[i // len(COLOURS) % len(_DASHES)]}
+        for i, label in enumerate(dict.fromkeys(curve.label for curve in curves))
+    }
+    columns = min(columns, len(tasks))
+    rows, width = math.ceil(len(tasks) / columns), max(3.3 * columns, 4.6)
+    seeds: dict[str, set[int]] = {label: set() for label in styles}
+    longest = max(map(len, styles))
+    across = max(1, min(len(styles), int(width / (1.2 + 0.07 * longest))))
+    with figure_at(path, width, 2.6 * rows + 0.4 + 0.2 * math.ceil(len(styles) / across)) as figure:
+        for index, task in enumerate(tasks):
+            axes = figure.add_subplot(rows, columns, index + 1)
+            for label, style in styles.items():
+                if group := [c for c in curves if (c.task, c.label) == (task, label)]:
+                    _draw_group(axes, group, style)
+                    seeds[label].add(len(group))
+            axes.set(title=task, xlabel=AXES[x][2])
+            if index % columns == 0:
+                axes.set_ylabel("Evaluation return" if y == "eval_return" else y)
+            axes.xaxis.set_major_locator(
+                MaxNLocator(6, steps=[1, 2, 5, 10], integer=x != "minutes")
+            )
+            if x != "minutes":
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.grid(True)
+        figure.legend(
+            [Line2D([], [], **style) for style in styles.values()],
+            [_legend(label, counts) for label, counts in seeds.items()],
+            loc="outside lower center",
+            ncols=across,
+        )
+
+
+def _draw_group(axes: Any, group: Sequence[Curve], style: dict[str, Any]) -> None:
+    grid, mean, low, high = band(group)
+    axes.plot(grid, mean, lw=1.6, marker="o" if len(grid) == 1 else "", zorder=3, **style)
+    axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, lw=0, zorder=2)
+    for curve in group:  # a run that goes beyond the others is drawn alone, faintly
+        if not len(grid) or np.sum((curve.x < grid[0]) | (curve.x > grid[-1])) > 1:
+            axes.plot(curve.x, curve.y, lw=0.6, alpha=0.4, marker=".", ms=2, **style)
+
+
+def _legend(label: str, counts: set[int]) -> str:
+    runs = "\N{EN DASH}".join(map(str, sorted({min(counts), max(counts)})))
+    return label if runs == "1" else f"{label} ({runs} runs)"
+
+
+def _find_runs(paths: Sequence[Path]) -> list[Path]:
+    runs = []
+    for path in paths:
+        if not (found := sorted(file.parent.resolve() for file in path.rglob("progress.csv"))):
+            fault = "holds no progress.csv" if path.exists() else "does not exist"
+            raise InputError(f"{path} {fault}; name run folders, or a folder of them")
+        runs += found
+    return runs
+
+
+def _task(folder: RunFolder, config: dict[str, Any]) -> str:
+    name = str(config.get("env") or folder.read_provenance().get("env", "environment"))
+    delay = config.get("reward_delay")
+    return f"{name}, reward delay {delay}" if delay and delay != 1 else name
+
+
+def _labels(configs: Sequence[dict[str, Any]]) -> list[str]:
+    """A run without a label goes by its agent, and the settings that set it apart from its like."""
+    ignored, labels = {*INCIDENTAL, "seed", "env", "reward_delay"}, []
+    for config in configs:
+        alike = [c for c in configs if not c.get("label") and c.get("agent") == config.get("agent")]
+        apart = [
+            f"{key}={value}"
+            for key, value in config.items()
+            if key not in ignored and any(other.get(key, value) != value for other in alike)
+        ]
+        labels.append(str(config.get("label") or " ".join([str(config.get("agent")), *apart])))
+    return labels

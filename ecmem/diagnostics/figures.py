@@ -1,0 +1,48 @@
+"""The look that every figure shares, and saving one. No display is needed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from ecmem.errors import InputError
+from ecmem.files import replacing
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+FORMATS = ("png", "pdf", "svg")
+
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "0.9",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # many journals refuse Type 3 fonts
+    "savefig.dpi": 200,
+    "text.parse_math": False,  # a $ in a label is a $
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+}
+
+
+def format_of(path: Path) -> str:
+    suffix = path.suffix.lower().lstrip(".")
+    if suffix not in FORMATS:
+        raise InputError(f"cannot draw {path}; end its name in .png, .pdf or .svg")
+    return suffix
+
+
+@contextmanager
+def figure_at(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """A figure of that size in inches, saved to `path` at the end of the block."""
+    suffix = format_of(path)
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        with replacing(path) as file:
+            figure.savefig(file, format=suffix)

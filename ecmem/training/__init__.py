@@ -1,0 +1,1 @@
+"""The training loop, and the run folder that it keeps."""

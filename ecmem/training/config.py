@@ -1,0 +1,70 @@
+"""The settings of a run that are not its agent's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ecmem.envs.making import UNSAVED, wrapper_as_text
+from ecmem.settings import Settings, setting
+
+VERSION = 1
+DEFAULT_STEPS = 100_000
+LIMITS = ("steps", "minutes", "episodes", "stop_return")
+
+# Settings that change how a run is watched or where it runs, and not what it learns.
+INCIDENTAL = (
+    *LIMITS,
+    *("label", "eval_every", "eval_episodes", "eval_seed", "eval_max_steps"),
+    *("checkpoint_every", "threads", "device"),
+)
+
+
+@dataclass(frozen=True)
+class RunConfig(Settings):
+    env: str | None = setting(None, "The environment's id; none if it was an object or a factory.")
+    agent: str = setting("em-td3", "The agent's name, or module:Class.")
+    seed: int = setting(0, "Decides everything random in training.", least=0)
+    label: str | None = setting(None, "The name under which plots group the run.")
+    steps: int | None = setting(
+        None, "Stop after this many steps; 100,000 unless minutes or episodes is set.", least=0
+    )
+    minutes: float | None = setting(None, "Stop after this much time in all.", above=0)
+    episodes: int | None = setting(None, "Stop after this many episodes.", least=1)
+    stop_return: float | None = setting(None, "Stop when an evaluation's mean return reaches this.")
+    num_envs: int = setting(1, "Environments, stepped in turn. `steps` counts them all.", least=1)
+    reward_delay: int = setting(0, "Pay rewards summed, every so many steps.", least=0)
+    env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment.")  # noqa: RUF009
+    wrappers: list[Any] = setting([], "Wrappers of the environment, innermost first.")  # noqa: RUF009
+    eval_every: int = setting(5000, "Steps between evaluations; 0: only at the end.", least=0)
+    eval_episodes: int = setting(10, "Episodes of an evaluation; 0: none.", least=0)
+    eval_seed: int = setting(1_000_000, "Evaluation episode i has the seed eval_seed + i.", least=0)
+    eval_max_steps: int | None = setting(
+        None, "Cuts evaluation episodes off; by default their time limit, or 10,000.", least=1
+    )
+    checkpoint_every: int = setting(
+        20_000, "Steps between checkpoints; 0: only at the start and the end.", least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps is None and self.minutes is None and self.episodes is None:
+            object.__setattr__(self, "steps", DEFAULT_STEPS)
+
+
+def as_saved(config: RunConfig, agent_settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What config.json holds."""
+    wrappers = [wrapper_as_text(entry) for entry in config.wrappers]
+    settings = config.as_dict() | {"wrappers": wrappers} | dict(agent_settings)
+    return _plain({"format_version": VERSION} | settings)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    return value if isinstance(value, str | int | float | None) else UNSAVED

@@ -1,0 +1,78 @@
+"""Telling how a run goes: the progress bar, log.txt, progress.csv and TensorBoard."""
+
+import logging
+import sys
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from tqdm import tqdm
+
+from ecmem.training.folder import RunFolder
+from ecmem.training.progress import Row, write_progress
+
+
+class Logger:
+    def __init__(
+        self, folder: RunFolder | None, rows: Sequence[Row], step: int, total: int | None, bar: bool
+    ) -> None:
+        self._folder = folder
+        self._bar = tqdm(
+            initial=step,
+            total=total,
+            unit="step",
+            disable=not bar,
+            smoothing=0.05,
+            dynamic_ncols=True,
+            mininterval=0.2 if sys.stderr.isatty() else 5,
+        )
+        self.count_step = self._bar.update
+        if folder:
+            write_progress(folder.progress, rows)
+            self._events = _Events(folder, step)
+
+    def note(self, text: str) -> None:
+        if self._folder:
+            with self._folder.log.open("a", encoding="utf-8", errors="backslashreplace") as log:
+                log.write(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {text}\n")
+
+    def warn(self, text: str) -> None:
+        self.note(text)
+        with tqdm.external_write_mode(sys.stderr):
+            logging.getLogger("ecmem").warning(text)
+
+    def report(self, rows: Sequence[Row]) -> None:
+        """Make the last of `rows` known."""
+        row = rows[-1]
+        if "eval_return" in row:
+            self._bar.set_postfix_str(f"return {row['eval_return']:.1f}", refresh=False)
+        self.note("  ".join(f"{name} {round(value, 3)}" for name, value in row.items()))
+        if self._folder:
+            write_progress(self._folder.progress, rows)
+            self._events.add(row)
+
+    def close(self) -> None:
+        self._bar.close()
+        if self._folder:
+            self._events.close()
+
+
+class _Events:
+    def __init__(self, folder: RunFolder, step: int) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+        self._event: Any = Event
+        self._writer = EventFileWriter(str(folder.tensorboard))
+        # This tells TensorBoard to drop what a killed run logged after its last checkpoint.
+        self._write(step + 1, session_log={"status": "START"})
+        self.close = self._writer.close
+
+    def add(self, row: Row) -> None:
+        values = [{"tag": name, "simple_value": x} for name, x in row.items() if name != "step"]
+        self._write(int(row["step"]), summary={"value": values})
+
+    def _write(self, step: int, **contents: Any) -> None:
+        self._writer.add_event(self._event(wall_time=time.time(), step=step, **contents))
+        self._writer.flush()

@@ -1,0 +1,172 @@
+"""The one training loop: environment → collector → memory → sweep → learner → policy."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ecmem.errors import InputError
+from ecmem.training import checkpoint
+from ecmem.training.collector import Collector
+from ecmem.training.evaluator import evaluate
+from ecmem.training.folder import RunFolder
+from ecmem.training.logger import Logger
+from ecmem.training.progress import Row
+from ecmem.training.run import Run, policy_state
+from ecmem.training.signals import deferred_signals
+from ecmem.training.sources import Episode, Source
+
+Callback = Callable[[Run, dict[str, float]], Any]
+
+_RECENT_EPISODES = 10  # that the train_ columns average
+
+
+class Watchers(NamedTuple):
+    on_episode: Callback | None
+    on_evaluation: Callback | None
+    progress: bool
+
+
+class Loop:
+    """Without a `judge` to evaluate on, it borrows a training environment and restores it."""
+
+    def __init__(
+        self, run: Run, collector: Collector, judge: Source | None, watchers: Watchers
+    ) -> None:
+        self._run, self._agent, self._config = run, run.agent, run._config
+        self._collector, self._judge, self._watchers = collector, judge, watchers
+        self._folder = RunFolder(run.folder) if run.folder else None
+        self._recent: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
+        self._figures: dict[str, float] = {}
+        self._began, self._dismissed = time.monotonic(), False
+
+    def train(self, saved: dict[str, Any] | None = None) -> None:
+        """Train to a limit, from the start or from a checkpoint's state."""
+        run, config = self._run, self._config
+        with deferred_signals() as signals:
+            self._log = Logger(
+                self._folder, run.progress, self._agent.steps, config.steps, self._watchers.progress
+            )
+            with closing(self._log):
+                try:
+                    self._begin(saved)
+                    while not (signals or self._limit_reached()):
+                        self._step()
+                    self._end(interrupted=bool(signals))
+                except BaseException as error:
+                    self._log.note(f"failed at step {self._agent.steps}: {error!r}")
+                    raise
+
+    def _begin(self, saved: dict[str, Any] | None) -> None:
+        self._log.note(f"training {self._config.agent} from step {self._agent.steps}")
+        if saved is None:
+            self._save()
+            return
+        self._recent.extend(saved["recent_episodes"])
+        self._figures, self._began = saved["figures"], time.monotonic() - saved["seconds"]
+        self._restore_environments(saved["collector"])
+
+    def _step(self) -> None:
+        agent, config = self._agent, self._config
+        try:
+            *fields, stream, episode = self._collector.step(agent.act)
+        except InputError as error:
+            raise InputError(f"step {agent.steps}: {error}") from None
+        agent.observe(*fields, stream=stream)
+        self._figures |= agent.update() or {}
+        self._log.count_step()
+        if episode:
+            self._run.episodes += 1
+            self._recent.append(episode)
+            self._tell(self._watchers.on_episode, {"step": agent.steps} | episode)
+        if config.eval_every and agent.steps % config.eval_every == 0:
+            self._report()
+        if config.checkpoint_every and agent.steps % config.checkpoint_every == 0:
+            self._save()
+
+    def _limit_reached(self) -> bool:
+        config, rows = self._config, self._run.progress
+        latest = rows[-1].get("eval_return", math.nan) if rows else math.nan
+        return (
+            self._dismissed
+            or (config.steps is not None and self._agent.steps >= config.steps)
+            or (config.episodes is not None and self._run.episodes >= config.episodes)
+            or (config.minutes is not None and self._seconds() >= 60 * config.minutes)
+            or (config.stop_return is not None and latest >= config.stop_return)
+        )
+
+    def _end(self, interrupted: bool) -> None:
+        rows, step = self._run.progress, self._agent.steps
+        if not interrupted and not (rows and rows[-1]["step"] == step):
+            self._report()
+        self._save()
+        if interrupted and self._folder:
+            self._log.warn(f"saved at step {step}; go on with: ecmem resume {self._folder.quoted}")
+        else:
+            self._log.note(f"stopped at step {step}")
+
+    def _report(self) -> None:
+        run, episodes = self._run, self._evaluate()
+        row: Row = {"step": self._agent.steps, "episodes": run.episodes}
+        row |= {"updates": self._agent.updates, "seconds": round(self._seconds(), 3)}
+        row |= _means("eval", episodes)
+        if episodes:
+            row["eval_return_std"] = float(np.std([episode["return"] for episode in episodes]))
+        row |= _means("train", self._recent) | {k: float(v) for k, v in self._figures.items()}
+        best = max((old.get("eval_return", -math.inf) for old in run.progress), default=-math.inf)
+        run.progress.append(row)
+        self._log.report(run.progress)
+        if self._folder and row.get("eval_return", math.nan) > best:
+            checkpoint.write(self._folder.best, policy_state(run))
+        self._tell(self._watchers.on_evaluation, dict(row))
+
+    def _evaluate(self) -> list[Episode]:
+        if not (count := self._config.eval_episodes):
+            return []
+        first = self._collector.sources[0]
+        statistics = self._run._statistics = first.statistics()
+        if self._judge:
+            return evaluate(self._agent, self._judge, statistics, self._config, count)
+        before = self._collector.state_dict()
+        episodes = evaluate(self._agent, first, statistics, self._config, count)
+        self._restore_environments(before)
+        return episodes
+
+    def _restore_environments(self, state: dict[str, Any]) -> None:
+        if not self._collector.load_state_dict(state):
+            self._log.warn(
+                f"at step {self._agent.steps}, the environment did not repeat its open episode "
+                "from the same seed and actions; a new episode begins"
+            )
+
+    def _save(self) -> None:
+        self._run._statistics = self._collector.sources[0].statistics()
+        if self._folder:
+            state = policy_state(self._run) | {
+                "collector": self._collector.state_dict(),
+                "recent_episodes": list(self._recent),
+                "figures": self._figures,
+                "seconds": self._seconds(),
+            }
+            checkpoint.save(self._folder, self._agent.memory, state)
+
+    def _tell(self, callback: Callback | None, figures: dict[str, float]) -> None:
+        if callback:
+            self._run._statistics = self._collector.sources[0].statistics()
+            answer = callback(self._run, figures)
+            self._dismissed |= isinstance(answer, bool | np.bool_) and bool(answer)
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._began
+
+
+def _means(prefix: str, episodes: Iterable[Episode]) -> Row:
+    columns: dict[str, list[float]] = {}
+    for episode in episodes:
+        for name, value in episode.items():
+            columns.setdefault(f"{prefix}_{name}", []).append(value)
+    return {name: float(np.mean(values)) for name, values in columns.items()}
