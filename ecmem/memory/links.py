@@ -86,7 +86,9 @@ class Links:
         self.tail_count = len(tail_slots)
         if self.tail_count:
             self.tail_slots = tail_slots.astype(np.int32)
-            self.final_obs = {k: np.require(v, requirements=["C", "W"]) for k, v in final_obs.items()}
+            self.final_obs = {
+                k: np.require(v, requirements=["C", "W"]) for k, v in final_obs.items()
+            }
 
     def _set_tail(self, row: int, slot: int, final_obs: Columns) -> None:
         self._store.columns["successor"][slot], self._store.columns["tail"][slot] = -1, row

@@ -165,8 +165,7 @@ def _restored(
 def _resumable(
     folder: RunFolder, settings: Mapping[str, Any], env: Any, source: Source
 ) -> tuple[Run, dict[str, Any] | None]:
-    if not folder.memory.exists() and not _has_rows(folder):
-        # It was killed before its first checkpoint, so it had not yet taken a step.
+    if checkpoint.never_committed(folder):
         config = RunConfig.pick(settings)
         agent = _agent(config, settings, source.observation_space, source.action_space)
         return Run(agent, config, env, folder.path), None
@@ -179,10 +178,6 @@ def _resumable(
     run, state = _restored(folder, file, settings, env)
     run.agent.memory = memory
     return run, state
-
-
-def _has_rows(folder: RunFolder) -> bool:
-    return folder.progress.exists() and len(folder.progress.read_bytes().splitlines()) > 1
 
 
 def _changed_settings(folder: RunFolder, changes: Mapping[str, Any]) -> dict[str, Any]:

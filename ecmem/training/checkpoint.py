@@ -39,6 +39,15 @@ def latest_state(folder: RunFolder) -> Path:
     return matching_state(folder) or files[-1]
 
 
+def never_committed(folder: RunFolder) -> bool:
+    """Whether the run ended before its first checkpoint, which it makes before its first step."""
+    if folder.memory.exists():
+        return False
+    if folder.progress.exists() and len(folder.progress.read_bytes().splitlines()) > 1:
+        return False
+    return all(read(path)["agent"]["steps"] == 0 for path in _state_files(folder))
+
+
 def write(path: Path, state: dict[str, Any]) -> None:
     sealed.write(path, {"format": FORMAT, "format_version": VERSION} | state)
 

@@ -183,7 +183,9 @@ class OffPolicyAgent(Agent):
         self.targets.sweep(self.memory, self.estimate)
 
     def state_dict(self) -> dict[str, Any]:
-        weights = {name: np.array(variable) for name, variable in self._variables().items()}
+        weights = {
+            name: np.asarray(variable.numpy()) for name, variable in self._variables().items()
+        }
         for name, values in weights.items():
             self.require_finite(name, values)
         encoder = {"encoder": self.encoder.state_dict(), "absorbed": self._absorbed}

@@ -110,7 +110,7 @@ class _Unpickler(pickle.Unpickler):
             case "numpy.core.numeric", "_frombuffer":
                 return lambda *arguments: _frombuffer(*arguments)
             case "numpy.core.multiarray", "scalar":
-                return lambda dtype, data: _array(data, dtype, ()).item()
+                return lambda dtype, data: _array(data, dtype, ())[()]
             case ("_codecs", "encode") | ("builtins" | "__builtin__", "bytes"):
                 return lambda *arguments: _latin1(*arguments)
         raise InputError(f"it names {module}.{name}, which is not allowed; nothing was run")

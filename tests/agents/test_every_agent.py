@@ -1,0 +1,66 @@
+"""What holds for every line of the table of agents."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ecmem
+from ecmem.agents.table import BUILT_IN
+from tests.comparisons import assert_same_run
+from tests.probes import STEER, TINY, UNEVEN, Steer
+
+pytestmark = pytest.mark.parametrize("name", BUILT_IN)
+
+QUICK = TINY | {"learning_rate": 3e-3, "gamma": 0.8, "eval_every": 0, "progress": False}
+
+
+def everything_on(name):
+    n_step = {"n_step": 3} if name in ("td3", "ddpg") else {}
+    return {"prioritized": True, "num_envs": 2, "reward_delay": 2} | n_step
+
+
+@pytest.mark.parametrize("plain", [True, False], ids=["plain", "everything on"])
+def test_it_learns_and_is_traced_once(name, plain):
+    settings = QUICK | {"eval_every": 100} | ({} if plain else everything_on(name))
+    run = ecmem.train(STEER, name, 2000, **settings)
+    assert run.progress[0]["eval_return"] < -5
+    assert run.progress[-1]["eval_return"] > -2
+    assert run.agent._round.experimental_get_tracing_count() == 1
+    assert run.agent._evaluate.function.experimental_get_tracing_count() == 1
+    assert (np.ptp(run.memory.priorities(run.memory.ids())) == 0) == plain
+
+
+def test_it_resumes_exactly_and_its_config_survives(name):
+    settings = QUICK | everything_on(name) | {"memory_size": 150, "train_every": 7}
+    ecmem.train(UNEVEN, name, 163, out="run", **settings)
+    resumed = ecmem.resume("run", 230, progress=False)
+    whole = ecmem.train(config="run/config.json", progress=False)
+    assert_same_run(resumed, whole)
+    assert whole.config == json.loads(Path("run/config.json").read_text())
+    assert whole.config["hidden"] == [32, 32]
+
+
+def test_fused_updates_equal_single_ones_and_move_every_saved_variable(name):
+    env, rng = Steer(), np.random.default_rng(0)
+    fused, single = (
+        ecmem.make_agent(name, env.observation_space, env.action_space, **TINY) for _ in range(2)
+    )
+    before = fused.state_dict()["weights"]
+    batch = {"obs": rng.normal(size=(160, 1)), "action": rng.uniform(2, 6, (160, 1))}
+    batch["target"] = rng.normal(size=(160, *fused.targets.rule.value_shape))
+    batch["weight"] = np.tile(rng.random(32), 5)
+    _, errors = fused.learn(batch)
+    parts = [{key: rows[i : i + 32] for key, rows in batch.items()} for i in range(0, 160, 32)]
+    np.testing.assert_allclose(
+        errors, np.concatenate([single.learn(p)[1] for p in parts]), atol=1e-4
+    )
+
+    after, expected = fused.state_dict()["weights"], single.state_dict()["weights"]
+    for key in after:
+        assert not np.array_equal(after[key], before[key]), key
+        if not key.startswith("target_"):  # these move once a round, toward its final weights
+            np.testing.assert_allclose(after[key], expected[key], atol=1e-4, err_msg=key)
+    inputs = fused._round._list_all_concrete_functions()[0].variables
+    assert len(inputs) == len(after)  # a checkpoint holds all that the updates touch

@@ -1,0 +1,166 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import ecmem
+from tests.comparisons import snapshot
+from tests.probes import STEER, TINY, Steer
+from tests.twins import ACTIONS, OBSERVATIONS, counting_memory
+
+LOPSIDED = spaces.Box(np.float32([0, -100, 3]), np.float32([1, 300, 3]))
+
+
+def agent_for(name="td3", observations=OBSERVATIONS, actions=ACTIONS, **settings):
+    return ecmem.make_agent(name, observations, actions, **TINY | settings)
+
+
+def q(critics, obs, action):
+    return np.hstack([critic(np.float32(np.c_[obs, action])) for critic in critics])
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_em_td3_solves_pendulum_with_its_defaults(seed):
+    run = ecmem.train("Pendulum-v1", "em-td3", 15_000, seed, eval_every=0, progress=False)
+    assert run.progress[-1]["eval_return"] >= -200
+
+
+def test_a_loop_of_ones_own_learns_on_schedule():
+    env = Steer()
+    agent = agent_for("em-td3", env.observation_space, env.action_space, updates_per_step=0.5)
+    obs, rounds = env.reset(seed=0)[0].copy(), []
+    for step in range(1, 166):
+        action = agent.act(obs)
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        agent.observe(obs, action, reward, next_obs, terminated, truncated)
+        if agent.update():
+            rounds.append(step)
+        obs = (env.reset()[0] if truncated else next_obs).copy()
+    assert (rounds, agent.updates) == ([120, 140, 160], 30)
+
+
+def test_actions_and_their_noise_are_scaled_for_each_dimension():
+    agent = agent_for(actions=LOPSIDED, warmup_steps=0, exploration_noise=0.1)
+    actions = np.array([agent.act([0.0]) for _ in range(2000)])
+    assert all(LOPSIDED.contains(action) for action in actions)
+    np.testing.assert_allclose(actions.std(axis=0), [0.05, 20, 0], rtol=0.1)
+    warming = agent_for(actions=LOPSIDED)
+    actions = np.array([warming.act([0.0]) for _ in range(2000)])
+    np.testing.assert_allclose(np.ptp(actions, axis=0), [1, 400, 0], rtol=0.01)
+    unit = agent.encode_actions(np.array([LOPSIDED.low, LOPSIDED.high]))
+    assert unit.tolist() == [[-1, -1, 0], [1, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(3, start=5),
+        spaces.Box(0, 255, (4, 4, 3), np.uint8),
+        spaces.Dict(at=spaces.Box(-1, 1, (2,), np.float64), mode=spaces.MultiDiscrete([2, 3])),
+    ],
+    ids=["Discrete", "image", "Dict"],
+)
+def test_it_learns_which_action_each_kind_of_observation_asks_for(space):
+    space.seed(0)
+    situations = [5, 7] if isinstance(space, spaces.Discrete) else [space.sample(), space.sample()]
+    agent = agent_for("em-td3", space, learning_rate=3e-3, warmup_steps=200)
+    for step in range(700):
+        obs, wanted = situations[step % 2], step % 2 - 0.5
+        action = agent.act(obs)
+        agent.observe(obs, action, -abs(action[0] - wanted), obs, True, False)
+        agent.update()
+    chosen = [agent.act(obs, deterministic=True)[0] for obs in situations]
+    np.testing.assert_allclose(chosen, [-0.5, 0.5], atol=0.25)
+
+
+def test_n_step_targets_bootstrap_from_the_lesser_target_critic():
+    agent = agent_for(n_step=2, smoothing_noise=0)
+    memory = counting_memory([3], terminated=True, gamma=0.5)
+    batch = agent.targets.draw(memory, 50, agent.estimate, False, 0)
+    action = np.tanh(agent.target_policy(np.float32([[2]])))
+    value = q(agent.target_critics, [[2]], action).min()
+    np.testing.assert_allclose(
+        batch["target"], np.array([1.5 + value / 4, 1.5, 1])[batch["id"]], 1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["td3", "gem"])
+def test_the_losses_equal_their_formulas(name):
+    agent, rng = agent_for(name, policy_delay=1, saturation_cost=0.5), np.random.default_rng(0)
+    obs, action, weight = rng.normal(size=(32, 1)), rng.uniform(-1, 1, (32, 1)), rng.random(32)
+    target = rng.normal(size=(32, 2) if name == "gem" else (32, 1))
+    errors = q(agent.critics, obs, action) - np.repeat(target, 2, axis=1)
+    cost = np.where((errors < 0) & (name == "gem"), 0.25, 1) * errors**2
+    output, before = np.array(agent.policy_network(np.float32(obs))), agent.state_dict()["weights"]
+    figures, _ = agent.learn({"obs": obs, "action": action, "target": target, "weight": weight})
+    assert figures["critic_loss"] == pytest.approx(np.average(cost.mean(1), weights=weight), 1e-5)
+    values = q(agent.critics if name == "gem" else agent.critics[:1], obs, np.tanh(output))
+    assert figures["policy_loss"] == pytest.approx(0.5 * np.mean(output**2) - values.mean(), 1e-4)
+    after, tau = agent.state_dict()["weights"], agent.config.tau
+    moved = (1 - tau) * before["target_critics/0"] + tau * after["critics/0"]
+    np.testing.assert_allclose(after["target_critics/0"], moved, atol=1e-7)
+
+
+def test_gem_has_its_published_settings_and_values_a_pair_by_its_minimum():
+    agent = ecmem.make_agent("gem", OBSERVATIONS, ACTIONS)
+    published = {"memory_size": 100_000, "batch_size": 128, "learning_rate": 3e-4, "floor": True}
+    published |= {"warmup_steps": 25_000, "hidden": (400, 300), "train_every": 100}
+    published |= {"policy_delay": 2, "exploration_noise": 0.1, "target_rule": "twin"}
+    published |= {"smoothing_noise": 0.2, "smoothing_clip": 0.5, "observation_norm": False}
+    assert published.items() <= agent.settings.items()
+    assert 1 - (1 - agent.config.tau) ** agent.config.round_updates == pytest.approx(0.633, 1e-3)
+    assert np.array(agent.two_estimates(np.float32([[4, 3, 1, 2]]))).tolist() == [[3, 1]]
+    memory = counting_memory([30])
+    agent.targets.draw(memory, 1, agent.estimate, False, 0)
+    assert np.isfinite(snapshot(memory)["target"]).sum() == 60
+
+
+def test_a_divergence_stops_the_run_and_keeps_the_last_good_checkpoint():
+    def explode(env):
+        return gymnasium.wrappers.TransformReward(
+            env, lambda r: r if env.unwrapped.total < 150 else 1e30
+        )
+
+    with pytest.raises(ecmem.DivergenceError, match="NaN or infinite at step 160"):
+        ecmem.train(STEER, steps=300, out="run", wrappers=[explode], checkpoint_every=70, **TINY)
+    run = ecmem.load_run("run")
+    assert run.agent.steps == len(run.memory) == 140
+    assert np.isfinite(run.policy([0.5]))
+
+
+def test_a_rule_of_ones_own_makes_an_agent_that_resumes():
+    ecmem.register_agent(
+        "sevens", "em-td3", target_rule=lambda r, c, v: np.full(len(r), 7.0), **TINY
+    )
+    ecmem.train(STEER, "sevens", 110, out="run", progress=False)
+    assert ecmem.resume("run", 120, progress=False).progress[-1]["target"] == 7
+
+
+def test_bfloat16_products_stay_close_to_float32():
+    low, full = (agent_for(precision=kind, smoothing_noise=0) for kind in ("bfloat16", "float32"))
+    values = [agent.estimate(np.linspace(-1, 1, 9)[:, None])[0] for agent in (low, full)]
+    assert 0 < np.abs(values[0] - values[1]).max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("em-td", {}, "did you mean 'em-td3'"),
+        ("td3", {"actions": spaces.Discrete(2)}, r"continuous \(Box\) actions"),
+        ("td3", {"actions": spaces.Box(-np.inf, np.inf, (1,))}, "finite .* TransformAction"),
+        ("td3", {"learning_rat": 1}, "did you mean 'learning_rate'"),
+        ("td3", {"target_rule": "max"}, "belongs to em-td3"),
+        ("em-td3", {"n_step": 3}, "belongs to td3"),
+        ("em-td3", {"target_rule": "maxx"}, "did you mean 'max'"),
+        ("em-ddpg", {"target_rule": "twin"}, "two critics"),
+        ("td3", {"hidden": "64,0"}, "hidden must be at least 1"),
+        ("td3", {"hidden": []}, "at least one layer"),
+        ("td3", {"updates_per_step": 0.125}, "try train_every=8"),
+        ("td3", {"critic_norm": "maybe"}, "true or false"),
+        ("td3", {"device": "gpu:7"}, "no device"),
+        ("os:getcwd", {}, "not a subclass"),
+    ],
+)
+def test_what_an_agent_cannot_do_is_refused_at_once(name, settings, message):
+    with pytest.raises(ecmem.InputError, match=message):
+        agent_for(name, **settings)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from ecmem.networks.adam import Adam
+from ecmem.networks.backend import tf
+from ecmem.networks.encoders import ObservationEncoder, flatten
+from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
+from ecmem.networks.xla import InChunks
+
+
+@pytest.mark.parametrize("norm", ["none", "rms", "layer"])
+def test_the_numpy_copy_equals_the_network(norm):
+    rng = np.random.default_rng(0)
+    network, inputs = Perceptron((5, 16, 8, 3), norm, rng), rng.normal(size=(9, 5)).astype("f")
+    for variable in network.variables:
+        variable.assign_add(rng.normal(0, 0.1, variable.shape).astype("f"))
+    copy = NumpyPerceptron(network)
+    np.testing.assert_allclose([copy(row) for row in inputs], network(inputs), atol=1e-5)
+
+
+def test_adam_takes_the_steps_of_its_paper():
+    variable, expected, mean, square = tf.Variable([1.0, -2.0]), np.array([1.0, -2.0]), 0, 0
+    optimizer = Adam([variable], 0.1)
+    for count in range(1, 8):
+        optimizer.minimize(lambda: (tf.reduce_sum(variable**4), None))
+        gradient = 4 * expected**3
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        expected -= 0.1 * mean / (1 - 0.9**count) / np.sqrt(square / (1 - 0.999**count))
+    np.testing.assert_allclose(variable, expected, rtol=1e-4)
+
+
+def test_any_number_of_rows_runs_through_one_compilation():
+    doubled = InChunks(lambda rows: 2 * rows, 4, "CPU:0")
+    for count in (1, 4, 11):
+        np.testing.assert_array_equal(doubled(np.arange(count)), 2 * np.arange(count))
+    assert doubled.function.experimental_get_tracing_count() == 1
+
+
+def test_flat_features_equal_gymnasiums():
+    parts = {"a": spaces.Discrete(3, start=-1), "b": spaces.MultiDiscrete([2, 4], start=[1, 0])}
+    space = spaces.Dict(parts | {"c": spaces.Box(-1, 1, (2, 2))}, seed=0)
+    values = [space.sample() for _ in range(20)]
+    batch = {key: np.array([value[key] for value in values]) for key in space}
+    np.testing.assert_allclose(flatten(space, batch), [spaces.flatten(space, v) for v in values])
+
+
+def test_the_encoder_standardises_by_all_that_it_has_absorbed():
+    rows = np.random.default_rng(0).normal([5, -300], [2, 40], (500, 2))
+    encoder = ObservationEncoder(spaces.Box(-np.inf, np.inf, (2,)))
+    for part in np.split(rows, [1, 30, 200]):
+        encoder.absorb(part)
+    np.testing.assert_allclose(encoder(rows), (rows - rows.mean(0)) / rows.std(0), atol=1e-3)

@@ -1,0 +1,108 @@
+"""Tiny environments, and an agent without TensorFlow, for tests of everything around learning."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import ecmem
+
+ROOT = Path(__file__).parent.parent
+DRIFTER = "tests.probes:Drifter"
+TINY = {"hidden": (32, 32), "batch_size": 32, "warmup_steps": 100, "train_every": 20}
+
+
+class Steer(gymnasium.Env):
+    """A point to be steered to 0 within 10 steps. Chance scores about -8, the best about -0.7.
+
+    The action's bounds are lopsided, the steps are noisy, and the observation array is reused.
+    """
+
+    def __init__(self, noise=0.01, length=10, fault_at=None, fault=None):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+        self.action_space = spaces.Box(2.0, 6.0, (1,), np.float32)
+        self.noise, self.length, self.fault_at, self.fault = noise, length, fault_at, fault
+        self.position, self.total = np.zeros(1), 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position[:], self.time = self.np_random.choice([-1.0, 1.0]), 0
+        return self.position, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.position += (action - 4) / 5 + self.np_random.normal(0, self.noise)
+        self.time, self.total = self.time + 1, self.total + 1
+        reward = -abs(float(self.position[0]))
+        if self.total == self.fault_at:
+            if self.fault == "nan":
+                reward = np.nan
+            elif self.fault == "nan-obs":
+                self.position[:], reward = np.nan, 0.0
+            else:
+                os.kill(os.getpid(), signal.Signals[self.fault])
+        info = {"is_success": reward > -0.5, "remark": "text", "trail": np.zeros(3)}
+        return self.position, reward, False, self.time == self.length, info
+
+
+class Uneven(Steer):
+    """Its episodes terminate at random."""
+
+    def step(self, action):
+        obs, reward, _, truncated, info = super().step(action)
+        return obs.copy(), reward, bool(self.np_random.random() < 0.15), truncated, info
+
+
+if "Steer-v0" not in gymnasium.registry:
+    gymnasium.register("Steer-v0", Steer)
+    gymnasium.register("Uneven-v0", Uneven)
+
+STEER, UNEVEN = "tests.probes:Steer-v0", "tests.probes:Uneven-v0"
+
+
+@dataclass(frozen=True)
+class DrifterConfig(ecmem.AgentConfig):
+    pace: float = 0.1
+
+
+class Drifter(ecmem.Agent):
+    """It learns nothing useful, but all that it does depends on all that it has seen."""
+
+    Config = DrifterConfig
+    drift = 0.0
+
+    def act(self, obs, deterministic=False):
+        noise = 0.0 if deterministic else self.rng.normal()
+        low, high = self.action_space.low, self.action_space.high
+        share = (1 + np.tanh(self.drift + noise - np.sum(obs))) / 2
+        return np.clip(low + share * (high - low), low, high).astype(np.float32)
+
+    def update(self):
+        self.drift += self.config.pace * (self.memory.sample(2)["reward"].mean() - self.drift)
+        self.updates += 1
+        return {"drift": self.drift}
+
+    def state_dict(self):
+        return super().state_dict() | {"drift": self.drift}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.drift = state["drift"]
+
+
+def drift(env=STEER, steps=40, out=None, **settings):
+    defaults = {"agent": DRIFTER, "eval_episodes": 2, "progress": False}
+    return ecmem.train(env, steps=steps, out=out, **defaults | settings)
+
+
+def python(*arguments, **options):
+    """Run another interpreter, which can import these probes."""
+    options["env"] = os.environ | {"PYTHONPATH": str(ROOT)} | options.get("env", {})
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

@@ -1,0 +1,60 @@
+import ast
+import re
+import shutil
+
+import pytest
+
+import ecmem
+from tests.probes import ROOT, python
+
+# A package imports only from those before it. Single modules at the top come before them all.
+LAYERS = ["returns", "memory", "envs", "networks", "agents", "training", "diagnostics", "cli"]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_each_package_imports_only_from_those_above_it():
+    for path in (ROOT / "ecmem").rglob("*.py"):
+        first = path.relative_to(ROOT / "ecmem").parts[0]
+        if first.startswith("__"):
+            continue
+        rank = -1 if first.endswith(".py") else LAYERS.index(first)
+        for name in imports_of(path):
+            assert not name.startswith(tuple(f"ecmem.{x}." for x in LAYERS[rank + 1 :])), (
+                path,
+                name,
+            )
+            assert not name.startswith("tensorflow") or path.name == "backend.py", path
+
+
+def test_every_public_name_loads():
+    assert all(getattr(ecmem, name).__name__ == name for name in ecmem.__all__)
+
+
+def test_the_memory_works_without_tensorflow_where_nothing_can_be_cached(tmp_path):
+    shutil.copytree(ROOT / "ecmem", "ecmem", ignore=shutil.ignore_patterns("__pycache__"))
+    for package in tmp_path.glob("ecmem/**/__init__.py"):
+        package.with_name("__pycache__").touch()  # a file in the way stops even root
+    (tmp_path / "home").touch()
+    script = (
+        "import sys; sys.modules['tensorflow'] = None; from tests.twins import *;"
+        "memory = counting_memory([2], gamma=1); memory.sweep(constant(0)); memory.save('m');"
+        "print(ecmem.__file__, ecmem.load_memory('m').get([0])['target'])"
+    )
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home/x"))
+    assert python("-c", script, env=nowhere).stdout == f"{tmp_path}/ecmem/__init__.py [2.]\n"
+
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_docs_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
