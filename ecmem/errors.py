@@ -15,6 +15,10 @@ class DivergenceError(FloatingPointError):
     """A loss, a value or a weight is no longer finite."""
 
 
+class RunsFailedError(RuntimeError):
+    """Some runs of an experiment did not finish."""
+
+
 def hint(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
     names = sorted(known)

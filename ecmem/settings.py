@@ -20,7 +20,7 @@ _WANTED = {
     float: "a finite number",
     bool: "true or false",
     str: "text",
-    tuple: "whole numbers such as 256,256",
+    tuple: "a list of numbers such as 256,256",
     list: "a list",
     dict: "a mapping such as {key: value}",
 }

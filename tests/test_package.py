@@ -1,5 +1,6 @@
 import ast
 import re
+import runpy
 import shutil
 
 import pytest
@@ -8,7 +9,17 @@ import ecmem
 from tests.probes import ROOT, python
 
 # A package imports only from those before it. Single modules at the top come before them all.
-LAYERS = ["returns", "memory", "envs", "networks", "agents", "training", "diagnostics", "cli"]
+LAYERS = [
+    "returns",
+    "memory",
+    "envs",
+    "networks",
+    "agents",
+    "training",
+    "diagnostics",
+    "grids",
+    "cli",
+]
 
 
 def imports_of(path):
@@ -58,3 +69,17 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_links_in_the_docs_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("name", ["own-learner.md", "training.md", "memory.md"])
+def test_the_examples_in_the_docs_run(name):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
+    without_tensorflow = "import sys; sys.modules['tensorflow'] = None\n" * (name != "training.md")
+    result = python("-c", without_tensorflow + "\n".join(blocks))
+    assert blocks
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_page_of_settings_is_what_the_config_classes_say():
+    page = runpy.run_path(str(ROOT / "docs/make_settings.py"))["page"]()
+    assert (ROOT / "docs/settings.md").read_text() == page, "run python docs/make_settings.py"

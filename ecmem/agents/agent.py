@@ -83,6 +83,10 @@ class Agent(ABC):
     def update(self) -> dict[str, float]:
         """Do the learning that is due, if any, and return figures about it. Call it every step."""
 
+    def values(self, batch: Batch) -> ndarray | None:
+        """The critic's value [N] of each `obs` and `action`, if there is a critic."""
+        return None
+
     def embed(self, batch: Batch) -> ndarray | None:
         """The critic's features [N, D] of those steps, if there is a critic."""
         return None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ecmem
-from ecmem.errors import InputError
+from ecmem.errors import InputError, RunsFailedError
 from ecmem.files import as_path
 
 
@@ -83,6 +83,27 @@ def plot(options: Namespace) -> None:
     curves = read_curves([as_path(run) for run in options.runs], options.x, options.y)
     draw_curves(curves, as_path(options.out), options.x, options.y)
     print(as_path(options.out))
+
+
+def experiment(options: Namespace) -> None:
+    """Run a grid of tasks, agents and seeds across the cores, and tabulate it."""
+    from ecmem.grids.plan import read_plan
+    from ecmem.grids.runner import run_all
+    from ecmem.grids.table import as_text, tabulate, write_table
+
+    out = as_path(options.out)
+    plan = read_plan(as_path(options.file), out)
+    failed = [] if options.table_only else run_all(plan.jobs, options.workers)
+    if rows := tabulate(plan):
+        write_table(out / "table.csv", rows)
+        _print_table(as_text(rows))
+    elif not failed:
+        raise InputError(f"{out} holds no finished run of {options.file}")
+    if failed:
+        raise RunsFailedError(
+            f"{len(failed)} of {len(plan.jobs)} runs failed, such as {failed[0].folder.path}; "
+            "run the command again to resume them"
+        )
 
 
 def agents(options: Namespace) -> None:

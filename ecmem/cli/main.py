@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import ecmem
 from ecmem.cli import commands
-from ecmem.errors import DivergenceError, InputError, whole_number
+from ecmem.errors import DivergenceError, InputError, RunsFailedError, whole_number
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}", 2)
     except DivergenceError as error:
         return _fail(f"{error}. The last checkpoint is unchanged.", 1)
+    except RunsFailedError as error:
+        return _fail(str(error), 1)
     except KeyboardInterrupt:
         return 130
     return 0
@@ -101,6 +103,12 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="COLUMN",
         help="of progress.csv (default: eval_return)",
     )
+
+    add = command(commands.experiment)
+    add("file", metavar="FILE", help="tasks, agents and seeds, in YAML or JSON")
+    add("--out", required=True, metavar="DIR", help="the folder of runs; finished ones are skipped")
+    add("--workers", type=_count(1), metavar="N", help="runs at a time (default: one a core)")
+    add("--table-only", action="store_true", help="run nothing; tabulate the finished runs")
 
     add = command(commands.agents)
     add("name", nargs="?", metavar="NAME", help="list this agent's settings")

@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from ecmem.diagnostics.figures import COLOURS, figure_at
 from ecmem.errors import InputError
-from ecmem.training.config import INCIDENTAL
+from ecmem.training.config import INCIDENTAL, task_name
 from ecmem.training.folder import RunFolder
 from ecmem.training.progress import read_progress
 
@@ -126,9 +126,8 @@ def _find_runs(paths: Sequence[Path]) -> list[Path]:
 
 
 def _task(folder: RunFolder, config: dict[str, Any]) -> str:
-    name = str(config.get("env") or folder.read_provenance().get("env", "environment"))
-    delay = config.get("reward_delay")
-    return f"{name}, reward delay {delay}" if delay and delay != 1 else name
+    name = config.get("env") or folder.read_provenance().get("env", "environment")
+    return task_name(str(name), config.get("reward_delay", 0))
 
 
 def _labels(configs: Sequence[dict[str, Any]]) -> list[str]:

@@ -33,7 +33,9 @@ class EnvRecipe:
     arguments: `{name: {argument: value}}` or `(wrapper, {argument: value})`.
     """
 
-    def __init__(self, source: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]) -> None:
+    def __init__(
+        self, source: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any], reward_delay: int = 0
+    ) -> None:
         self.is_object = _is_env(source)
         if not (self.is_object or isinstance(source, str) or callable(source)):
             raise InputError(
@@ -41,23 +43,23 @@ class EnvRecipe:
             )
         if self.is_object and kwargs:
             raise InputError("env_kwargs cannot change an environment that is already made")
-        self._source, self._kwargs = source, kwargs
+        self._source, self._kwargs, self._delay = source, kwargs, reward_delay
         self._wrappers = [_resolve_wrapper(entry) for entry in wrappers]
         self._bare: list[Any] = []
 
-    def make(self, reward_delay: int = 0) -> Any:
+    def make(self) -> Any:
         """The first environment, which for an object is that object."""
         bare = self._source if self.is_object else self._construct()
         self._bare.append(bare)
-        return self._wrap(bare, reward_delay)
+        return self._wrap(bare)
 
-    def make_another(self, reward_delay: int = 0) -> Any | None:
+    def make_another(self) -> Any | None:
         """One more, or None where the first can be neither made again nor copied faithfully."""
         bare = _copy_of(self._source) if self.is_object else self._construct()
         if bare is None or any(bare is earlier for earlier in self._bare):
             return None
         self._bare.append(bare)
-        return self._wrap(bare, reward_delay)
+        return self._wrap(bare)
 
     def close(self) -> None:
         """Close the environments made here. The user's own object is theirs to close."""
@@ -74,9 +76,9 @@ class EnvRecipe:
             raise InputError(f"the function given as env returned {env!r:.60}, not an environment")
         return env
 
-    def _wrap(self, env: Any, reward_delay: int) -> Any:
+    def _wrap(self, env: Any) -> Any:
         if isinstance(env, VectorEnv):
-            if self._wrappers or reward_delay > 1:
+            if self._wrappers or self._delay > 1:
                 raise InputError(
                     "wrappers and reward_delay work on single environments; "
                     "pass an id or a factory for one, and set num_envs"
@@ -90,7 +92,7 @@ class EnvRecipe:
             env = _call(f"the wrapper {name}", wrapper, env, **arguments)
             if not _is_env(env):
                 raise InputError(f"the wrapper {name} returned {env!r:.60}, not an environment")
-        return own_wrappers.DelayReward(env, reward_delay) if reward_delay > 1 else env
+        return own_wrappers.DelayReward(env, self._delay) if self._delay > 1 else env
 
 
 def env_name(env: Any) -> str:

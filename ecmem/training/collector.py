@@ -16,7 +16,7 @@ class Collector:
 
     def __init__(self, recipe: EnvRecipe, config: RunConfig) -> None:
         self._seed = config.seed
-        self.sources = [source_of(recipe.make(config.reward_delay))]
+        self.sources = [source_of(recipe.make())]
         first = self.sources[0]
         if isinstance(first, VectorSource):
             if config.num_envs not in (1, first.width):
@@ -26,7 +26,7 @@ class Collector:
                 )
         else:
             for stream in range(1, config.num_envs):
-                if (env := recipe.make_another(config.reward_delay)) is None:
+                if (env := recipe.make_another()) is None:
                     raise InputError(
                         "num_envs needs copies of the environment, and this one cannot be copied; "
                         "pass a function that makes a new one each time"

@@ -53,6 +53,10 @@ class RunConfig(Settings):
             object.__setattr__(self, "steps", DEFAULT_STEPS)
 
 
+def task_name(env: str, reward_delay: int) -> str:
+    return f"{env}, reward delay {reward_delay}" if reward_delay > 1 else env
+
+
 def as_saved(config: RunConfig, agent_settings: Mapping[str, Any]) -> dict[str, Any]:
     """What config.json holds."""
     wrappers = [wrapper_as_text(entry) for entry in config.wrappers]

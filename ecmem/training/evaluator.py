@@ -1,10 +1,14 @@
 """Running a policy on fixed seeds."""
 
+import numpy as np
+
 from ecmem.agents.agent import Agent
 from ecmem.envs import state as env_state
 from ecmem.envs.making import time_limit
+from ecmem.memory.fields import SpaceFields
+from ecmem.returns.rules import Estimates, Rule, Steps
 from ecmem.training.config import RunConfig
-from ecmem.training.sources import Episode, Source
+from ecmem.training.sources import Episode, Source, Transition
 
 _MOST_STEPS = 10_000  # of an episode, in an environment with no time limit
 
@@ -18,13 +22,45 @@ def evaluate(
     with env_state.held_at(source.env, statistics):
         while len(episodes) < count:
             source.start(config.eval_seed + len(episodes))
-            # Only each stream's first episode counts: more would favour short ones.
-            firsts: dict[int, Episode] = {}
-            for _ in range(limit):
-                for step in source.step(lambda obs: agent.act(obs, deterministic=True)):
-                    if step.episode:
-                        firsts.setdefault(step.stream, step.episode)
-                if len(firsts) == source.width:
-                    break
-            episodes += [firsts.get(i) or source.episode(i, {}) for i in range(source.width)]
+            for stream, steps in enumerate(_first_episodes(agent, source, limit)):
+                figures = steps[-1].episode or source.episode(stream, {})
+                episodes.append(figures | _value_figures(agent, steps))
     return episodes[:count]
+
+
+def _first_episodes(agent: Agent, source: Source, limit: int) -> list[list[Transition]]:
+    """One for each stream: more would favour short ones."""
+    streams: list[list[Transition]] = [[] for _ in range(source.width)]
+    for _ in range(limit):
+        for step in source.step(lambda obs: agent.act(obs, deterministic=True)):
+            steps = streams[step.stream]
+            if not (steps and steps[-1].episode):
+                steps.append(step)
+        if all(steps[-1].episode for steps in streams):
+            break
+    return streams
+
+
+def _value_figures(agent: Agent, steps: list[Transition]) -> Episode:
+    """The critic's values beside the discounted returns that followed.
+
+    Where the episode was cut off, only its first half counts, and the critic's last value stands
+    in for what was never seen.
+    """
+    batch = {}
+    for name, space in (("obs", agent.observation_space), ("action", agent.action_space)):
+        fields = SpaceFields(name, space)
+        batch[name] = fields.nest(fields.flatten([getattr(s, name) for s in steps], len(steps)))
+    if (values := agent.values(batch)) is None:
+        return {}
+    count, rewards = len(steps), np.array([step.reward for step in steps], float)
+    if not steps[-1].terminated:
+        count, rewards[-1] = (count + 1) // 2, values[-1]
+    chain = Steps(rewards, np.zeros(len(steps), bool), np.r_[1 : len(steps), -1].astype(np.int32))
+    returns = Rule("blend", blend=1).targets(chain, Estimates(0 * rewards), agent.config.gamma)
+    errors = values[:count] - returns[:count]
+    return {
+        "true_value": float(returns[:count].mean()),
+        "value_bias": float(errors.mean()),
+        "value_error": float(np.abs(errors).mean()),
+    }

@@ -23,6 +23,7 @@ class RunFolder:
         self.config = self.path / "config.json"
         self.provenance = self.path / "provenance.json"
         self.progress = self.path / "progress.csv"
+        self.result = self.path / "result.json"  # marks a finished run of an experiment
         self.log = self.path / "log.txt"
         self.memory = self.path / MEMORY_FILE
         self.checkpoint = self.path / "checkpoint"

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
 from ecmem.training.folder import RunFolder
@@ -27,7 +29,7 @@ class Logger:
             dynamic_ncols=True,
             mininterval=0.2 if sys.stderr.isatty() else 5,
         )
-        self.count_step = self._bar.update
+        self.count_step, self.close = self._bar.update, self._bar.close
         if folder:
             write_progress(folder.progress, rows)
             self._events = _Events(folder, step)
@@ -52,27 +54,22 @@ class Logger:
             write_progress(self._folder.progress, rows)
             self._events.add(row)
 
-    def close(self) -> None:
-        self._bar.close()
-        if self._folder:
-            self._events.close()
-
 
 class _Events:
-    def __init__(self, folder: RunFolder, step: int) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+    """An event file. TensorBoard's own writer would load TensorFlow and start a thread."""
 
-        self._event: Any = Event
-        self._writer = EventFileWriter(str(folder.tensorboard))
+    def __init__(self, folder: RunFolder, step: int) -> None:
+        folder.tensorboard.mkdir(exist_ok=True)
+        self._path = folder.tensorboard / f"events.out.tfevents.{time.time():.6f}"
+        self._write(0, file_version="brain.Event:2")
         # This tells TensorBoard to drop what a killed run logged after its last checkpoint.
         self._write(step + 1, session_log={"status": "START"})
-        self.close = self._writer.close
 
     def add(self, row: Row) -> None:
         values = [{"tag": name, "simple_value": x} for name, x in row.items() if name != "step"]
         self._write(int(row["step"]), summary={"value": values})
 
     def _write(self, step: int, **contents: Any) -> None:
-        self._writer.add_event(self._event(wall_time=time.time(), step=step, **contents))
-        self._writer.flush()
+        event = Event(wall_time=time.time(), step=step, **contents)
+        with self._path.open("ab") as file:
+            RecordWriter(file).write(event.SerializeToString())

@@ -72,7 +72,8 @@ def recipe_for(env: Any, config: RunConfig) -> EnvRecipe:
             raise InputError(
                 f"the {name} could not be saved; in Python, pass them again as {name}="
             )
-    return EnvRecipe(config.env if env is None else env, config.env_kwargs, config.wrappers)
+    source = config.env if env is None else env
+    return EnvRecipe(source, config.env_kwargs, config.wrappers, config.reward_delay)
 
 
 def require_spaces(source: Source, agent: Agent) -> None:

@@ -110,6 +110,7 @@ def test_tensorflow_adds_nothing_to_a_one_line_error(monkeypatch):
     [
         "--help",
         "agents",
+        f"train {STEER} --agent {DRIFTER} --steps 3",
         "inspect run",
         "plot run --out a.png",
         "embed run/episodic_memory.pkl --out a.png",

@@ -3,6 +3,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -10,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import ecmem
 from ecmem.training.progress import read_progress
 from tests.comparisons import assert_same_run
-from tests.probes import DRIFTER, STEER, Steer, drift
+from tests.probes import DRIFTER, STEER, UNEVEN, Drifter, Steer, drift
 
 
 def test_the_run_folder_holds_what_is_promised():
@@ -103,7 +104,8 @@ def test_the_best_policy_is_kept_beside_the_last():
     "text",
     [
         b"pace: 1e-3\nmemory_size: 1e6\nsteps: 1_0\nenv_kwargs: {noise: 1e-2}\n",
-        b"\xef\xbb\xbfpace: .001\r\nmemory_size: 1_000_000\r\nsteps: 010\r\nenv_kwargs:\r\n noise: 0.01",
+        b"\xef\xbb\xbfpace: .001\r\nmemory_size: 1_000_000\r\nsteps: 010\r\nenv_kwargs:\r\n"
+        b" noise: 0.01",
         b'{\n\t"pace": 1E-3, "memory_size": "1e6", "steps": 10.0, "env_kwargs": {"noise": 1e-2}}',
         "pace: 0.001 # é\nsteps: 10\nenv_kwargs: {noise: 0.01}\n".encode("utf-16"),
         "pace: 0.001 # é\nsteps: 10\nenv_kwargs: {noise: 0.01}\n".encode("cp1252"),
@@ -140,3 +142,20 @@ def test_a_bad_config_is_refused_with_its_cause(text, message):
     with pytest.raises(ecmem.InputError, match=message):
         ecmem.train(STEER, DRIFTER, config="config", out="run")
     assert os.listdir() == ["config"]
+
+
+class SureOfItself(Drifter):
+    def values(self, batch):
+        return np.full(len(batch["obs"]), 2.0)
+
+
+def test_evaluation_compares_the_critics_values_with_the_returns_that_followed():
+    def paying_one(env):
+        return gymnasium.wrappers.TransformReward(env, lambda _: 1.0)
+
+    settings = {"agent": f"{__name__}:SureOfItself", "wrappers": [paying_one], "steps": 0}
+    row = drift(gamma=1, env_kwargs={"length": 4}, **settings).progress[-1]
+    assert (row["eval_true_value"], row["eval_value_bias"]) == (4.5, -2.5)  # of 3 + 2 and 2 + 2
+    row = drift(UNEVEN, gamma=1, env_kwargs={"length": None}, **settings).progress[-1]
+    assert row["eval_true_value"] == (row["eval_length"] + 1) / 2
+    assert row["eval_value_error"] >= abs(row["eval_value_bias"])

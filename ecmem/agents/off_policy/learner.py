@@ -89,7 +89,7 @@ class OffPolicyAgent(Agent):
         rows = self.targets.rows_evaluated(self.config.round_updates * self.config.batch_size)
         chunk = math.ceil(rows / math.ceil(rows / _CHUNK_ROWS)) if rows else _CHUNK_ROWS
         self._evaluate = InChunks(self.evaluate_targets, chunk, self._device)
-        self._features = InChunks(self.critic_features, _CHUNK_ROWS, self._device)
+        self._critique = InChunks(self.critique, _CHUNK_ROWS, self._device)
 
     @abstractmethod
     def build(self) -> None:
@@ -107,7 +107,8 @@ class OffPolicyAgent(Agent):
     def evaluate_targets(self, next_obs: Tensor, *more: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def critic_features(self, obs: Tensor, action: Tensor) -> Tensor: ...
+    def critique(self, obs: Tensor, action: Tensor) -> Tensor:
+        """The value of each row, then the features that it was computed from: [N, 1 + D]."""
 
     @abstractmethod
     def update_critics(self, batch: Tensors) -> tuple[Tensor, Tensor]:
@@ -176,8 +177,11 @@ class OffPolicyAgent(Agent):
                 "lower learning_rate, or scale the rewards and observations down"
             )
 
+    def values(self, batch: Batch) -> ndarray:
+        return self._critiqued(batch)[:, 0]
+
     def embed(self, batch: Batch) -> ndarray:
-        return self._features(self.encoder(batch["obs"]), self.encode_actions(batch["action"]))
+        return self._critiqued(batch)[:, 1:]
 
     def sweep(self) -> None:
         self.targets.sweep(self.memory, self.estimate)
@@ -214,6 +218,9 @@ class OffPolicyAgent(Agent):
         for follower, leader in self.followers:
             follower.follow(leader, 1 - (1 - config.tau) ** errors.shape[0])
         return tf.stack([critic_loss, policy_loss]), errors, self.policy_network.packed()
+
+    def _critiqued(self, batch: Batch) -> ndarray:
+        return self._critique(self.encoder(batch["obs"]), self.encode_actions(batch["action"]))
 
     def _absorb_observations(self) -> None:
         store = self.memory._store

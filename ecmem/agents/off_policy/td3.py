@@ -115,8 +115,9 @@ class TD3(OffPolicyAgent):
 
         return self.policy_optimizer.minimize(loss)[0]
 
-    def critic_features(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self.critics[0].features(tf.concat([obs, action], axis=1))
+    def critique(self, obs: Tensor, action: Tensor) -> Tensor:
+        value = tf.reduce_mean(q_values(self.critics, obs, action), axis=1, keepdims=True)
+        return tf.concat([value, self.critics[0].features(tf.concat([obs, action], 1))], axis=1)
 
 
 class EpisodicTD3(TD3):

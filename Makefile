@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+DEMO ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+DEMO := $(DEMO)
+
+.PHONY: demo test lint lock
+
+demo: $(INSTALLED)
+	$(BIN)/ecmem train Pendulum-v1 --agent em-td3 --steps 15000 --set eval_every=1000 --out "$(DEMO)"
+	$(BIN)/ecmem plot "$(DEMO)" --out "$(DEMO)/learning_curve.png"
+	$(BIN)/ecmem embed "$(DEMO)" --out "$(DEMO)/tsne.png"
+
+test: $(INSTALLED)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Needs uv. Run it after changing the dependencies in pyproject.toml.
+lock:
+	uv pip compile pyproject.toml --extra all --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+$(INSTALLED): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ecmem needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+	@echo "Installing the locked packages into .venv; this takes a minute or two."
+	$(BIN)/pip install --quiet --no-deps -r requirements.lock -e .
+	touch $@

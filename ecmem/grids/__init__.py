@@ -1,0 +1,1 @@
+"""Experiments: grids of tasks, agents and seeds."""

@@ -1,0 +1,160 @@
+"""From an experiment file to the runs that it asks for. docs/experiments.md describes the file."""
+
+import re
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ecmem.agents.table import check_settings, resolve
+from ecmem.errors import InputError, hint
+from ecmem.settings import Settings, setting
+from ecmem.structured_text import read_mapping
+from ecmem.training.config import LIMITS, RunConfig, as_saved, task_name
+from ecmem.training.folder import RunFolder
+from ecmem.training.run import recipe_for
+
+_FREE_TO_DIFFER = (*LIMITS, "threads", "device", "checkpoint_every")
+
+
+@dataclass(frozen=True)
+class Grid(Settings):
+    tasks: list[Any] = setting([], "Environment ids, or mappings with `env`.")  # noqa: RUF009
+    agents: list[Any] = setting([], "Agent names, or mappings with `agent`.")  # noqa: RUF009
+    seeds: tuple[int, ...] = setting((0, 1, 2), "The seeds of each agent on each task.", least=0)
+    baseline: str | None = setting(None, "The label that others are compared with.")
+
+
+@dataclass(frozen=True)
+class Task(Settings):
+    name: str = setting("", "Its name in the table.")
+    group: str = setting("all tasks", "Tasks of one group are aggregated.")
+    score_range: tuple[float, ...] = setting((), "The returns that count as 0 and 1 there.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.score_range and (len(self.score_range) != 2 or len(set(self.score_range)) != 2):
+            raise InputError(f"score_range must be two different returns, not {self.score_range}")
+
+
+class Job(NamedTuple):
+    task: Task
+    settings: dict[str, Any]  # as config.json will hold them
+    folder: RunFolder
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        return {name: self.settings[name] for name in LIMITS}
+
+    @property
+    def finished(self) -> bool:
+        result = self.folder.result
+        return result.exists() and read_mapping(result).get("limits") == self.limits
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]  # seed by seed, so that a grid that is stopped early is still balanced
+    baseline: str
+
+
+def read_plan(path: Path, out: Path) -> Plan:
+    """Every setting, environment and earlier run is checked before any run begins."""
+    contents = read_mapping(path)
+    try:
+        plan = _plan(contents, out)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for job in plan.jobs:
+        _require_alike(job)
+    return plan
+
+
+def _plan(contents: dict[str, Any], out: Path) -> Plan:
+    grid = Grid.pick(contents)
+    shared = _without(contents, Grid.names())
+    for name in ("tasks", "agents", "seeds"):
+        if not getattr(grid, name):
+            raise InputError(f"an experiment needs a list of {name}")
+    tasks = [_task(_entry(entry, "env"), shared) for entry in grid.tasks]
+    ranked: list[tuple[int, Job]] = []
+    for entry in grid.agents:
+        entry = _entry(entry, "agent")
+        own = Grid.pick({"seeds": grid.seeds} | entry)
+        for task, task_settings in _chosen(tasks, own.tasks):
+            settings = shared | task_settings | _without(entry, ("tasks", "seeds"))
+            if "seed" in settings:
+                raise InputError("an experiment takes a list of seeds, and no seed")
+            ranked += [
+                (n, _job(task, settings | {"seed": s}, out)) for n, s in enumerate(own.seeds)
+            ]
+    jobs = [job for _, job in sorted(ranked, key=lambda pair: pair[0])]
+
+    taken = set()
+    for job in jobs:
+        if (key := str(job.folder.path).casefold()) in taken:
+            raise InputError(
+                f"two runs would share {job.folder.path}; give each task its own name, "
+                "each agent its own label, and list each seed once"
+            )
+        taken.add(key)
+    labels = [job.settings["label"] for job in jobs]
+    if grid.baseline not in (None, *labels):
+        raise InputError(f"unknown baseline {grid.baseline!r}; {hint(grid.baseline, set(labels))}")
+    return Plan(jobs, grid.baseline or labels[0])
+
+
+def _entry(entry: Any, key: str) -> dict[str, Any]:
+    if isinstance(entry, str):
+        return {key: entry}
+    if not isinstance(entry, dict) or key not in entry:
+        raise InputError(f"expected a name, or a mapping with {key!r}, not {entry!r:.80}")
+    return entry
+
+
+def _task(entry: dict[str, Any], shared: dict[str, Any]) -> tuple[Task, dict[str, Any]]:
+    config = RunConfig.pick(shared | entry)
+    with closing(recipe_for(None, config)) as recipe:
+        recipe.make()
+    task = Task.pick({"name": task_name(str(config.env), config.reward_delay)} | entry)
+    return task, _without(entry, Task.names())
+
+
+def _chosen(tasks: list[tuple[Task, Any]], names: list[Any]) -> list[tuple[Task, Any]]:
+    known = {name for task, _ in tasks for name in (task.name, task.group)}
+    for name in map(str, names):
+        if name not in known:
+            raise InputError(f"there is no task or group {name!r}; {hint(name, known)}")
+    wanted = set(map(str, names)) or known
+    return [(task, settings) for task, settings in tasks if {task.name, task.group} & wanted]
+
+
+def _job(task: Task, settings: dict[str, Any], out: Path) -> Job:
+    config = RunConfig.pick({"label": settings["agent"]} | settings)
+    if not config.eval_episodes:
+        raise InputError("eval_episodes must be at least 1, since runs are scored by evaluation")
+    kind, defaults = resolve(config.agent)
+    check_settings(config.agent, kind, settings, tuple(RunConfig.names()))
+    resolved: dict[str, Any] = {}
+    for part in kind.setting_classes():
+        resolved |= part.pick({"threads": 1} | defaults | settings).as_dict()
+    folder = out / _slug(task.name) / _slug(str(config.label)) / f"seed-{config.seed}"
+    return Job(task, as_saved(config, resolved), RunFolder(folder))
+
+
+def _require_alike(job: Job) -> None:
+    if job.folder.config.exists():
+        for name, stored in _without(job.folder.read_config(), _FREE_TO_DIFFER).items():
+            if (wanted := job.settings.get(name)) != stored:
+                raise InputError(
+                    f"{job.folder.path} was run with {name}={stored}, and not {wanted}; "
+                    "choose another label or folder"
+                )
+
+
+def _without(mapping: Mapping[str, Any], names: Any) -> dict[str, Any]:
+    return {name: value for name, value in mapping.items() if name not in names}
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:100] or "_"

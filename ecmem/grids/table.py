@@ -1,0 +1,102 @@
+"""An experiment's table: each agent on each task, and on each group of tasks."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.diagnostics.statistics import Estimate, improvement, interquartile_mean
+from ecmem.files import write_text
+from ecmem.grids.plan import Plan, Task
+from ecmem.structured_text import read_mapping
+
+Scores = dict[str, list[ndarray]]  # for each label, the runs' scores on each task
+
+
+class Line(NamedTuple):
+    task: str
+    agent: str
+    runs: int
+    score: Estimate
+    better: Estimate | None  # than the baseline
+
+
+def tabulate(plan: Plan) -> list[Line]:
+    """A run's score is its last evaluation. A group lists the agents that ran all of its tasks."""
+    returns: dict[Task, dict[str, list[float]]] = {job.task: defaultdict(list) for job in plan.jobs}
+    for job in plan.jobs:
+        if job.finished:
+            result = read_mapping(job.folder.result)
+            returns[job.task][job.settings["label"]].append(result["eval_return"])
+    lines = []
+    for task, by_label in returns.items():
+        scores = {label: [np.array(runs)] for label, runs in by_label.items()}
+        lines += _lines(task.name, scores, plan.baseline)
+    for group in dict.fromkeys(task.group for task in returns):
+        members = [task for task in returns if task.group == group]
+        if len(members) > 1:
+            scores = {
+                label: [_normalised(task, returns[task], label) for task in members]
+                for label in returns[members[0]]
+                if all(label in returns[task] for task in members)
+            }
+            lines += _lines(f"{group} (normalised)", scores, plan.baseline)
+    return lines
+
+
+def write_table(path: Path, lines: Sequence[Line]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    figures = [f"{name}{end}" for name in ("iqm", "improvement") for end in ("", "_low", "_high")]
+    writer.writerow(["task", "agent", "runs", *figures])
+    for line in lines:
+        numbers = [f"{value:.6g}" for value in (*line.score, *(line.better or ()))]
+        numbers += [""] * (len(figures) - len(numbers))
+        writer.writerow([_inert(line.task), _inert(line.agent), line.runs, *numbers])
+    write_text(path, text.getvalue())
+
+
+def as_text(lines: Sequence[Line]) -> list[tuple[str, ...]]:
+    header = ("task", "agent", "runs", "IQM [95% interval]", "P(better than baseline)")
+    return [header] + [
+        (x.task, x.agent, str(x.runs), _shown(x.score), _shown(x.better)) for x in lines
+    ]
+
+
+def _lines(name: str, scores: Scores, baseline: str) -> list[Line]:
+    return [
+        Line(
+            name,
+            label,
+            sum(map(len, runs)),
+            interquartile_mean(runs),
+            improvement(runs, scores[baseline])
+            if label != baseline and baseline in scores
+            else None,
+        )
+        for label, runs in scores.items()
+    ]
+
+
+def _normalised(task: Task, by_label: dict[str, list[float]], label: str) -> ndarray:
+    everyone = np.concatenate(list(by_label.values()))
+    zero, one = task.score_range or (everyone.min(), everyone.max())
+    return (np.array(by_label[label]) - zero) / ((one - zero) or 1.0)
+
+
+def _shown(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return ""
+    digits = 0 if max(map(abs, estimate)) >= 100 else 2
+    value, low, high = (f"{number:.{digits}f}" for number in estimate)
+    return f"{value} [{low}, {high}]"
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
