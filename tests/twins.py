@@ -19,13 +19,17 @@ def candidates(rewards, discounts, values):
     ]
 
 
-def first_target(rewards, discounts, values, rule, horizon=None, blend=0.7, floor=False):
+def first_target(rewards, discounts, values, rule, horizon=None, blend=0.7, floor=False, rise=0.9):
     """The target of the first step of a trajectory."""
     rewards, discounts, values = rewards[:horizon], discounts[:horizon], np.array(values[:horizon])
     if rule == "twin":
         both = [candidates(rewards, discounts, values[:, i]) for i in (0, 1)]
         crossed = [both[1 - i][np.argmax(both[i])] for i in (0, 1)]
         return [max(crossed[i], both[i][0]) if floor else crossed[i] for i in (0, 1)]
+    if rule == "lean":
+        rest = rewards[1:], discounts[1:], values[1:]
+        gain = first_target(*rest, rule, blend=blend, rise=rise) - values[0] if rest[0] else 0
+        return rewards[0] + discounts[0] * (values[0] + (rise if gain > 0 else blend) * gain)
     options = candidates(rewards, discounts, values)
     if rule == "blend":
         weights = [(1 - blend) * blend**k for k in range(len(options) - 1)]
@@ -100,12 +104,13 @@ histories = st.tuples(
 
 rule_options = st.fixed_dictionaries(
     {
-        "rule": st.sampled_from(["one-step", "max", "blend", "twin"]),
+        "rule": st.sampled_from(["one-step", "max", "blend", "lean", "twin"]),
         "horizon": st.none() | st.integers(1, 8),
         "blend": st.sampled_from([0.0, 0.3, 0.7, 1.0]),
         "floor": st.booleans(),
+        "rise": st.sampled_from([0.9, 1.0]),
     }
-)
+).filter(lambda options: options["rise"] >= options["blend"])
 
 
 def play(history):

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from ecmem.errors import DivergenceError, InputError
 from ecmem.grids.plan import Job
+from ecmem.machine import usable_cores
 from ecmem.training.api import resume, train
 from ecmem.training.folder import write_json
 from ecmem.training.signals import deferred_signals
@@ -29,7 +30,7 @@ def run_all(jobs: Sequence[Job], workers: int | None = None) -> list[Job]:
     with deferred_signals() as signals:
         try:
             while (waiting or running) and not signals:
-                while waiting and len(running) < (workers or _cores()):
+                while waiting and len(running) < (workers or usable_cores()):
                     job = waiting.popleft()
                     process = multiprocessing.get_context("spawn").Process(target=_run, args=(job,))
                     process.start()
@@ -49,10 +50,6 @@ def run_all(jobs: Sequence[Job], workers: int | None = None) -> list[Job]:
             for process, _ in running.values():
                 process.join()
     return failed
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _run(job: Job) -> None:

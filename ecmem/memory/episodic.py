@@ -18,8 +18,8 @@ from ecmem.returns.rules import Estimates, Rule, RuleFunction, Steps
 
 ValueFunction = Callable[[Any], Any]
 
-# How much one call of a full sweep's value function is given.
-_MOST_ROWS, _MOST_BYTES = 8192, 32 << 20
+# The most rows and bytes that one call of a full sweep's value function is given.
+SWEEP_BATCH, _MOST_BYTES = 8192, 32 << 20
 
 
 class EpisodicMemory(TransitionGraph):
@@ -44,18 +44,19 @@ class EpisodicMemory(TransitionGraph):
         horizon: int | None = None,
         blend: float = 0.7,
         floor: bool = False,
+        rise: float = 0.9,
     ) -> None:
         """Compute the `target` of every step.
 
         `value_fn(next_obs)` is called on batches and returns [N], or [N, 2] for the twin rule. In
         its place you can give the values themselves, one for each of `ids()`.
         """
-        chosen, store = Rule(rule, horizon, blend, floor), self._store
+        chosen, store = Rule(rule, horizon, blend, floor, rise), self._store
         if not len(self):
             return
         if callable(value_fn):
             row_bytes = sum(field.nbytes for field in self._obs.fields.values())
-            size = min(_MOST_ROWS, max(_MOST_BYTES // max(row_bytes, 1), 1))
+            size = min(SWEEP_BATCH, max(_MOST_BYTES // max(row_bytes, 1), 1))
             values = np.empty((len(self), *chosen.value_shape))
             for begin in range(0, len(self), size):
                 slots = np.arange(begin, min(begin + size, len(self)))
@@ -107,6 +108,7 @@ class EpisodicMemory(TransitionGraph):
         horizon: int | None = None,
         blend: float = 0.7,
         floor: bool = False,
+        rise: float = 0.9,
         prioritized: bool = False,
         beta: float = 0.4,
     ) -> Batch:
@@ -119,7 +121,7 @@ class EpisodicMemory(TransitionGraph):
         return self._sample_windows(
             n,
             lambda rows: Estimates(value_fn(rows["next_obs"])),
-            Rule(rule, horizon, blend, floor),
+            Rule(rule, horizon, blend, floor, rise),
             window,
             prioritized,
             beta,

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ecmem.errors import InputError
+from ecmem.machine import usable_cores
 
 
 @contextmanager
@@ -37,7 +38,12 @@ else:
 
 Tensor = Any
 
-__all__ = ["Tensor", "select_device", "tf"]
+__all__ = ["Tensor", "cpu_threads", "select_device", "tf"]
+
+
+def cpu_threads() -> int:
+    chosen = tf.config.threading.get_intra_op_parallelism_threads()
+    return chosen or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or usable_cores()
 
 
 def select_device(device: str, threads: int | None) -> str:

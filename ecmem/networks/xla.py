@@ -1,14 +1,18 @@
 """Running networks under XLA, with one compilation for each function."""
 
+import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ecmem.networks.backend import Tensor, tf
+from ecmem.networks.backend import Tensor, cpu_threads, tf
 
 Tensors = dict[str, Tensor]
+
+_MOST_BLOCK, _LEAST_CHUNK = 128, 2048  # rows
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -16,18 +20,41 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 class InChunks:
-    """A function of rows, run on any number of them in padded chunks of one fixed size."""
+    """A function of rows, run on any number of them with one compilation.
 
-    def __init__(self, function: Callable[..., Tensor], size: int, device: str) -> None:
-        self.function, self._size, self._device = compiled(function), size, device
+    `usual_rows` are cut into one padded chunk for each thread. On a CPU, a thread that works
+    through its own chunk, in blocks that fit its cache, beats threads that share each product.
+    """
+
+    def __init__(self, function: Callable[..., Tensor], usual_rows: int, device: str) -> None:
+        self._device, on_cpu = device, device.startswith("CPU")
+        self._lanes = max(min(cpu_threads(), usual_rows // _LEAST_CHUNK), 1) if on_cpu else 1
+        blocks = math.ceil(usual_rows / self._lanes / _MOST_BLOCK) if on_cpu else 1
+        self._size = blocks * math.ceil(usual_rows / self._lanes / blocks)
+
+        def in_blocks(*chunk: Tensor) -> Tensor:
+            split = [tf.reshape(rows, [blocks, -1, *rows.shape[1:]]) for rows in chunk]
+            results = tf.map_fn(
+                lambda block: function(*block), split, fn_output_signature="float32"
+            )
+            return tf.reshape(results, [self._size, *results.shape[2:]])
+
+        self.function = compiled(in_blocks if blocks > 1 else function)
+        self._traced = False
 
     def __call__(self, *arrays: ndarray) -> ndarray:
-        count, results = len(arrays[0]), []
-        with tf.device(self._device):
-            for begin in range(0, count, self._size):
-                chunk = [self._padded(array[begin : begin + self._size]) for array in arrays]
-                results.append(self.function(*chunk).numpy())
-        return np.concatenate(results)[:count]
+        def run(begin: int) -> ndarray:
+            chunk = [self._padded(array[begin : begin + self._size]) for array in arrays]
+            with tf.device(self._device):
+                return self.function(*chunk).numpy()
+
+        begins = range(0, len(arrays[0]), self._size)
+        if self._traced and self._lanes > 1:
+            with ThreadPoolExecutor(self._lanes) as pool:
+                results = list(pool.map(run, begins))
+        else:
+            results, self._traced = list(map(run, begins)), True
+        return np.concatenate(results)[: len(arrays[0])]
 
     def _padded(self, rows: ndarray) -> ndarray:
         if len(rows) == self._size:

@@ -14,7 +14,7 @@ from ecmem.returns import sweeps
 # (rewards [T], discounts [T], values [T]) of one trajectory, in time order -> targets [T]
 RuleFunction = Callable[[ndarray, ndarray, ndarray], ndarray]
 
-BUILT_IN = ("one-step", "max", "blend", "twin")
+BUILT_IN = ("one-step", "max", "blend", "lean", "twin")
 _registered: dict[str, RuleFunction] = {}
 
 
@@ -56,9 +56,13 @@ class Rule:
     horizon: int | None = None
     blend: float = 0.7
     floor: bool = False
+    rise: float = 0.9
 
     def __post_init__(self) -> None:
         self.blend = number_within("blend", self.blend, 0, 1)
+        self.rise = number_within("rise", self.rise, 0, 1)
+        if self.name == "lean" and self.rise < self.blend:
+            raise InputError(f"rise must be at least blend ({self.blend}), not {self.rise}")
         if self.horizon is not None:
             self.horizon = whole_number("horizon", self.horizon)
         self._function = None if self.name in BUILT_IN else _find(self.name)
@@ -90,7 +94,8 @@ class Rule:
                 one_step = rewards[:, None] + gamma * np.where(terminated[:, None], 0.0, values)
                 np.maximum(targets, one_step, out=targets)
             return targets
-        rise, fall = (1.0, 0.0) if self.name == "max" else (self.blend, self.blend)
+        rise = self.rise if self.name == "lean" else self.blend
+        rise, fall = (1.0, 0.0) if self.name == "max" else (rise, self.blend)
         options = gamma, rise, fall, trace, bonus
         if horizon:
             return sweeps.sweep_within(rewards, values, terminated, successors, horizon, *options)

@@ -30,10 +30,13 @@ def test_adam_takes_the_steps_of_its_paper():
     np.testing.assert_allclose(variable, expected, rtol=1e-4)
 
 
-def test_any_number_of_rows_runs_through_one_compilation():
-    doubled = InChunks(lambda rows: 2 * rows, 4, "CPU:0")
-    for count in (1, 4, 11):
-        np.testing.assert_array_equal(doubled(np.arange(count)), 2 * np.arange(count))
+@pytest.mark.parametrize("usual", [4, 301, 7001])
+def test_any_number_of_rows_runs_through_one_compilation(usual, monkeypatch):
+    monkeypatch.setattr("ecmem.networks.xla.cpu_threads", lambda: 3)
+    doubled = InChunks(lambda rows: 2 * rows, usual, "CPU:0")
+    for count in (usual, 1, 3 * usual - 1):
+        rows = np.arange(2 * count, dtype=np.float32).reshape(count, 2)
+        np.testing.assert_array_equal(doubled(rows), 2 * rows)
     assert doubled.function.experimental_get_tracing_count() == 1
 
 

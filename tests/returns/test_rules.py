@@ -127,6 +127,7 @@ def test_a_rule_of_ones_own_sees_each_trajectory_in_time_order(history):
         (one_value, {"rule": "blnd"}, "did you mean 'blend'"),
         (one_value, {"horizon": 0}, "horizon"),
         (one_value, {"blend": 1.5}, "blend"),
+        (one_value, {"rule": "lean", "rise": 0.1}, "rise must be at least blend"),
         (one_value, {"rule": "twin"}, r"needs \(5, 2\)"),
         (two_values, {}, r"needs \(5,\)"),
         (constant(np.nan), {}, "nan for step 0"),

@@ -20,7 +20,7 @@ from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
 from ecmem.networks.xla import InChunks, Tensors, compiled, fused_updates
 from ecmem.settings import Settings, setting
 
-_CHUNK_ROWS = 1024  # few enough that a layer's output stays in the CPU's cache
+_CHUNK_ROWS = 1024
 _LEAST_PRIORITY = 1e-3
 
 
@@ -87,8 +87,7 @@ class OffPolicyAgent(Agent):
         self._policy = NumpyPerceptron(self.policy_network)
         self._round = compiled(self._fused_round)
         rows = self.targets.rows_evaluated(self.config.round_updates * self.config.batch_size)
-        chunk = math.ceil(rows / math.ceil(rows / _CHUNK_ROWS)) if rows else _CHUNK_ROWS
-        self._evaluate = InChunks(self.evaluate_targets, chunk, self._device)
+        self._evaluate = InChunks(self.evaluate_targets, rows, self._device)
         self._critique = InChunks(self.critique, _CHUNK_ROWS, self._device)
 
     @abstractmethod

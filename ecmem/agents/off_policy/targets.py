@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy import ndarray
 
-from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.episodic import SWEEP_BATCH, EpisodicMemory
 from ecmem.memory.graph import Batch
 from ecmem.returns.rules import Estimates, Rule
 from ecmem.settings import Settings, changed, setting
@@ -24,8 +24,8 @@ class Targets(Settings, ABC):
     def rule(self) -> Rule:
         return Rule("one-step")
 
-    def rows_evaluated(self, rows: int) -> int | None:
-        """The most rows that the critic is given to make `rows` targets, if there is a most."""
+    def rows_evaluated(self, rows: int) -> int:
+        """The most rows that the critic is given at once, when `rows` targets are drawn."""
         return rows
 
     @abstractmethod
@@ -42,6 +42,7 @@ class Targets(Settings, ABC):
             horizon=rule.horizon,
             blend=rule.blend,
             floor=rule.floor,
+            rise=rule.rise,
         )
 
     def _values(self, pair: ndarray) -> ndarray:
@@ -64,9 +65,12 @@ class NStepTargets(Targets):
 class SweptTargets(Targets):
     """A sweep of the whole memory before each round of updates."""
 
-    target_rule: str = setting("max", "one-step, max, blend, twin, or a rule of your own.")
+    target_rule: str = setting("max", "one-step, max, blend, lean, twin, or a rule of your own.")
     horizon: int | None = setting(None, "The most rewards that a target looks ahead.", least=1)
-    blend: float = setting(0.7, "λ of the blend rule.", least=0, most=1)
+    blend: float = setting(
+        0.7, "λ of blend; of lean, where the longer return is worse.", least=0, most=1
+    )
+    rise: float = setting(0.9, "λ of lean, where the longer return is better.", least=0, most=1)
     floor: bool = setting(False, "Keep twin targets at or above the one-step target.")
 
     def __post_init__(self) -> None:
@@ -75,10 +79,10 @@ class SweptTargets(Targets):
 
     @property
     def rule(self) -> Rule:
-        return Rule(self.target_rule, self.horizon, self.blend, self.floor)
+        return Rule(self.target_rule, self.horizon, self.blend, self.floor, self.rise)
 
-    def rows_evaluated(self, rows: int) -> int | None:
-        return None
+    def rows_evaluated(self, rows: int) -> int:
+        return SWEEP_BATCH
 
     def draw(
         self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
@@ -98,7 +102,7 @@ class WindowTargets(SweptTargets):
         above=0,
     )
 
-    def rows_evaluated(self, rows: int) -> int | None:
+    def rows_evaluated(self, rows: int) -> int:
         return rows + self.window - 1
 
     def draw(

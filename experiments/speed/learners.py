@@ -1,0 +1,115 @@
+"""Steps a second, start-up time and peak RAM of ecmem, SBX and Stable-Baselines3 on the same work.
+
+    python experiments/speed/learners.py
+
+The peers are installed into .venv-peers. Run it on an idle machine. Each repeat runs every case in
+turn, so that a drift in the machine's speed falls on all alike.
+"""
+
+import argparse
+import csv
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+PEERS = HERE.parents[1] / ".venv-peers"
+RESULTS = HERE.parent / "results/speed_learners.csv"
+
+CASES: dict[str, dict[str, Any]] = {
+    "Stable-Baselines3": {"package": "stable_baselines3"},
+    "SBX": {"package": "sbx"},
+    "td3": {"agent": "td3"},
+    "em-td3": {"agent": "em-td3"},
+    "td3, 10,000 stored": {"agent": "td3", "stored": 10_000},
+    "em-td3, 10,000 stored": {"agent": "em-td3", "stored": 10_000},
+    "td3, 1,000,000 stored": {"agent": "td3", "stored": 1_000_000},
+    "em-td3, 1,000,000 stored": {"agent": "em-td3", "stored": 1_000_000},
+    "td3, bfloat16": {"agent": "td3", "precision": "bfloat16"},
+}
+EVERY_STEP = ("Stable-Baselines3", "SBX", "td3", "em-td3")  # also timed with train_every=1
+
+
+def install_peers() -> Path:
+    python = PEERS / "bin/python"
+    if not python.exists():
+        venv.create(PEERS, with_pip=True)
+    subprocess.run([python, "-m", "pip", "install", "-qqr", HERE / "peers.txt"], check=True)
+    return python
+
+
+def measure(python: Path | str, request: dict[str, Any]) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [python, HERE / "measure.py", json.dumps(request | {"launched": time.time()})]
+        result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def operations_per_step() -> float:
+    """The floating-point operations in the matrix products that one TD3 update cannot do without."""
+    actor, critic = (
+        [2 * 256 * inputs * outputs for inputs, outputs in itertools.pairwise(sizes)]
+        for sizes in ((17, 256, 256, 6), (23, 256, 256, 1))
+    )
+    targets = sum(actor) + 2 * sum(critic)
+    critics = 2 * (3 * sum(critic) - critic[0])
+    policy = 3 * sum(actor) - actor[0] + 2 * sum(critic)
+    return targets + critics + policy / 2
+
+
+def operations_per_second() -> float:
+    """The best that NumPy's BLAS does on large float32 products, with all cores."""
+    matrix, seconds = np.ones((2048, 2048), np.float32), []
+    for _ in range(10):
+        began = time.perf_counter()
+        matrix @ matrix
+        seconds.append(time.perf_counter() - began)
+    return 2 * 2048**3 / min(seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=1000, help="timed steps of each run")
+    options, peers = parser.parse_args(), install_peers()
+    cases = [(name, 50) for name in CASES] + [(name, 1) for name in EVERY_STEP]
+    results: dict[tuple[str, int], list[dict[str, float]]] = {case: [] for case in cases}
+    limit = 0.0
+    for _ in range(options.repeats):
+        limit = max(limit, operations_per_second() / operations_per_step())
+        for name, train_every in cases:
+            timed = options.steps if train_every > 1 else options.steps // 2
+            request = CASES[name] | {"train_every": train_every, "timed": timed}
+            result = measure(peers if "package" in request else sys.executable, request)
+            results[name, train_every].append(result)
+            print(name, train_every, result, file=sys.stderr)
+
+    rows = []
+    for (name, train_every), repeats in results.items():
+        speeds = [result["steps_per_second"] for result in repeats]
+        row = {"case": name, "train_every": train_every}
+        row |= {key: round(median(result[key] for result in repeats), 1) for key in repeats[0]}
+        row |= {"slowest": round(min(speeds), 1), "fastest": round(max(speeds), 1)}
+        rows.append(
+            row | {"limit": round(limit), "share_of_limit": round(median(speeds) / limit, 2)}
+        )
+    with RESULTS.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    print(RESULTS.read_text())
+
+
+if __name__ == "__main__":
+    main()
