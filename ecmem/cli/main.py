@@ -1,6 +1,8 @@
 """The command line's grammar, and how errors leave it."""
 
 import argparse
+import errno
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -19,6 +21,8 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # so that module:name finds the user's own files
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names can outrun the locale
     try:
         options = build_parser().parse_args(arguments)
         options.command(options)
@@ -29,9 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(str(error), 2)
     except OSError as error:
-        if not error.filename:
+        if not error.filename and error.errno != errno.ENOSPC:
             raise
-        return _fail(f"{error.filename}: {error.strerror}", 2)
+        return _fail(f"{error.filename or 'cannot write'}: {error.strerror}", 2)
     except DivergenceError as error:
         return _fail(f"{error}. The last checkpoint is unchanged.", 1)
     except RunsFailedError as error:

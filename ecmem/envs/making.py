@@ -19,6 +19,7 @@ from ecmem.imports import import_path, locate
 
 UNSAVED = "<not saved>"  # stands in a config for what only a Python program can supply
 
+_BAD_ARGUMENTS = (TypeError, ValueError, AssertionError, KeyError)
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 _NAMED_WRAPPERS = {
     **{name: "gymnasium.wrappers" for name in gymnasium.wrappers.__all__ if name[0].isupper()},
@@ -71,7 +72,11 @@ class EnvRecipe:
     def _construct(self) -> Any:
         if isinstance(self._source, str):
             return _from_id(self._source, self._kwargs)
-        env = _call("the function given as env", self._source, **self._kwargs)
+        try:
+            inspect.signature(self._source).bind(**self._kwargs)
+        except TypeError as error:
+            raise InputError(f"cannot call the function given as env: {error}") from None
+        env = self._source(**self._kwargs)
         if not _is_env(env):
             raise InputError(f"the function given as env returned {env!r:.60}, not an environment")
         return env
@@ -89,7 +94,11 @@ class EnvRecipe:
         env = own_wrappers.KeepScore(env)
         for wrapper, arguments in self._wrappers:
             name = getattr(wrapper, "__name__", wrapper)
-            env = _call(f"the wrapper {name}", wrapper, env, **arguments)
+            try:
+                env = wrapper(env, **arguments)
+            except (*_BAD_ARGUMENTS, gymnasium.error.Error) as error:
+                cause = str(error) or type(error).__name__
+                raise InputError(f"cannot apply the wrapper {name}: {cause}") from error
             if not _is_env(env):
                 raise InputError(f"the wrapper {name} returned {env!r:.60}, not an environment")
         return own_wrappers.DelayReward(env, self._delay) if self._delay > 1 else env
@@ -158,19 +167,11 @@ def _from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
         raise InputError(f"unknown environment {env_id!r}; {way_out}") from error
     except gymnasium.error.Error as error:
         raise InputError(f"cannot make {env_id!r}: {error}") from error
-    except (TypeError, ValueError, AssertionError) as error:
+    except _BAD_ARGUMENTS as error:
         if not kwargs:
             raise
         cause = str(error).partition(" was raised from")[0]
         raise InputError(f"cannot make {env_id} with env_kwargs {kwargs}: {cause}") from error
-
-
-def _call(what: str, function: Callable[..., Any], /, *arguments: Any, **kwargs: Any) -> Any:
-    try:
-        inspect.signature(function).bind(*arguments, **kwargs)
-    except TypeError as error:
-        raise InputError(f"{what} does not take those arguments: {error}") from None
-    return function(*arguments, **kwargs)
 
 
 def _split_wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:

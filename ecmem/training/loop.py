@@ -51,6 +51,7 @@ class Loop:
             self._log = Logger(
                 self._folder, run.progress, self._agent.steps, config.steps, self._watchers.progress
             )
+            run._evaluate_in_loop = self._evaluate  # which leaves training as it was
             with closing(self._log):
                 try:
                     self._begin(saved)
@@ -60,6 +61,8 @@ class Loop:
                 except BaseException as error:
                     self._log.note(f"failed at step {self._agent.steps}: {error!r}")
                     raise
+                finally:
+                    run._evaluate_in_loop = None
 
     def _begin(self, saved: dict[str, Any] | None) -> None:
         self._log.note(f"training {self._config.agent} from step {self._agent.steps}")
@@ -110,7 +113,7 @@ class Loop:
             self._log.note(f"stopped at step {step}")
 
     def _report(self) -> None:
-        run, episodes = self._run, self._evaluate()
+        run, episodes = self._run, self._evaluate(self._config.eval_episodes)
         row: Row = {"step": self._agent.steps, "episodes": run.episodes}
         row |= {"updates": self._agent.updates, "seconds": round(self._seconds(), 3)}
         row |= _means("eval", episodes)
@@ -124,8 +127,8 @@ class Loop:
             checkpoint.write(self._folder.best, policy_state(run))
         self._tell(self._watchers.on_evaluation, dict(row))
 
-    def _evaluate(self) -> list[Episode]:
-        if not (count := self._config.eval_episodes):
+    def _evaluate(self, count: int) -> list[Episode]:
+        if not count:
             return []
         first = self._collector.sources[0]
         statistics = self._run._statistics = first.statistics()
@@ -156,7 +159,6 @@ class Loop:
 
     def _tell(self, callback: Callback | None, figures: dict[str, float]) -> None:
         if callback:
-            self._run._statistics = self._collector.sources[0].statistics()
             answer = callback(self._run, figures)
             self._dismissed |= isinstance(answer, bool | np.bool_) and bool(answer)
 

@@ -1,5 +1,6 @@
 """A run, as its user holds it."""
 
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from ecmem.memory.spaces import as_gymnasium, build, describe
 from ecmem.training.config import RunConfig, as_saved
 from ecmem.training.evaluator import evaluate
 from ecmem.training.progress import Row
-from ecmem.training.sources import Source, source_of
+from ecmem.training.sources import Episode, Source, source_of
 
 
 class Run:
@@ -35,6 +36,7 @@ class Run:
         self.episodes = 0
         self._config, self._env = config, env
         self._statistics: State = {}
+        self._evaluate_in_loop: Callable[[int], list[Episode]] | None = None
 
     @property
     def memory(self) -> EpisodicMemory:
@@ -53,12 +55,15 @@ class Run:
         """The returns of that many episodes, on the run's fixed evaluation seeds."""
         default = self._config.eval_episodes or RunConfig.eval_episodes
         count = whole_number("episodes", default if episodes is None else episodes)
+        results = (self._evaluate_in_loop or self._evaluate)(count)
+        return np.array([episode["return"] for episode in results])
+
+    def _evaluate(self, count: int) -> list[Episode]:
         with closing(recipe_for(self._env, self._config)) as recipe:
             env = recipe.make_another()
             source = source_of(recipe.make() if env is None else env)
             require_spaces(source, self.agent)
-            results = evaluate(self.agent, source, self._statistics, self._config, count)
-        return np.array([episode["return"] for episode in results])
+            return evaluate(self.agent, source, self._statistics, self._config, count)
 
     def __repr__(self) -> str:
         return f"<Run of {self._config.agent} at step {self.agent.steps:,}>"

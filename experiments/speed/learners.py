@@ -57,7 +57,7 @@ def measure(python: Path | str, request: dict[str, Any]) -> dict[str, float]:
 
 
 def operations_per_step() -> float:
-    """The floating-point operations in the matrix products that one TD3 update cannot do without."""
+    """The floating-point operations of the matrix products that one TD3 update needs."""
     actor, critic = (
         [2 * 256 * inputs * outputs for inputs, outputs in itertools.pairwise(sizes)]
         for sizes in ((17, 256, 256, 6), (23, 256, 256, 1))

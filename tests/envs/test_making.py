@@ -57,6 +57,11 @@ def test_ids_objects_and_factories_give_the_same_run(env):
     assert [r["eval_return"] for r in run.progress] == [r["eval_return"] for r in expected.progress]
 
 
+def test_a_callback_can_evaluate_on_a_borrowed_environment():
+    run = drift(Locked(), eval_every=7, on_evaluation=lambda run, _: run.evaluate(1))
+    assert_same_run(run, drift())
+
+
 def test_four_tuples_seed_and_time_limit_flags_of_the_old_gym_work():
     run = drift(OldSteer, 200)
     assert_same_run(run, drift(UNEVEN, 200))
@@ -152,10 +157,11 @@ def test_evaluation_sees_through_the_statistics_of_training_and_leaves_them_alon
         (STEER, {"wrappers": ["FrameSkp"]}, "did you mean 'FrameSkip'"),
         (STEER, {"wrappers": [{"FrameSkip": {"skp": 2}}]}, "skp"),
         (STEER, {"wrappers": [{"FrameSkip": 4}]}, "a wrapper is a name"),
+        (STEER, {"wrappers": [{"TimeLimit": {"max_episode_steps": -1}}]}, "wrapper TimeLimit"),
         (Locked(), {"num_envs": 2}, "cannot be copied"),
         ("Blackjack-v1", {}, "FlattenObservation"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_bad_environment_is_refused_before_a_folder_is_made(env, settings, message, tmp_path):
     with pytest.raises(ecmem.InputError, match=message):
