@@ -59,6 +59,18 @@ class Uneven(Steer):
         return obs.copy(), reward, bool(self.np_random.random() < 0.15), truncated, info
 
 
+class ThreeWays(gymnasium.ActionWrapper):
+    """Left, stay or right, numbered from 7."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.action_space = spaces.Discrete(3, start=7)
+
+    def action(self, action):
+        assert self.action_space.contains(action)
+        return np.float32([4 + 1.67 * (action - 8)])
+
+
 if "Steer-v0" not in gymnasium.registry:
     gymnasium.register("Steer-v0", Steer)
     gymnasium.register("Uneven-v0", Uneven)

@@ -39,13 +39,18 @@ class Agent(ABC):
         self.action_space = as_gymnasium(action_space)
         self.rng = np.random.default_rng(whole_number("seed", seed, 0))
         self.steps = self.updates = 0
-        self.memory = EpisodicMemory(
+        self.memory = self.make_memory()
+
+    def make_memory(self, **options: Any) -> EpisodicMemory:
+        """Override this to give the memory more options, such as extra columns."""
+        return EpisodicMemory(
             self.config.memory_size,
             self.observation_space,
             self.action_space,
             gamma=self.config.gamma,
             alpha=self.config.priority_alpha,
             seed=int(self.rng.integers(2**63)),
+            **options,
         )
 
     @classmethod

@@ -21,17 +21,25 @@ _OFF = "ecmem.agents.off_policy"
 BUILT_IN = {
     "em-td3": Entry(f"{_OFF}.td3:EpisodicTD3", "TD3 with episodic targets, swept by windows"),
     "em-ddpg": Entry(f"{_OFF}.ddpg:EpisodicDDPG", "DDPG with episodic targets, swept by windows"),
+    "em-dqn": Entry(f"{_OFF}.dqn:EpisodicDQN", "DQN with episodic targets, swept by windows"),
     "gem": Entry(f"{_OFF}.gem:GEM", "Generalizable episodic memory (Hu et al., 2021)"),
     "td3": Entry(f"{_OFF}.td3:TD3", "Twin delayed DDPG (Fujimoto et al., 2018)"),
     "ddpg": Entry(
         f"{_OFF}.ddpg:DDPG", "Deep deterministic policy gradient (Lillicrap et al., 2016)"
     ),
+    "dqn": Entry(f"{_OFF}.dqn:DQN", "Deep Q-network (Mnih et al., 2015), and its later forms"),
 }
 _registered: dict[str, Entry] = {}
 
 
 def entries() -> dict[str, Entry]:
     return BUILT_IN | _registered
+
+
+def default_agent(action_space: Any) -> str:
+    from gymnasium.spaces import Discrete
+
+    return "em-dqn" if isinstance(action_space, Discrete) else "em-td3"
 
 
 def register_agent(

@@ -142,8 +142,8 @@ def _with_flags(settings: dict[str, Any], options: Namespace, *more: str) -> dic
 
 
 def _new_folder(settings: dict[str, Any]) -> Path:
-    parts = (settings.get("env"), settings.get("agent", "em-td3"), f"seed{settings.get('seed', 0)}")
-    name = re.sub(r"[^\w.-]+", "-", "_".join(map(str, parts)))
+    parts = (settings.get("env"), settings.get("agent"), f"seed{settings.get('seed', 0)}")
+    name = re.sub(r"[^\w.-]+", "-", "_".join(map(str, filter(None, parts))))
     names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
     return next(path for name in names if not (path := Path("runs", name)).exists())
 

@@ -61,7 +61,9 @@ def build_parser() -> argparse.ArgumentParser:
     train, resume = command(commands.train), command(commands.resume)
     train("env", nargs="?", metavar="ENV", help="a Gymnasium id, or module:Env-v0")
     train(
-        "--agent", metavar="NAME", help="one of `ecmem agents`, or module:Class (default: em-td3)"
+        "--agent",
+        metavar="NAME",
+        help="one of `ecmem agents`, or module:Class (default: em-td3 or em-dqn)",
     )
     train("--seed", metavar="S", help="default: 0")
     train("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")

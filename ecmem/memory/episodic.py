@@ -12,6 +12,7 @@ from ecmem.memory import trees
 from ecmem.memory.fields import Field, as_numbers
 from ecmem.memory.formats import native, sealed
 from ecmem.memory.graph import Batch, TransitionGraph
+from ecmem.memory.merging import find_meetings
 from ecmem.memory.readers import n_step_rewards
 from ecmem.memory.windows import blurred_masses, draw_windows
 from ecmem.returns.rules import Estimates, Rule, RuleFunction, Steps
@@ -29,6 +30,7 @@ class EpisodicMemory(TransitionGraph):
         gamma: the discount of targets and Monte Carlo returns.
         alpha: a prioritized draw is in proportion to priority ** alpha.
         seed: of the draws.
+        merge: "exact" joins trajectories wherever their observations are equal.
         columns: extra columns by name, each a dtype, a `(dtype, shape)` pair or a space.
         directory: keeps the rows in mapped scratch files there, and not in RAM.
 
@@ -51,27 +53,7 @@ class EpisodicMemory(TransitionGraph):
         `value_fn(next_obs)` is called on batches and returns [N], or [N, 2] for the twin rule. In
         its place you can give the values themselves, one for each of `ids()`.
         """
-        chosen, store = Rule(rule, horizon, blend, floor, rise), self._store
-        if not len(self):
-            return
-        if callable(value_fn):
-            row_bytes = sum(field.nbytes for field in self._obs.fields.values())
-            size = min(SWEEP_BATCH, max(_MOST_BYTES // max(row_bytes, 1), 1))
-            values = np.empty((len(self), *chosen.value_shape))
-            for begin in range(0, len(self), size):
-                slots = np.arange(begin, min(begin + size, len(self)))
-                next_obs = self._obs.nest(self._links.next_obs(slots))
-                values[slots] = _shaped(value_fn(next_obs), len(slots), chosen)
-        else:
-            values = _shaped(value_fn, len(self), chosen)
-            if store.oldest_slot:
-                values = np.roll(values, store.oldest_slot, axis=0)
-        rewards, terminated, successors = map(store.live, ("reward", "terminated", "successor"))
-        self._require_finite(values, terminated)
-        steps = Steps(rewards, terminated, successors, store.oldest_slot)
-        targets = chosen.targets(steps, Estimates(values), self.gamma)
-        self._shape_targets(chosen.value_shape)
-        store.fill("target", targets)
+        self._sweep(value_fn, Rule(rule, horizon, blend, floor, rise))
 
     def sample(
         self, n: int, *, prioritized: bool = False, beta: float = 0.4, n_step: int | None = None
@@ -115,21 +97,73 @@ class EpisodicMemory(TransitionGraph):
         """Like `sample`, with fresh targets: windows of linked steps are drawn, swept and shuffled.
 
         `value_fn` is called once, on fewer than `n + window` rows, whatever the memory's size.
+        A merged memory has no windows, and is swept in full.
         """
         if not callable(value_fn):
             raise InputError(f"value_fn must be a function of next_obs, not {value_fn!r:.60}")
+        chosen, (n, beta) = Rule(rule, horizon, blend, floor, rise), self._check_draw(n, beta)
+        if self.merge:
+            self._sweep(value_fn, chosen)
+            return self.sample(n, prioritized=prioritized, beta=beta)
         return self._sample_windows(
-            n,
-            lambda rows: Estimates(value_fn(rows["next_obs"])),
-            Rule(rule, horizon, blend, floor, rise),
-            window,
-            prioritized,
-            beta,
+            n, lambda rows: Estimates(value_fn(rows["next_obs"])), chosen, window, prioritized, beta
         )
 
     def save(self, path: PathLike) -> None:
         """Write a file for `load_memory`. An earlier one stays whole until this one is."""
         sealed.write(as_path(path), native.contents(self))
+
+    def _sweep(self, value_fn: ValueFunction | ndarray, rule: Rule) -> None:
+        store = self._store
+        if self.merge:
+            rule.require_mergeable()
+        if not len(self):
+            return
+        if not callable(value_fn):
+            value_fn = _shaped(value_fn, len(self), rule)
+            value_fn = np.roll(value_fn, store.oldest_slot, 0) if store.oldest_slot else value_fn
+        if self.merge:
+            targets = self._merged_targets(value_fn, rule)
+        else:
+            values = self._values(value_fn, rule)
+            rewards, terminated, successors = map(store.live, ("reward", "terminated", "successor"))
+            steps = Steps(rewards, terminated, successors, store.oldest_slot)
+            self._require_finite(values, steps.terminated)
+            targets = rule.targets(steps, Estimates(values), self.gamma)
+        self._shape_targets(rule.value_shape)
+        store.fill("target", targets)
+
+    def _merged_targets(self, value_fn: ValueFunction | ndarray, rule: Rule) -> ndarray:
+        from ecmem.returns.fixed_point import build_graph, onward_values  # SciPy is slow to load
+
+        store = self._store
+        count, nodes, options, next_nodes = find_meetings(store, self._links, self._action.fields)
+        rewards, going = store.live("reward"), ~store.live("terminated")
+        arrivals = np.full(count, -1)  # for each node, one step that goes on to it
+        arrivals[next_nodes[going]] = np.flatnonzero(going)
+        slots, values = arrivals[arrivals >= 0], np.zeros(count)
+        values[arrivals >= 0] = found = self._values(value_fn, rule, slots)
+        self._require_finite(found, ~going[slots], slots)
+        discounts = self.gamma * going
+        graph = build_graph(count, nodes, options, rewards, discounts, next_nodes)
+        onward = onward_values(graph, values, *rule.weights, rule.horizon)
+        return rewards + discounts * onward[next_nodes]
+
+    def _values(
+        self, value_fn: ValueFunction | ndarray, rule: Rule, slots: ndarray | None = None
+    ) -> ndarray:
+        """The values after those slots, or after all."""
+        if not callable(value_fn):
+            return value_fn if slots is None else value_fn[slots]
+        slots = np.arange(len(self)) if slots is None else slots
+        row_bytes = sum(field.nbytes for field in self._obs.fields.values())
+        size = min(SWEEP_BATCH, max(_MOST_BYTES // max(row_bytes, 1), 1))
+        values = np.empty((len(slots), *rule.value_shape))
+        for begin in range(0, len(slots), size):
+            part = slots[begin : begin + size]
+            next_obs = self._obs.nest(self._links.next_obs(part))
+            values[begin : begin + size] = _shaped(value_fn(next_obs), len(part), rule)
+        return values
 
     def _sample_windows(
         self,

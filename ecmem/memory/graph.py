@@ -49,6 +49,7 @@ class TransitionGraph:
         gamma: float = 0.99,
         alpha: float = 0.6,
         seed: int | None = None,
+        merge: str | None = None,
         columns: Mapping[str, Any] | None = None,
         directory: PathLike | None = None,
     ) -> None:
@@ -56,6 +57,11 @@ class TransitionGraph:
         self.action_space = as_gymnasium(action_space)
         self._gamma = number_within("gamma", gamma, 0, 1)
         self._alpha = number_within("alpha", alpha, 0)
+        if merge not in (None, "exact"):
+            raise InputError(f"merge must be 'exact' or None, not {merge!r}")
+        if merge and self._gamma == 1:
+            raise InputError("merge needs a gamma below 1, since returns round a cycle never end")
+        self._merge = merge
         self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
         self._obs = SpaceFields("obs", self.observation_space)
         self._next_obs = SpaceFields("obs", self.observation_space, shown_as="next_obs")
@@ -79,6 +85,10 @@ class TransitionGraph:
     @property
     def alpha(self) -> float:
         return self._alpha
+
+    @property
+    def merge(self) -> str | None:
+        return self._merge
 
     def __len__(self) -> int:
         return len(self._store)

@@ -27,6 +27,7 @@ def summarize(memory: TransitionGraph) -> dict[str, Any]:
         "action_space": str(memory.action_space),
         "gamma": memory.gamma,
         "alpha": memory.alpha,
+        "merge": memory.merge,
         "extra_columns": list(memory._extras),
         "reward_sum": float(rewards.sum()),
         "reward": _spread(rewards),

@@ -74,8 +74,8 @@ class ActionScale:
     def __init__(self, space: spaces.Space[Any]) -> None:
         if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
             raise InputError(
-                f"this agent needs continuous (Box) actions, not {space}; map a Box onto them "
-                "with the wrapper TransformAction"
+                f"this agent needs continuous (Box) actions, not {space}; for Discrete ones use "
+                "em-dqn or dqn, or else map a Box onto them with the wrapper TransformAction"
             )
         low, high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
         if not np.all(np.maximum(abs(low), abs(high)) < 1e30):

@@ -1,8 +1,8 @@
 """Multilayer perceptrons on plain variables, with a NumPy twin for acting."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy import ndarray
@@ -11,36 +11,48 @@ from ecmem.networks.backend import Tensor, tf
 
 Norm = Literal["none", "rms", "layer"]
 
-_EPSILON = 1e-6
+_EPSILON, _FIRST_NOISE = 1e-6, 0.5
 
 
 class Perceptron:
     """Dense layers of the given sizes, input first. Hidden ones end in `norm`, then a ReLU.
 
-    "rms" has no parameters; "layer" is LayerNorm with a learnt gain and shift.
+    "rms" has no parameters; "layer" is LayerNorm with a learnt gain and shift. A `noisy` network
+    learns a deviation for each weight, and uses it when given `noise` (Fortunato et al., 2018).
     """
 
     def __init__(
-        self, sizes: Sequence[int], norm: Norm, rng: np.random.Generator, precision: str = "float32"
+        self,
+        sizes: Sequence[int],
+        norm: Norm,
+        rng: np.random.Generator,
+        precision: str = "float32",
+        noisy: bool = False,
     ) -> None:
-        self.sizes, self.norm, self.precision = sizes, norm, precision
-        self.layers: list[list[Tensor]] = []
+        self.sizes, self.norm, self.precision, self.noisy = sizes, norm, precision, noisy
+        self.layers: list[dict[str, Tensor]] = []
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes), start=2):
-            bound = inputs**-0.5
-            values = [rng.uniform(-bound, bound, shape) for shape in ((inputs, outputs), outputs)]
+            bound, shapes = inputs**-0.5, {"kernel": (inputs, outputs), "bias": (outputs,)}
+            values = {name: rng.uniform(-bound, bound, shape) for name, shape in shapes.items()}
             if norm == "layer" and depth < len(sizes):
-                values += [np.ones(outputs), np.zeros(outputs)]
-            self.layers.append([tf.Variable(value.astype(np.float32)) for value in values])
-        self.variables = [variable for layer in self.layers for variable in layer]
+                values |= {"gain": np.ones(outputs), "shift": np.zeros(outputs)}
+            if noisy:
+                values |= {
+                    f"{k}_noise": np.full(s, _FIRST_NOISE * bound) for k, s in shapes.items()
+                }
+            self.layers.append({k: tf.Variable(v.astype(np.float32)) for k, v in values.items()})
+        self.variables = [variable for layer in self.layers for variable in layer.values()]
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        kernel, bias = self.layers[-1]
-        return tf.matmul(self.features(inputs), kernel) + bias
+    def __call__(self, inputs: Tensor, noise: Tensor = None) -> Tensor:
+        *_, (kernel, bias) = _perturbed(self.layers, noise)
+        return tf.matmul(self.features(inputs, noise), kernel) + bias
 
-    def features(self, inputs: Tensor) -> Tensor:
+    def features(self, inputs: Tensor, noise: Tensor = None) -> Tensor:
         """The last hidden layer's output."""
         hidden = inputs
-        for kernel, bias, *affine in self.layers[:-1]:
+        for layer, (kernel, bias) in zip(
+            self.layers[:-1], _perturbed(self.layers, noise), strict=False
+        ):
             product = tf.matmul(tf.cast(hidden, self.precision), tf.cast(kernel, self.precision))
             hidden = tf.cast(product, tf.float32) + bias
             if self.norm == "layer":
@@ -48,11 +60,18 @@ class Perceptron:
             if self.norm != "none":
                 power = tf.reduce_mean(tf.square(hidden), axis=-1, keepdims=True)
                 hidden *= tf.math.rsqrt(power + _EPSILON)
-            hidden = tf.nn.relu(hidden * affine[0] + affine[1] if affine else hidden)
+            hidden = tf.nn.relu(_affine(layer, hidden))
         return hidden
 
+    def noise(self, rng: np.random.Generator) -> ndarray:
+        """One draw of factorised noise: a number for each input and each output of each layer."""
+        normal = rng.standard_normal(sum(self.sizes[:-1]) + sum(self.sizes[1:]), np.float32)
+        return np.sign(normal) * np.sqrt(np.abs(normal))
+
     def clone(self) -> "Perceptron":
-        twin = Perceptron(self.sizes, self.norm, np.random.default_rng(0), self.precision)
+        twin = Perceptron(
+            self.sizes, self.norm, np.random.default_rng(0), self.precision, self.noisy
+        )
         for mine, its in zip(self.variables, twin.variables, strict=True):
             its.assign(mine)
         return twin
@@ -72,19 +91,37 @@ class NumpyPerceptron:
 
     def __init__(self, original: Perceptron) -> None:
         self._norm = original.norm
-        self.weights = np.array(original.packed())
+        self.weights = original.packed().numpy()
         ends = np.cumsum([variable.shape.num_elements() for variable in original.variables])
         parts = iter(np.split(self.weights, ends))
-        self._layers = [[next(parts).reshape(v.shape) for v in layer] for layer in original.layers]
+        self._layers = [
+            {name: next(parts).reshape(variable.shape) for name, variable in layer.items()}
+            for layer in original.layers
+        ]
 
-    def __call__(self, inputs: ndarray) -> ndarray:
-        hidden = inputs
-        for kernel, bias, *affine in self._layers[:-1]:
+    def __call__(self, inputs: ndarray, noise: ndarray | None = None) -> ndarray:
+        hidden, (*inner, (last_kernel, last_bias)) = inputs, _perturbed(self._layers, noise)
+        for layer, (kernel, bias) in zip(self._layers, inner, strict=False):
             hidden = hidden.dot(kernel) + bias
             if self._norm == "layer":
                 hidden -= hidden.mean()
             if self._norm != "none":
                 hidden *= (float(hidden.dot(hidden)) / len(hidden) + _EPSILON) ** -0.5
-            hidden = np.maximum(hidden * affine[0] + affine[1] if affine else hidden, 0)
-        kernel, bias = self._layers[-1]
-        return hidden.dot(kernel) + bias
+            hidden = np.maximum(_affine(layer, hidden), 0)
+        return hidden.dot(last_kernel) + last_bias
+
+
+def _perturbed(layers: list[dict[str, Any]], noise: Any) -> Iterator[tuple[Any, Any]]:
+    """Each layer's kernel and bias, as tensors or as arrays."""
+    for layer in layers:
+        kernel, bias = layer["kernel"], layer["bias"]
+        if noise is not None:
+            rows, columns = kernel.shape
+            inward, outward, noise = noise[:rows], noise[rows:][:columns], noise[rows + columns :]
+            kernel = kernel + layer["kernel_noise"] * (inward[:, None] * outward)
+            bias = bias + layer["bias_noise"] * outward
+        yield kernel, bias
+
+
+def _affine(layer: dict[str, Any], hidden: Any) -> Any:
+    return hidden * layer["gain"] + layer["shift"] if "gain" in layer else hidden

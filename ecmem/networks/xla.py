@@ -74,17 +74,17 @@ def fused_updates(
     """One `update` on each of K batches [K, B, ...], and `delayed_update` after every delay-th.
 
     `update` returns its loss and its errors [B]. This returns the sums of the two losses, and the
-    errors [K, B]. Call it inside a `compiled` function.
+    errors [K, B]. A delay of 0 means never. Call it inside a `compiled` function.
     """
-    count, size = next(iter(batches.values())).shape[:2]
+    count, size = batches["obs"].shape[:2]
 
     def body(index: Tensor, total: Tensor, delayed_total: Tensor, errors: Any) -> tuple[Any, ...]:
         batch = {name: rows[index] for name, rows in batches.items()}
         loss, error = update(batch)
-        due = tf.equal((updates_before + index + 1) % delay, 0)
-        if delay == 1:
-            delayed_loss = delayed_update(batch)
+        if delay <= 1:
+            delayed_loss = delayed_update(batch) if delay else 0.0
         else:
+            due = tf.equal((updates_before + index + 1) % delay, 0)
             delayed_loss = tf.cond(due, lambda: delayed_update(batch), lambda: 0.0)
         return index + 1, total + loss, delayed_total + delayed_loss, errors.write(index, error)
 

@@ -74,6 +74,19 @@ class Rule:
         """The shape of one step's value, and of its target."""
         return (2,) if self.name == "twin" else ()
 
+    @property
+    def weights(self) -> tuple[float, float]:
+        """λ where the longer return is the better one, and where it is the worse."""
+        fixed = {"one-step": (0.0, 0.0), "max": (1.0, 0.0), "lean": (self.rise, self.blend)}
+        return fixed.get(str(self.name), (self.blend, self.blend))
+
+    def require_mergeable(self) -> None:
+        if self._function or self.name == "twin":
+            raise InputError(
+                f"the rule {self.name!r} needs single trajectories; "
+                "with merge, use max, lean, blend or one-step"
+            )
+
     def targets(self, steps: Steps, estimates: Estimates, gamma: float) -> ndarray:
         rewards, terminated, successors, start = steps
         values, trace, bonus = estimates
@@ -94,9 +107,7 @@ class Rule:
                 one_step = rewards[:, None] + gamma * np.where(terminated[:, None], 0.0, values)
                 np.maximum(targets, one_step, out=targets)
             return targets
-        rise = self.rise if self.name == "lean" else self.blend
-        rise, fall = (1.0, 0.0) if self.name == "max" else (rise, self.blend)
-        options = gamma, rise, fall, trace, bonus
+        options = gamma, *self.weights, trace, bonus
         if horizon:
             return sweeps.sweep_within(rewards, values, terminated, successors, horizon, *options)
         return sweeps.sweep(rewards, values, terminated, successors, start, *options)

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ecmem.agents.agent import Agent
-from ecmem.agents.table import check_settings, make_agent, resolve
+from ecmem.agents.table import check_settings, default_agent, make_agent, resolve
 from ecmem.envs.making import EnvRecipe, env_name
 from ecmem.errors import InputError, hint
 from ecmem.files import PathLike, as_path
@@ -38,7 +39,7 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> Run:
-    """Train an agent: by default `em-td3`, with seed 0, for 100,000 steps.
+    """Train an agent: by default `em-td3` or `em-dqn`, with seed 0, for 100,000 steps.
 
     Args:
         env: an id, an environment or a function that makes one, of Gymnasium or the old Gym.
@@ -66,6 +67,8 @@ def train(
         recipe = stack.enter_context(closing(recipe_for(env, run_config)))
         collector, judge = _environments(recipe, run_config)
         first = collector.sources[0]
+        if run_config.agent == "auto":
+            run_config = replace(run_config, agent=default_agent(first.action_space))
         learner = _agent(run_config, settings, first.observation_space, first.action_space)
         run = Run(learner, run_config, env, folder.path if folder else None)
         if folder:

@@ -24,7 +24,9 @@ INCIDENTAL = (
 @dataclass(frozen=True)
 class RunConfig(Settings):
     env: str | None = setting(None, "The environment's id; none if it was an object or a factory.")
-    agent: str = setting("em-td3", "The agent's name, or module:Class.")
+    agent: str = setting(
+        "auto", "A name or module:Class; auto is em-dqn for Discrete actions, else em-td3."
+    )
     seed: int = setting(0, "Decides everything random in training.", least=0)
     label: str | None = setting(None, "The name under which plots group the run.")
     steps: int | None = setting(

@@ -9,21 +9,28 @@ import pytest
 import ecmem
 from ecmem.agents.table import BUILT_IN
 from tests.comparisons import assert_same_run
-from tests.probes import STEER, TINY, UNEVEN, Steer
+from tests.probes import STEER, TINY, UNEVEN, Steer, ThreeWays
 
 pytestmark = pytest.mark.parametrize("name", BUILT_IN)
 
 QUICK = TINY | {"learning_rate": 3e-3, "gamma": 0.8, "eval_every": 0, "progress": False}
+RAINBOW = {"dueling": True, "noisy": True, "categorical": True, "value_min": -12, "value_max": 0}
 
 
-def everything_on(name):
-    n_step = {"n_step": 3} if name in ("td3", "ddpg") else {}
-    return {"prioritized": True, "num_envs": 2, "reward_delay": 2} | n_step
+def quick(name, everything_on):
+    settings = QUICK | {"prioritized": everything_on}
+    if "dqn" in name:
+        settings |= {"wrappers": [ThreeWays], "epsilon_steps": 300}
+    if everything_on:
+        settings |= {"num_envs": 2, "reward_delay": 2}
+        settings |= {"n_step": 3} if name in ("td3", "ddpg", "dqn") else {}
+        settings |= RAINBOW if "dqn" in name else {}
+    return settings
 
 
 @pytest.mark.parametrize("plain", [True, False], ids=["plain", "everything on"])
 def test_it_learns_and_is_traced_once(name, plain):
-    settings = QUICK | {"eval_every": 100} | ({} if plain else everything_on(name))
+    settings = quick(name, not plain) | {"eval_every": 100}
     run = ecmem.train(STEER, name, 2000, **settings)
     assert run.progress[0]["eval_return"] < -5
     assert run.progress[-1]["eval_return"] > -2
@@ -33,7 +40,7 @@ def test_it_learns_and_is_traced_once(name, plain):
 
 
 def test_it_resumes_exactly_and_its_config_survives(name):
-    settings = QUICK | everything_on(name) | {"memory_size": 150, "train_every": 7}
+    settings = quick(name, True) | {"memory_size": 150, "train_every": 7}
     ecmem.train(UNEVEN, name, 163, out="run", **settings)
     resumed = ecmem.resume("run", 230, progress=False)
     whole = ecmem.train(config="run/config.json", progress=False)
@@ -43,12 +50,14 @@ def test_it_resumes_exactly_and_its_config_survives(name):
 
 
 def test_fused_updates_equal_single_ones_and_move_every_saved_variable(name):
-    env, rng = Steer(), np.random.default_rng(0)
+    env, rng = ThreeWays(Steer()) if "dqn" in name else Steer(), np.random.default_rng(0)
     fused, single = (
         ecmem.make_agent(name, env.observation_space, env.action_space, **TINY) for _ in range(2)
     )
     before = fused.state_dict()["weights"]
-    batch = {"obs": rng.normal(size=(160, 1)), "action": rng.uniform(2, 6, (160, 1))}
+    env.action_space.seed(0)
+    batch = {"obs": rng.normal(size=(160, 1))}
+    batch["action"] = np.array([env.action_space.sample() for _ in range(160)])
     batch["target"] = rng.normal(size=(160, *fused.targets.rule.value_shape))
     batch["weight"] = np.tile(rng.random(32), 5)
     _, errors = fused.learn(batch)

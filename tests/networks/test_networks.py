@@ -10,13 +10,20 @@ from ecmem.networks.xla import InChunks
 
 
 @pytest.mark.parametrize("norm", ["none", "rms", "layer"])
-def test_the_numpy_copy_equals_the_network(norm):
+@pytest.mark.parametrize("noisy", [False, True])
+def test_the_numpy_copy_equals_the_network(norm, noisy):
     rng = np.random.default_rng(0)
-    network, inputs = Perceptron((5, 16, 8, 3), norm, rng), rng.normal(size=(9, 5)).astype("f")
+    network, inputs = (
+        Perceptron((5, 16, 8, 3), norm, rng, noisy=noisy),
+        rng.normal(size=(9, 5)).astype("f"),
+    )
     for variable in network.variables:
         variable.assign_add(rng.normal(0, 0.1, variable.shape).astype("f"))
-    copy = NumpyPerceptron(network)
-    np.testing.assert_allclose([copy(row) for row in inputs], network(inputs), atol=1e-5)
+    copy, noise = NumpyPerceptron(network), network.noise(rng) if noisy else None
+    np.testing.assert_allclose(
+        [copy(row, noise) for row in inputs], network(inputs, noise), atol=1e-5
+    )
+    assert np.array_equal(network(inputs, noise), network(inputs)) != noisy
 
 
 def test_adam_takes_the_steps_of_its_paper():

@@ -12,6 +12,7 @@ from numpy import ndarray
 from ecmem.agents.agent import Agent, AgentConfig
 from ecmem.agents.off_policy.targets import NStepTargets, Targets
 from ecmem.errors import DivergenceError, InputError
+from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.fields import SpaceFields
 from ecmem.memory.graph import Batch
 from ecmem.networks.backend import Tensor, select_device, tf
@@ -34,7 +35,6 @@ class OffPolicyConfig(AgentConfig):
     warmup_steps: int = setting(2500, "Random steps before learning starts.", least=0)
     train_every: int = setting(100, "Steps between rounds of updates.", least=1)
     updates_per_step: float = setting(1.0, "Updates for each environment step.", above=0)
-    policy_delay: int = setting(1, "Critic updates for each update of the policy.", least=1)
     tau: float = setting(0.005, "How far target networks move for each update.", above=0, most=1)
     prioritized: bool = setting(False, "Draw steps by the size of their last error.")
     priority_beta: float = setting(0.4, "The power of the importance weights.", least=0, most=1)
@@ -70,14 +70,15 @@ class OffPolicyAgent(Agent):
     Config: ClassVar[type[AgentConfig]] = OffPolicyConfig
     Targets: ClassVar[type[Targets]] = NStepTargets
 
+    policy_delay = 0  # 0: the policy is the critic, and has no update of its own
     policy_network: Perceptron
     followers: list[tuple[Perceptron, Perceptron]]  # each target network, with its leader
 
     def __init__(
         self, observation_space: Any, action_space: Any, *, seed: int = 0, **settings: Any
     ) -> None:
-        super().__init__(observation_space, action_space, seed=seed, **settings)
         self.targets = self.Targets.pick(settings)
+        super().__init__(observation_space, action_space, seed=seed, **settings)
         self.encoder = ObservationEncoder(self.observation_space)
         self._obs_fields = SpaceFields("obs", self.observation_space)
         self._absorbed = 0  # the encoder's statistics cover the ids below this
@@ -113,9 +114,13 @@ class OffPolicyAgent(Agent):
     def update_critics(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         """A step on `obs`, `action`, `target` [B, 1 or 2] and `weight`: the loss, errors [B]."""
 
-    @abstractmethod
     def update_policy(self, batch: Tensors) -> Tensor:
-        """One step, returning the loss."""
+        """One step after every `policy_delay` of the critics', returning the loss."""
+        raise NotImplementedError("an agent that sets policy_delay needs update_policy")
+
+    def more_inputs(self, batch: Batch, count: int) -> dict[str, ndarray]:
+        """What else the `count` updates on those rows need, each [count, ...]."""
+        return {}
 
     @classmethod
     def setting_classes(cls) -> list[type[Settings]]:
@@ -125,11 +130,14 @@ class OffPolicyAgent(Agent):
     def settings(self) -> dict[str, Any]:
         return self.config.as_dict() | self.targets.as_dict()
 
-    def policy_output(self, obs: Any) -> ndarray:
+    def make_memory(self, **options: Any) -> EpisodicMemory:
+        return super().make_memory(merge=self.targets.as_dict().get("merge"), **options)
+
+    def policy_output(self, obs: Any, noise: ndarray | None = None) -> ndarray:
         """`policy_network` at one observation, computed in NumPy."""
         columns = self._obs_fields.flatten(obs)
         batch = self._obs_fields.nest({name: value[None] for name, value in columns.items()})
-        return self._policy(self.encoder(batch)[0])
+        return self._policy(self.encoder(batch)[0], noise)
 
     def update(self) -> dict[str, float]:
         config = self.config
@@ -149,7 +157,7 @@ class OffPolicyAgent(Agent):
     def learn(self, batch: Batch) -> tuple[dict[str, float], ndarray]:
         """Run an update for every `batch_size` rows; return figures, and each row's error."""
         config, rows = self.config, len(batch["target"])
-        count, phase = rows // config.batch_size, self.updates % config.policy_delay
+        count, phase = rows // config.batch_size, self.updates % (self.policy_delay or 1)
         inputs = {
             "obs": self.encoder(batch["obs"]),
             "action": self.encode_actions(batch["action"]),
@@ -157,6 +165,7 @@ class OffPolicyAgent(Agent):
             "weight": (batch["weight"] / batch["weight"].mean()).astype(np.float32),
         }
         batches = {k: v.reshape(count, config.batch_size, *v.shape[1:]) for k, v in inputs.items()}
+        batches |= self.more_inputs(batch, count)
         with tf.device(self._device):
             outputs = self._round(batches, np.array(phase, np.int32))
         losses, errors, weights = (output.numpy() for output in outputs)
@@ -165,7 +174,7 @@ class OffPolicyAgent(Agent):
         self._policy.weights[:] = weights
         self.updates += count
         figures = {"critic_loss": float(losses[0]) / count, "target": float(batch["target"].mean())}
-        if policy_updates := (phase + count) // config.policy_delay:
+        if self.policy_delay and (policy_updates := (phase + count) // self.policy_delay):
             figures["policy_loss"] = float(losses[1]) / policy_updates
         return figures, errors.ravel()
 
@@ -211,7 +220,7 @@ class OffPolicyAgent(Agent):
     def _fused_round(self, batches: Tensors, phase: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         config = self.config
         critic_loss, policy_loss, errors = fused_updates(
-            self.update_critics, self.update_policy, config.policy_delay, batches, phase
+            self.update_critics, self.update_policy, self.policy_delay, batches, phase
         )
         # Nothing reads the target networks during a round, so they make its K moves as one.
         for follower, leader in self.followers:

@@ -7,10 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy import ndarray
 
+from ecmem.errors import InputError
 from ecmem.memory.episodic import SWEEP_BATCH, EpisodicMemory
 from ecmem.memory.graph import Batch
 from ecmem.returns.rules import Estimates, Rule
 from ecmem.settings import Settings, changed, setting
+
+_NODES_AT_ONCE = 1024  # a merged memory has a value for each node, and often few of them
 
 
 class Critic(Protocol):
@@ -35,15 +38,7 @@ class Targets(Settings, ABC):
         """A batch with a fresh `target`: [rows], or [rows, 2] by the twin rule."""
 
     def sweep(self, memory: EpisodicMemory, critic: Critic) -> None:
-        rule = self.rule
-        memory.sweep(
-            lambda next_obs: self._values(critic(next_obs)[0]),
-            rule=rule.name,
-            horizon=rule.horizon,
-            blend=rule.blend,
-            floor=rule.floor,
-            rise=rule.rise,
-        )
+        memory._sweep(lambda next_obs: self._values(critic(next_obs)[0]), self.rule)
 
     def _values(self, pair: ndarray) -> ndarray:
         return pair if self.rule.value_shape else np.minimum(pair[:, 0], pair[:, 1])
@@ -101,13 +96,28 @@ class WindowTargets(SweptTargets):
         "Fade a trace where the stored action is this far from the policy's (RMS, on [-1, 1]).",
         above=0,
     )
+    merge: str | None = setting(
+        None,
+        "exact: join trajectories at equal observations, and sweep in full.",
+        choices=("exact",),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.merge:
+            self.rule.require_mergeable()
+            if self.trace_width:
+                raise InputError("trace_width needs single trajectories; leave it or merge out")
 
     def rows_evaluated(self, rows: int) -> int:
-        return rows + self.window - 1
+        return _NODES_AT_ONCE if self.merge else rows + self.window - 1
 
     def draw(
         self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
     ) -> Batch:
+        if self.merge:
+            return super().draw(memory, rows, critic, prioritized, beta)
+
         def estimate(steps: Batch) -> Estimates:
             width = self.trace_width
             pair, distance = critic(steps["next_obs"], steps["next_action"] if width else None)

@@ -18,12 +18,12 @@ from ecmem.networks.backend import Tensor, tf
 from ecmem.networks.encoders import ActionScale
 from ecmem.networks.perceptron import Norm, Perceptron
 from ecmem.networks.xla import Tensors
-from ecmem.settings import changed, setting
+from ecmem.settings import setting
 
 
 @dataclass(frozen=True)
 class TD3Config(OffPolicyConfig):
-    policy_delay: int = changed(OffPolicyConfig, "policy_delay", 2)
+    policy_delay: int = setting(2, "Critic updates for each update of the policy.", least=1)
     actor_norm: bool = setting(False, "Normalise the actor's hidden layers.")
     exploration_noise: float = setting(0.1, "The deviation of the noise on actions.", least=0)
     smoothing_noise: float = setting(0.2, "The deviation of the noise on target actions.", least=0)
@@ -40,6 +40,7 @@ class TD3(OffPolicyAgent):
 
     def build(self) -> None:
         config = self.config
+        self.policy_delay = config.policy_delay
         self.scale = ActionScale(self.action_space)
         obs_size, action_size = self.encoder.size, self.scale.size
 

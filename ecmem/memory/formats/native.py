@@ -29,6 +29,7 @@ def contents(memory: TransitionGraph) -> dict[str, Any]:
         "capacity": memory.capacity,
         "gamma": memory.gamma,
         "alpha": memory.alpha,
+        "merge": memory.merge,
         "observation_space": spaces.describe(memory.observation_space),
         "action_space": spaces.describe(memory.action_space),
         "extra_columns": list(memory._extras),
@@ -54,6 +55,7 @@ def restore(kind: type[Memory], saved: dict[str, Any], directory: PathLike | Non
         spaces.build(saved["action_space"]),
         gamma=saved["gamma"],
         alpha=saved["alpha"],
+        merge=saved.get("merge"),
         columns={n: (columns[n].dtype, columns[n].shape[1:]) for n in saved["extra_columns"]},
         directory=directory,
     )

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import ecmem
+from tests.probes import TINY
+from tests.twins import ACTIONS, OBSERVATIONS
+
+OBS = np.random.default_rng(0).normal(size=(32, 1)).astype(np.float32)
+
+
+def agent_for(name="dqn", **settings):
+    agent = ecmem.make_agent(name, OBSERVATIONS, spaces.Discrete(3, start=-1), **TINY | settings)
+    for variable in agent.policy_network.variables:  # so that the two networks disagree
+        variable.assign_add(agent.rng.normal(0, 0.3, variable.shape).astype(np.float32))
+    agent.load_state_dict(agent.state_dict())
+    return agent
+
+
+def q(agent, network):
+    return agent.expected(agent.outputs(network, OBS)).numpy()
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+@pytest.mark.parametrize("categorical", [False, True])
+def test_acting_takes_the_networks_best_action(dueling, categorical):
+    agent = agent_for(dueling=dueling, categorical=categorical, noisy=True)
+    best = q(agent, agent.policy_network).argmax(axis=1) - 1
+    assert [agent.act(obs, deterministic=True) for obs in OBS] == best.tolist()
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_double_lets_the_online_network_choose(double):
+    agent = agent_for(double=double)
+    online, target = q(agent, agent.policy_network), q(agent, agent.target_network)
+    assert (online.argmax(axis=1) != target.argmax(axis=1)).any()
+    chosen = (online if double else target).argmax(axis=1)
+    values, distance = agent.estimate(OBS, np.zeros(32, int))
+    np.testing.assert_allclose(values[:, 0], target[range(32), chosen], atol=1e-5)
+    np.testing.assert_array_equal(distance, chosen != 1)
+
+
+def test_dueling_values_average_to_the_states_value():
+    agent = agent_for(dueling=True)
+    state_values = agent.policy_network(OBS)[:, 3]
+    np.testing.assert_allclose(q(agent, agent.policy_network).mean(axis=1), state_values, atol=1e-5)
+
+
+def test_the_categorical_target_is_the_papers_projection():
+    agent = agent_for(categorical=True, atoms=7, value_min=-3, value_max=3, double=False)
+    logits = agent.outputs(agent.target_network, OBS).numpy()
+    chances = np.exp(logits) / np.exp(logits).sum(axis=2, keepdims=True)
+    chances = chances[range(32), (chances @ np.arange(-3, 4)).argmax(axis=1)]
+    rewards, discounts = np.linspace(-4, 4, 32), np.tile([0.9, 0], 16)
+    expected = np.zeros((32, 8))
+    for row, atom in np.ndindex(32, 7):
+        place = np.clip(rewards[row] + discounts[row] * (atom - 3), -3, 3) + 3
+        expected[row, int(place) : int(place) + 2] += (
+            chances[row, atom] * np.r_[1 - place % 1, place % 1]
+        )
+    targets = rewards + discounts * agent.estimate(OBS)[0][:, 0]
+    batch = {
+        "next_obs": OBS,
+        "target": np.float32(targets[:, None]),
+        "discount": np.float32(discounts),
+    }
+    np.testing.assert_allclose(agent.target_distribution(batch), expected[:, :7], atol=1e-5)
+
+
+def test_exploration_falls_from_certain_to_epsilon():
+    agent, chances = agent_for(epsilon=0.2, epsilon_steps=100), []
+    for agent.steps in (0, 100, 150, 200, 10**6):
+        chances.append(min(agent.chance_of_random(), 1))
+    assert chances == pytest.approx([1, 1, 0.6, 0.2, 0.2])
+
+
+def test_discrete_actions_get_em_dqn_which_solves_a_lake_by_its_graph():
+    settings = TINY | {"merge": "exact", "warmup_steps": 1500, "eval_max_steps": 20}
+    lake = {"env_kwargs": {"is_slippery": False}, "gamma": 0.9, "eval_episodes": 1}
+    run = ecmem.train("FrozenLake-v1", steps=2500, progress=False, **lake, **settings)
+    assert (run.config["agent"], run.memory.merge) == ("em-dqn", "exact")
+    assert (run.progress[-1]["eval_return"], run.progress[-1]["eval_length"]) == (1, 6)
+
+
+@pytest.mark.parametrize(
+    ("actions", "settings", "message"),
+    [
+        (ACTIONS, {}, "use em-td3"),
+        (spaces.Discrete(2), {"target_rule": "twin"}, "two critics"),
+        (spaces.Discrete(2), {"value_min": 200}, "below value_max"),
+        (spaces.Discrete(2), {"merge": "exact", "gamma": 1}, "gamma below 1"),
+        (spaces.Discrete(2), {"merge": "exact", "trace_width": 1}, "single trajectories"),
+    ],
+)
+def test_what_it_cannot_do_is_refused_at_once(actions, settings, message):
+    with pytest.raises(ecmem.InputError, match=message):
+        ecmem.make_agent("em-dqn", OBSERVATIONS, actions, **settings)
