@@ -1,4 +1,4 @@
-"""The episodic memory: sweeps and draws over linked transitions."""
+"""The episodic memory: sweeps over linked transitions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,24 +6,21 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.errors import InputError, number_within, whole_number
+from ecmem.errors import InputError, whole_number
 from ecmem.files import PathLike, as_path
 from ecmem.memory import trees
 from ecmem.memory.fields import Field, as_numbers
 from ecmem.memory.formats import native, sealed
-from ecmem.memory.graph import Batch, TransitionGraph
+from ecmem.memory.graph import Batch
 from ecmem.memory.merging import find_meetings
-from ecmem.memory.readers import n_step_rewards
+from ecmem.memory.sampling import SampledGraph
 from ecmem.memory.windows import blurred_masses, draw_windows
 from ecmem.returns.rules import Estimates, Rule, RuleFunction, Steps
 
 ValueFunction = Callable[[Any], Any]
 
-# The most rows and bytes that one call of a full sweep's value function is given.
-SWEEP_BATCH, _MOST_BYTES = 8192, 32 << 20
 
-
-class EpisodicMemory(TransitionGraph):
+class EpisodicMemory(SampledGraph):
     """A ring of `capacity` transitions, linked into trajectories.
 
     Args:
@@ -54,31 +51,6 @@ class EpisodicMemory(TransitionGraph):
         its place you can give the values themselves, one for each of `ids()`.
         """
         self._sweep(value_fn, Rule(rule, horizon, blend, floor, rise))
-
-    def sample(
-        self, n: int, *, prioritized: bool = False, beta: float = 0.4, n_step: int | None = None
-    ) -> Batch:
-        """A batch of `n` steps drawn with replacement, with their importance `weight`.
-
-        With `n_step`, `reward` is the discounted sum over that many steps, or up to the end of the
-        trajectory; `next_obs`, `next_id` and the end flags are those of the last of them; and
-        `discount` is what the value at `next_obs` is to be multiplied by.
-        """
-        n, beta = self._check_draw(n, beta)
-        n_step = None if n_step is None else whole_number("n_step", n_step)
-        if prioritized:
-            slots, masses = self._prioritized().draw(n, self._rng)
-            weight = self._prioritized().weights(masses, beta)
-        else:
-            slots, weight = self._rng.integers(len(self), size=n), np.ones(n)
-        if n_step is None:
-            return self._read(slots) | {"weight": weight}
-        reward, discount, ends = n_step_rewards(
-            self._store.live("reward"), self._store.live("successor"), slots, n_step, self.gamma
-        )
-        batch = self._read(slots, ends)
-        discount[batch["terminated"]] = 0.0
-        return batch | {"reward": reward, "discount": discount, "weight": weight}
 
     def sample_targets(
         self,
@@ -156,9 +128,7 @@ class EpisodicMemory(TransitionGraph):
         if not callable(value_fn):
             return value_fn if slots is None else value_fn[slots]
         slots = np.arange(len(self)) if slots is None else slots
-        row_bytes = sum(field.nbytes for field in self._obs.fields.values())
-        size = min(SWEEP_BATCH, max(_MOST_BYTES // max(row_bytes, 1), 1))
-        values = np.empty((len(slots), *rule.value_shape))
+        values, size = np.empty((len(slots), *rule.value_shape)), self._batch_rows()
         for begin in range(0, len(slots), size):
             part = slots[begin : begin + size]
             next_obs = self._obs.nest(self._links.next_obs(part))
@@ -199,11 +169,6 @@ class EpisodicMemory(TransitionGraph):
 
         order = self._rng.permutation(n)
         return self._read(slots[order]) | {"target": targets[order], "weight": weight[order]}
-
-    def _check_draw(self, n: int, beta: float) -> tuple[int, float]:
-        if not len(self):
-            raise InputError("cannot sample from an empty memory; add steps first")
-        return whole_number("n", n), number_within("beta", beta, 0)
 
     def _require_finite(
         self, values: ndarray, terminated: ndarray, slots: ndarray | None = None

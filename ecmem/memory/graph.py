@@ -33,12 +33,12 @@ _RESERVED = {
     *_SCALARS,
     *LINK_FIELDS,
     *("id", "obs", "action", "next_obs", "next_id", "weight", "discount", "priority"),
-    *("next_action", "stream", "ids", "observations", "actions", "rewards", "self"),
+    *("next_action", "valid", "stream", "ids", "observations", "actions", "rewards", "self"),
 }
 
 
 class TransitionGraph:
-    """The storing half of `EpisodicMemory`, which documents the arguments."""
+    """The storing part of `EpisodicMemory`, which documents the arguments."""
 
     def __init__(
         self,

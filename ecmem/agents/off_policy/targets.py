@@ -8,8 +8,9 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.errors import InputError
-from ecmem.memory.episodic import SWEEP_BATCH, EpisodicMemory
+from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.graph import Batch
+from ecmem.memory.sampling import SWEEP_BATCH
 from ecmem.returns.rules import Estimates, Rule
 from ecmem.settings import Settings, changed, setting
 
