@@ -62,7 +62,13 @@ def write_table(path: Path, lines: Sequence[Line]) -> None:
 
 
 def as_text(lines: Sequence[Line]) -> list[tuple[str, ...]]:
-    header: tuple[str, ...] = ("task", "agent", "runs", "IQM [95% interval]", "P(better than baseline)")
+    header: tuple[str, ...] = (
+        "task",
+        "agent",
+        "runs",
+        "IQM [95% interval]",
+        "P(better than baseline)",
+    )
     return [header] + [
         (x.task, x.agent, str(x.runs), _shown(x.score), _shown(x.better)) for x in lines
     ]

@@ -107,6 +107,7 @@ def test_gem_has_its_published_settings_and_values_a_pair_by_its_minimum():
     published |= {"warmup_steps": 25_000, "hidden": (400, 300), "train_every": 100}
     published |= {"policy_delay": 2, "exploration_noise": 0.1, "target_rule": "twin"}
     published |= {"smoothing_noise": 0.2, "smoothing_clip": 0.5, "observation_norm": False}
+    published |= {"prioritized": False, "saturation_cost": 0}
     assert published.items() <= agent.settings.items()
     assert 1 - (1 - agent.config.tau) ** agent.config.round_updates == pytest.approx(0.633, 1e-3)
     assert np.array(agent.two_estimates(np.float32([[4, 3, 1, 2]]))).tolist() == [[3, 1]]

@@ -25,6 +25,8 @@ from ecmem.settings import changed, setting
 
 @dataclass(frozen=True)
 class DQNConfig(OffPolicyConfig):
+    learning_rate: float = changed(OffPolicyConfig, "learning_rate", 1e-3)
+    hidden: tuple[int, ...] = changed(OffPolicyConfig, "hidden", (128, 128))
     warmup_steps: int = changed(OffPolicyConfig, "warmup_steps", 1000)
     updates_per_step: float = changed(OffPolicyConfig, "updates_per_step", 0.5)
     tau: float = changed(OffPolicyConfig, "tau", 0.02)

@@ -25,6 +25,7 @@ class GEMConfig(TD3Config):
     train_every: int = changed(TD3Config, "train_every", 100)
     updates_per_step: float = changed(TD3Config, "updates_per_step", 2.0)
     tau: float = changed(TD3Config, "tau", 0.005)  # 0.633 of the way in a round of 200
+    prioritized: bool = changed(TD3Config, "prioritized", False)
     exploration_noise: float = changed(TD3Config, "exploration_noise", 0.1)
     smoothing_noise: float = changed(TD3Config, "smoothing_noise", 0.2)
     saturation_cost: float = changed(TD3Config, "saturation_cost", 0.0)

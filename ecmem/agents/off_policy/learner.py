@@ -27,16 +27,16 @@ _LEAST_PRIORITY = 1e-3
 
 @dataclass(frozen=True)
 class OffPolicyConfig(AgentConfig):
-    learning_rate: float = setting(1e-3, "Adam's step size.", above=0)
+    learning_rate: float = setting(2e-3, "Adam's step size.", above=0)
     batch_size: int = setting(128, "The rows of one update.", least=1)
-    hidden: tuple[int, ...] = setting((128, 128), "The sizes of the hidden layers.", least=1)
+    hidden: tuple[int, ...] = setting((256, 256), "The sizes of the hidden layers.", least=1)
     critic_norm: bool = setting(True, "Normalise the critics' hidden layers.")
-    observation_norm: bool = setting(False, "Standardise observations by running statistics.")
+    observation_norm: bool = setting(True, "Standardise observations by running statistics.")
     warmup_steps: int = setting(2500, "Random steps before learning starts.", least=0)
     train_every: int = setting(100, "Steps between rounds of updates.", least=1)
     updates_per_step: float = setting(1.0, "Updates for each environment step.", above=0)
-    tau: float = setting(0.005, "How far target networks move for each update.", above=0, most=1)
-    prioritized: bool = setting(False, "Draw steps by the size of their last error.")
+    tau: float = setting(0.01, "How far target networks move for each update.", above=0, most=1)
+    prioritized: bool = setting(True, "Draw steps by the size of their last error.")
     priority_beta: float = setting(0.4, "The power of the importance weights.", least=0, most=1)
     precision: str = setting(
         "float32", "The type of the hidden layers' products.", choices=("float32", "bfloat16")

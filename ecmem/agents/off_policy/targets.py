@@ -61,10 +61,10 @@ class NStepTargets(Targets):
 class SweptTargets(Targets):
     """A sweep of the whole memory before each round of updates."""
 
-    target_rule: str = setting("max", "one-step, max, blend, lean, twin, or a rule of your own.")
+    target_rule: str = setting("lean", "one-step, max, blend, lean, twin, or a rule of your own.")
     horizon: int | None = setting(None, "The most rewards that a target looks ahead.", least=1)
     blend: float = setting(
-        0.7, "λ of blend; of lean, where the longer return is worse.", least=0, most=1
+        0.5, "λ of blend; of lean, where the longer return is worse.", least=0, most=1
     )
     rise: float = setting(0.9, "λ of lean, where the longer return is better.", least=0, most=1)
     floor: bool = setting(False, "Keep twin targets at or above the one-step target.")

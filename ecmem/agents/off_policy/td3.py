@@ -24,12 +24,12 @@ from ecmem.settings import setting
 @dataclass(frozen=True)
 class TD3Config(OffPolicyConfig):
     policy_delay: int = setting(2, "Critic updates for each update of the policy.", least=1)
-    actor_norm: bool = setting(False, "Normalise the actor's hidden layers.")
+    actor_norm: bool = setting(True, "Normalise the actor's hidden layers.")
     exploration_noise: float = setting(0.1, "The deviation of the noise on actions.", least=0)
     smoothing_noise: float = setting(0.2, "The deviation of the noise on target actions.", least=0)
     smoothing_clip: float = setting(0.5, "The most that this noise can be.", least=0)
     saturation_cost: float = setting(
-        0.0, "The cost of the actor's squared output before tanh.", least=0
+        0.001, "The cost of the actor's squared output before tanh.", least=0
     )
 
 
