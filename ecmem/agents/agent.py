@@ -99,6 +99,10 @@ class Agent(ABC):
     def sweep(self) -> None:  # noqa: B027
         """Bring all of the memory's targets up to date, if this agent has targets."""
 
+    def reach(self) -> ndarray | None:
+        """How many rewards ahead the target of each of `memory.ids()` looks, if there is one."""
+        return None
+
     def state_dict(self) -> dict[str, Any]:
         """All that the agent has learnt and counted, but for its memory."""
         return {"steps": self.steps, "updates": self.updates, "rng": self.rng.bit_generator.state}

@@ -40,7 +40,14 @@ def resume(options: Namespace) -> None:
 
 def evaluate(options: Namespace) -> None:
     """Run a trained policy on the run's fixed evaluation seeds."""
-    returns = ecmem.load_run(options.run, best=options.best).evaluate(options.episodes)
+    if options.video:
+        from ecmem.diagnostics.video import film, prepare_filming
+
+        prepare_filming(as_path(options.video))
+    run = ecmem.load_run(options.run, best=options.best)
+    if options.video:
+        film(run, as_path(options.video))
+    returns = run.evaluate(options.episodes)
     if options.json:
         _print_json({"mean": returns.mean(), "std": returns.std(), "returns": returns.tolist()})
     else:
@@ -82,6 +89,14 @@ def plot(options: Namespace) -> None:
 
     curves = read_curves([as_path(run) for run in options.runs], options.x, options.y)
     draw_curves(curves, as_path(options.out), options.x, options.y)
+    print(as_path(options.out))
+
+
+def report(options: Namespace) -> None:
+    """Write one self-contained HTML page about runs and their memories."""
+    from ecmem.diagnostics.report import write_report
+
+    write_report([as_path(run) for run in options.runs], as_path(options.out), options.rows)
     print(as_path(options.out))
 
 

@@ -86,6 +86,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.evaluate)
     add("run", metavar="DIR")
     add("--episodes", type=_count(1), metavar="N", help="default: the run's eval_episodes")
+    add("--video", metavar="FILE", help="film the first episode, as .gif or .mp4")
     add("--best", action="store_true", help="use the best policy so far, and not the last")
     add("--json", action="store_true", help="print JSON")
 
@@ -109,6 +110,11 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="COLUMN",
         help="of progress.csv (default: eval_return)",
     )
+
+    add = command(commands.report)
+    add("runs", nargs="+", metavar="DIR", help="run folders, or folders of them")
+    add("--out", required=True, metavar="FILE", help="an .html file")
+    add("--rows", type=_count(1), default=2000, metavar="N", help="steps on a map (default: 2000)")
 
     add = command(commands.experiment)
     add("file", metavar="FILE", help="tasks, agents and seeds, in YAML or JSON")

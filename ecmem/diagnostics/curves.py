@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy import ndarray
 
-from ecmem.diagnostics.figures import COLOURS, figure_at
+from ecmem.diagnostics.figures import COLOURS, Destination, figure_at
 from ecmem.errors import InputError
 from ecmem.training.config import INCIDENTAL, task_name
 from ecmem.training.folder import RunFolder
@@ -23,6 +23,11 @@ AXES = {
     "episodes": ("episodes", 1, "Episodes"),
     "updates": ("updates", 1, "Updates"),
     "minutes": ("seconds", 60, "Minutes"),
+}
+_Y_TITLES = {
+    "eval_return": "Evaluation return",
+    "eval_value_bias": "Value \N{MINUS SIGN} true return",
+    "eval_value_error": "|Value \N{MINUS SIGN} true return|",
 }
 _DASHES = ("-", "--", ":", "-.")
 
@@ -36,7 +41,7 @@ class Curve(NamedTuple):
 
 def read_curves(paths: Sequence[Path], x: str = "steps", y: str = "eval_return") -> list[Curve]:
     """A curve for each run in or below those folders."""
-    folders = [RunFolder(path) for path in dict.fromkeys(_find_runs(paths))]
+    folders = [RunFolder(path) for path in find_runs(paths)]
     configs = [folder.read_config() for folder in folders]
     tasks = [_task(folder, config) for folder, config in zip(folders, configs, strict=True)]
     column, unit, _ = AXES[x]
@@ -65,7 +70,11 @@ def band(curves: Sequence[Curve]) -> tuple[ndarray, ndarray, ndarray, ndarray]:
 
 
 def draw_curves(
-    curves: Sequence[Curve], path: Path, x: str = "steps", y: str = "eval_return", columns: int = 3
+    curves: Sequence[Curve],
+    path: Destination,
+    x: str = "steps",
+    y: str = "eval_return",
+    columns: int = 3,
 ) -> None:
     tasks = list(dict.fromkeys(curve.task for curve in curves))
     styles: dict[str, Any] = {
@@ -86,7 +95,7 @@ def draw_curves(
                     seeds[label].add(len(group))
             axes.set(title=task, xlabel=AXES[x][2])
             if index % columns == 0:
-                axes.set_ylabel("Evaluation return" if y == "eval_return" else y)
+                axes.set_ylabel(_Y_TITLES.get(y, y))
             axes.xaxis.set_major_locator(
                 MaxNLocator(6, steps=[1, 2, 5, 10], integer=x != "minutes")
             )
@@ -115,14 +124,14 @@ def _legend(label: str, counts: set[int]) -> str:
     return label if runs == "1" else f"{label} ({runs} runs)"
 
 
-def _find_runs(paths: Sequence[Path]) -> list[Path]:
+def find_runs(paths: Sequence[Path]) -> list[Path]:
     runs = []
     for path in paths:
         if not (found := sorted(file.parent.resolve() for file in path.rglob("progress.csv"))):
             fault = "holds no progress.csv" if path.exists() else "does not exist"
             raise InputError(f"{path} {fault}; name run folders, or a folder of them")
         runs += found
-    return runs
+    return list(dict.fromkeys(runs))
 
 
 def _task(folder: RunFolder, config: dict[str, Any]) -> str:

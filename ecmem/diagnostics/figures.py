@@ -1,9 +1,9 @@
 """The look that every figure shares, and saving one. No display is needed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
@@ -14,6 +14,8 @@ from ecmem.files import replacing
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 FORMATS = ("png", "pdf", "svg")
+
+Destination = Path | BinaryIO
 
 _STYLE: Any = {
     "font.size": 9,
@@ -38,11 +40,11 @@ def format_of(path: Path) -> str:
 
 
 @contextmanager
-def figure_at(path: Path, width: float, height: float) -> Iterator[Figure]:
-    """A figure of that size in inches, saved to `path` at the end of the block."""
-    suffix = format_of(path)
+def figure_at(path: Destination, width: float, height: float) -> Iterator[Figure]:
+    """A figure of that size in inches, saved at the end of the block. A buffer gets SVG."""
+    suffix = format_of(path) if isinstance(path, Path) else "svg"
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
-        with replacing(path) as file:
+        with replacing(path) if isinstance(path, Path) else nullcontext(path) as file:
             figure.savefig(file, format=suffix)

@@ -86,31 +86,50 @@ class EpisodicMemory(SampledGraph):
         sealed.write(as_path(path), native.contents(self))
 
     def _sweep(self, value_fn: ValueFunction | ndarray, rule: Rule) -> None:
-        store = self._store
         if self.merge:
             rule.require_mergeable()
         if not len(self):
             return
+        store = self._store
         if not callable(value_fn):
             value_fn = _shaped(value_fn, len(self), rule)
             value_fn = np.roll(value_fn, store.oldest_slot, 0) if store.oldest_slot else value_fn
-        if self.merge:
-            targets = self._merged_targets(value_fn, rule)
-        else:
-            values = self._values(value_fn, rule)
-            rewards, terminated, successors = map(store.live, ("reward", "terminated", "successor"))
-            steps = Steps(rewards, terminated, successors, store.oldest_slot)
-            self._require_finite(values, steps.terminated)
-            targets = rule.targets(steps, Estimates(values), self.gamma)
+        targets = self._targets(value_fn, rule, store.live("reward"))
         self._shape_targets(rule.value_shape)
         store.fill("target", targets)
 
-    def _merged_targets(self, value_fn: ValueFunction | ndarray, rule: Rule) -> ndarray:
+    def _reach(self, value_fn: ValueFunction, rule: Rule) -> ndarray:
+        """How many rewards each step's target looks ahead, in the order of `ids()`.
+
+        Adding ε to every reward raises an h-step return by ε·(1 - γ^h) / (1 - γ). That is solved
+        for h, so it serves any rule, and a mixture of horizons gets one in between.
+        """
+        values, rewards = self._values(value_fn, rule), self._store.live("reward")
+        plain = self._targets(values, rule, rewards)
+        nudge = 1e-7 * (1 + np.abs(plain).max())
+        gains = (self._targets(values, rule, rewards + nudge) - plain) / nudge
+        gains = np.roll(gains.reshape(len(self), -1)[:, 0], -self._store.oldest_slot)
+        if 0 < self.gamma < 1:
+            gains = np.log(np.maximum(1 - gains * (1 - self.gamma), 1e-6)) / np.log(self.gamma)
+        return np.clip(gains, 1, len(self))
+
+    def _targets(self, value_fn: ValueFunction | ndarray, rule: Rule, rewards: ndarray) -> ndarray:
+        """Every step's target. All arrays are in slot order."""
+        if self.merge:
+            return self._merged_targets(value_fn, rule, rewards)
+        store, values = self._store, self._values(value_fn, rule)
+        steps = Steps(rewards, store.live("terminated"), store.live("successor"), store.oldest_slot)
+        self._require_finite(values, steps.terminated)
+        return rule.targets(steps, Estimates(values), self.gamma)
+
+    def _merged_targets(
+        self, value_fn: ValueFunction | ndarray, rule: Rule, rewards: ndarray
+    ) -> ndarray:
         from ecmem.returns.fixed_point import build_graph, onward_values  # SciPy is slow to load
 
         store = self._store
         count, nodes, options, next_nodes = find_meetings(store, self._links, self._action.fields)
-        rewards, going = store.live("reward"), ~store.live("terminated")
+        going = ~store.live("terminated")
         arrivals = np.full(count, -1)  # for each node, one step that goes on to it
         arrivals[next_nodes[going]] = np.flatnonzero(going)
         slots, values = arrivals[arrivals >= 0], np.zeros(count)

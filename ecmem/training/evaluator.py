@@ -17,7 +17,7 @@ def evaluate(
     agent: Agent, source: Source, statistics: env_state.State, config: RunConfig, count: int
 ) -> list[Episode]:
     """`count` episodes without exploration, seen through wrappers held at `statistics`."""
-    limit = config.eval_max_steps or time_limit(source.env) or _MOST_STEPS
+    limit = step_limit(source, config)
     episodes: list[Episode] = []
     with env_state.held_at(source.env, statistics):
         while len(episodes) < count:
@@ -26,6 +26,10 @@ def evaluate(
                 figures = steps[-1].episode or source.episode(stream, {})
                 episodes.append(figures | _value_figures(agent, steps))
     return episodes[:count]
+
+
+def step_limit(source: Source, config: RunConfig) -> int:
+    return config.eval_max_steps or time_limit(source.env) or _MOST_STEPS
 
 
 def _first_episodes(agent: Agent, source: Source, limit: int) -> list[list[Transition]]:

@@ -28,6 +28,10 @@ def write_progress(path: Path, rows: Sequence[Row]) -> None:
     write_text(path, text.getvalue())
 
 
+def has_column(path: Path, name: str) -> bool:
+    return name.lower() in _table(path)[1]
+
+
 def read_progress(path: Path, names: Sequence[str]) -> dict[str, ndarray]:
     """Those columns, in step order, with NaN for an empty cell."""
     delimiter, header, lines = _table(path)

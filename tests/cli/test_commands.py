@@ -86,6 +86,9 @@ def test_agents_and_their_settings_are_listed(command):
         ("embed run --out map.txt", ".png, .pdf or .svg"),
         ("plot nowhere --out a.png", "nowhere does not exist"),
         ("plot run --y eval_retrun --out a.png", "did you mean 'eval_return'"),
+        ("report run --out a.png", "end its name in .html"),
+        ("evaluate run --video a.avi", ".gif or .mp4"),
+        ("evaluate run --video a.gif", "render_mode"),
         ("agents td4", "did you mean 'td3'"),
     ],
 )

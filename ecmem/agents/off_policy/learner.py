@@ -194,6 +194,9 @@ class OffPolicyAgent(Agent):
     def sweep(self) -> None:
         self.targets.sweep(self.memory, self.estimate)
 
+    def reach(self) -> ndarray:
+        return self.targets.reach(self.memory, self.estimate)
+
     def state_dict(self) -> dict[str, Any]:
         weights = {
             name: np.asarray(variable.numpy()) for name, variable in self._variables().items()

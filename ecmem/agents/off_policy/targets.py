@@ -25,8 +25,8 @@ class Critic(Protocol):
 @dataclass(frozen=True)
 class Targets(Settings, ABC):
     @property
-    def rule(self) -> Rule:
-        return Rule("one-step")
+    @abstractmethod
+    def rule(self) -> Rule: ...
 
     def rows_evaluated(self, rows: int) -> int:
         """The most rows that the critic is given at once, when `rows` targets are drawn."""
@@ -41,6 +41,9 @@ class Targets(Settings, ABC):
     def sweep(self, memory: EpisodicMemory, critic: Critic) -> None:
         memory._sweep(lambda next_obs: self._values(critic(next_obs)[0]), self.rule)
 
+    def reach(self, memory: EpisodicMemory, critic: Critic) -> ndarray:
+        return memory._reach(lambda next_obs: self._values(critic(next_obs)[0]), self.rule)
+
     def _values(self, pair: ndarray) -> ndarray:
         return pair if self.rule.value_shape else np.minimum(pair[:, 0], pair[:, 1])
 
@@ -48,6 +51,10 @@ class Targets(Settings, ABC):
 @dataclass(frozen=True)
 class NStepTargets(Targets):
     n_step: int = setting(1, "The rewards that are summed before bootstrapping.", least=1)
+
+    @property
+    def rule(self) -> Rule:
+        return Rule("blend", horizon=self.n_step, blend=1)
 
     def draw(
         self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
