@@ -17,3 +17,4 @@ tasks:
 agents:
   - td3
   - em-td3
+  - {agent: gem, seeds: [0, 1, 2], tasks: [Hopper-v5]}

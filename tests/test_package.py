@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import ecmem
+from ecmem.grids.plan import read_plan
 from tests.probes import ROOT, python
 
 # A package imports only from those before it. Single modules at the top come before them all.
@@ -83,3 +84,12 @@ def test_the_examples_in_the_docs_run(name):
 def test_the_page_of_settings_is_what_the_config_classes_say():
     page = runpy.run_path(str(ROOT / "docs/make_settings.py"))["page"]()
     assert (ROOT / "docs/settings.md").read_text() == page, "run python docs/make_settings.py"
+
+
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("experiments/*.yaml")), ids=lambda path: path.stem
+)
+def test_committed_results_were_made_with_todays_defaults(file):
+    plan = read_plan(file, ROOT / "experiments/results" / file.stem)  # refuses other settings
+    stored = set((ROOT / "experiments/results" / file.stem).rglob("result.json"))
+    assert stored == {job.folder.result for job in plan.jobs if job.finished}

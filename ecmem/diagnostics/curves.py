@@ -136,12 +136,13 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 
 def _task(folder: RunFolder, config: dict[str, Any]) -> str:
     name = config.get("env") or folder.read_provenance().get("env", "environment")
-    return task_name(str(name), config.get("reward_delay", 0))
+    arguments = [f"{key}={value}" for key, value in (config.get("env_kwargs") or {}).items()]
+    return task_name(" ".join([str(name), *arguments]), config.get("reward_delay", 0))
 
 
 def _labels(configs: Sequence[dict[str, Any]]) -> list[str]:
     """A run without a label goes by its agent, and the settings that set it apart from its like."""
-    ignored, labels = {*INCIDENTAL, "seed", "env", "reward_delay"}, []
+    ignored, labels = {*INCIDENTAL, "seed", "env", "env_kwargs", "reward_delay"}, []
     for config in configs:
         alike = [c for c in configs if not c.get("label") and c.get("agent") == config.get("agent")]
         apart = [

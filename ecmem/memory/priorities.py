@@ -23,9 +23,7 @@ class Priorities:
     def __init__(self, capacity: int, alpha: float) -> None:
         self.alpha = alpha
         self.values = np.zeros(capacity)
-        self.masses = trees.empty_tree(capacity, trees.SUM)
-        self._least = trees.empty_tree(capacity, trees.MIN)
-        self._given = trees.empty_tree(capacity, trees.MAX)
+        self.masses, self._least, self._given = (trees.empty_tree(capacity) for _ in range(3))
 
     @property
     def nbytes(self) -> int:

@@ -8,10 +8,9 @@ from ecmem.compiled import kernel
 SUM, MIN, MAX = range(3)
 
 
-def empty_tree(capacity: int, operation: int) -> ndarray:
-    """A tree whose second half is its leaves. Those of a MAX tree must not be negative."""
-    size = 2 << (capacity - 1).bit_length()
-    return np.full(size, np.inf) if operation == MIN else np.zeros(size)
+def empty_tree(capacity: int) -> ndarray:
+    """A tree whose second half is its leaves. Zero stands for empty, so unused ones take no RAM."""
+    return np.zeros(2 << (capacity - 1).bit_length())
 
 
 def leaves(tree: ndarray) -> ndarray:
@@ -27,8 +26,10 @@ def assign(tree: ndarray, operation: int, slots: ndarray, values: ndarray) -> No
             tree[node], sibling = value, tree[node ^ 1]
             if operation == SUM:
                 value += sibling
+            elif operation == MIN and value > 0 and sibling > 0:
+                value = min(value, sibling)
             else:
-                value = min(value, sibling) if operation == MIN else max(value, sibling)
+                value = max(value, sibling)
             node //= 2
 
 

@@ -15,8 +15,28 @@ Tensors = dict[str, Tensor]
 _MOST_BLOCK, _LEAST_CHUNK = 128, 2048  # rows
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    return tf.function(function, jit_compile=True, autograph=False)
+class Compiled:
+    """A function of arrays by name, compiled by XLA once for each set of shapes."""
+
+    def __init__(self, function: Callable[[Tensors], list[Tensor]], device: str) -> None:
+        self._function, self._device = function, device
+        self.traces: dict[Any, Any] = {}
+
+    def __call__(self, arrays: dict[str, ndarray]) -> list[ndarray]:
+        key = tuple((name, array.shape, array.dtype) for name, array in arrays.items())
+        with tf.device(self._device):
+            tensors = [tf.constant(array) for array in arrays.values()]
+            if key not in self.traces:
+                self.traces[key] = self._trace(list(arrays), tensors)
+            trace = self.traces[key]
+            # The public call matches its arguments anew, which takes longer than a small update.
+            return [output.numpy() for output in trace._call_flat(tensors, trace.captured_inputs)]
+
+    def _trace(self, names: list[str], tensors: list[Tensor]) -> Any:
+        def flat(*inputs: Tensor) -> list[Tensor]:
+            return self._function(dict(zip(names, inputs, strict=True)))
+
+        return tf.function(flat, jit_compile=True, autograph=False).get_concrete_function(*tensors)
 
 
 class InChunks:
@@ -27,33 +47,34 @@ class InChunks:
     """
 
     def __init__(self, function: Callable[..., Tensor], usual_rows: int, device: str) -> None:
-        self._device, on_cpu = device, device.startswith("CPU")
+        on_cpu = device.startswith("CPU")
         self._lanes = max(min(cpu_threads(), usual_rows // _LEAST_CHUNK), 1) if on_cpu else 1
-        blocks = math.ceil(usual_rows / self._lanes / _MOST_BLOCK) if on_cpu else 1
+        alone = on_cpu and self._lanes == cpu_threads()  # no idle thread could share a product
+        blocks = math.ceil(usual_rows / self._lanes / _MOST_BLOCK) if alone else 1
         self._size = blocks * math.ceil(usual_rows / self._lanes / blocks)
 
-        def in_blocks(*chunk: Tensor) -> Tensor:
-            split = [tf.reshape(rows, [blocks, -1, *rows.shape[1:]]) for rows in chunk]
+        def in_blocks(chunk: Tensors) -> list[Tensor]:
+            if blocks == 1:
+                return [function(*chunk.values())]
+            split = [tf.reshape(rows, [blocks, -1, *rows.shape[1:]]) for rows in chunk.values()]
             results = tf.map_fn(
                 lambda block: function(*block), split, fn_output_signature="float32"
             )
-            return tf.reshape(results, [self._size, *results.shape[2:]])
+            return [tf.reshape(results, [self._size, *results.shape[2:]])]
 
-        self.function = compiled(in_blocks if blocks > 1 else function)
-        self._traced = False
+        self.function = Compiled(in_blocks, device)
 
     def __call__(self, *arrays: ndarray) -> ndarray:
         def run(begin: int) -> ndarray:
             chunk = [self._padded(array[begin : begin + self._size]) for array in arrays]
-            with tf.device(self._device):
-                return self.function(*chunk).numpy()
+            return self.function({str(index): rows for index, rows in enumerate(chunk)})[0]
 
         begins = range(0, len(arrays[0]), self._size)
-        if self._traced and self._lanes > 1:
+        if self.function.traces and self._lanes > 1:
             with ThreadPoolExecutor(self._lanes) as pool:
                 results = list(pool.map(run, begins))
         else:
-            results, self._traced = list(map(run, begins)), True
+            results = list(map(run, begins))
         return np.concatenate(results)[: len(arrays[0])]
 
     def _padded(self, rows: ndarray) -> ndarray:
@@ -74,7 +95,7 @@ def fused_updates(
     """One `update` on each of K batches [K, B, ...], and `delayed_update` after every delay-th.
 
     `update` returns its loss and its errors [B]. This returns the sums of the two losses, and the
-    errors [K, B]. A delay of 0 means never. Call it inside a `compiled` function.
+    errors [K, B]. A delay of 0 means never. Call it inside a `Compiled` function.
     """
     count, size = batches["obs"].shape[:2]
 

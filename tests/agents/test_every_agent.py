@@ -34,8 +34,8 @@ def test_it_learns_and_is_traced_once(name, plain):
     run = ecmem.train(STEER, name, 2000, **settings)
     assert run.progress[0]["eval_return"] < -5
     assert run.progress[-1]["eval_return"] > -2
-    assert run.agent._round.experimental_get_tracing_count() == 1
-    assert run.agent._evaluate.function.experimental_get_tracing_count() == 1
+    assert len(run.agent._round.traces) == 1
+    assert len(run.agent._evaluate.function.traces) == 1
     assert (np.ptp(run.memory.priorities(run.memory.ids())) == 0) == plain
 
 
@@ -71,5 +71,5 @@ def test_fused_updates_equal_single_ones_and_move_every_saved_variable(name):
         assert not np.array_equal(after[key], before[key]), key
         if not key.startswith("target_"):  # these move once a round, toward its final weights
             np.testing.assert_allclose(after[key], expected[key], atol=1e-4, err_msg=key)
-    inputs = fused._round._list_all_concrete_functions()[0].variables
+    inputs = next(iter(fused._round.traces.values())).variables
     assert len(inputs) == len(after)  # a checkpoint holds all that the updates touch

@@ -1,5 +1,6 @@
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 from gymnasium import spaces
 
@@ -23,6 +24,20 @@ def q(critics, obs, action):
 def test_em_td3_solves_pendulum_with_its_defaults(seed):
     run = ecmem.train("Pendulum-v1", "em-td3", 15_000, seed, eval_every=0, progress=False)
     assert run.progress[-1]["eval_return"] >= -200
+
+
+def test_ram_stays_flat_once_the_memory_is_full(monkeypatch):
+    monkeypatch.setattr("ecmem.networks.xla.cpu_threads", lambda: 2)
+    settings = TINY | {"memory_size": 500, "train_every": 4, "batch_size": 1024, "hidden": 8}
+    resident = []
+    ecmem.train(
+        STEER,
+        steps=4000,
+        eval_every=1000,
+        on_evaluation=lambda *_: resident.append(psutil.Process().memory_info().rss),
+        **settings,
+    )
+    assert resident[-1] - resident[1] < 10e6  # keeping each round's rows would add over 100 MB
 
 
 def test_a_loop_of_ones_own_learns_on_schedule():

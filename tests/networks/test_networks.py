@@ -44,7 +44,7 @@ def test_any_number_of_rows_runs_through_one_compilation(usual, monkeypatch):
     for count in (usual, 1, 3 * usual - 1):
         rows = np.arange(2 * count, dtype=np.float32).reshape(count, 2)
         np.testing.assert_array_equal(doubled(rows), 2 * rows)
-    assert doubled.function.experimental_get_tracing_count() == 1
+    assert len(doubled.function.traces) == 1
 
 
 def test_flat_features_equal_gymnasiums():

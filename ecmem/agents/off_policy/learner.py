@@ -18,7 +18,7 @@ from ecmem.memory.graph import Batch
 from ecmem.networks.backend import Tensor, select_device, tf
 from ecmem.networks.encoders import ObservationEncoder
 from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
-from ecmem.networks.xla import InChunks, Tensors, compiled, fused_updates
+from ecmem.networks.xla import Compiled, InChunks, Tensors, fused_updates
 from ecmem.settings import Settings, setting
 
 _CHUNK_ROWS = 1024
@@ -86,7 +86,7 @@ class OffPolicyAgent(Agent):
         with tf.device(self._device):
             self.build()
         self._policy = NumpyPerceptron(self.policy_network)
-        self._round = compiled(self._fused_round)
+        self._round = Compiled(self._fused_round, self._device)
         rows = self.targets.rows_evaluated(self.config.round_updates * self.config.batch_size)
         self._evaluate = InChunks(self.evaluate_targets, rows, self._device)
         self._critique = InChunks(self.critique, _CHUNK_ROWS, self._device)
@@ -166,9 +166,7 @@ class OffPolicyAgent(Agent):
         }
         batches = {k: v.reshape(count, config.batch_size, *v.shape[1:]) for k, v in inputs.items()}
         batches |= self.more_inputs(batch, count)
-        with tf.device(self._device):
-            outputs = self._round(batches, np.array(phase, np.int32))
-        losses, errors, weights = (output.numpy() for output in outputs)
+        losses, errors, weights = self._round(batches | {"phase": np.array(phase, np.int32)})
         self.require_finite("a loss", losses)
         self.require_finite("a weight of the policy", weights)
         self._policy.weights[:] = weights
@@ -220,15 +218,15 @@ class OffPolicyAgent(Agent):
             variable.assign(weights[name])
         self._policy = NumpyPerceptron(self.policy_network)
 
-    def _fused_round(self, batches: Tensors, phase: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        config = self.config
+    def _fused_round(self, batches: Tensors) -> list[Tensor]:
+        config, phase = self.config, batches.pop("phase")
         critic_loss, policy_loss, errors = fused_updates(
             self.update_critics, self.update_policy, self.policy_delay, batches, phase
         )
         # Nothing reads the target networks during a round, so they make its K moves as one.
         for follower, leader in self.followers:
             follower.follow(leader, 1 - (1 - config.tau) ** errors.shape[0])
-        return tf.stack([critic_loss, policy_loss]), errors, self.policy_network.packed()
+        return [tf.stack([critic_loss, policy_loss]), errors, self.policy_network.packed()]
 
     def _critiqued(self, batch: Batch) -> ndarray:
         return self._critique(self.encoder(batch["obs"]), self.encode_actions(batch["action"]))

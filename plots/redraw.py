@@ -1,0 +1,37 @@
+"""Redraws every figure here from experiments/results: python plots/redraw.py"""
+
+from pathlib import Path
+
+from ecmem.diagnostics.curves import draw_curves, read_curves
+from ecmem.grids.plan import read_plan
+
+PLOTS = Path(__file__).resolve().parent
+EXPERIMENTS = PLOTS.parent / "experiments"
+
+# The figure, its experiment, its column of progress.csv, and the panels in a row.
+FIGURES = [
+    ("pendulum", "pendulum", "eval_return", 1),
+    ("mujoco_short", "mujoco_short", "eval_return", 3),
+    ("mujoco_short_value_bias", "mujoco_short", "eval_value_bias", 3),
+    ("mujoco", "mujoco", "eval_return", 3),
+    ("mujoco_value_bias", "mujoco", "eval_value_bias", 3),
+    ("rules", "rules", "eval_return", 2),
+    ("rules_value_bias", "rules", "eval_value_bias", 2),
+    ("discrete", "discrete", "eval_return", 2),
+]
+
+
+def main() -> None:
+    for figure, name, column, across in FIGURES:
+        plan = read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name)
+        curves = [
+            read_curves([job.folder.path], y=column)[0]._replace(task=job.task.name)
+            for job in plan.jobs
+            if job.finished
+        ]
+        if curves:
+            draw_curves(curves, PLOTS / f"{figure}.png", y=column, columns=across)
+
+
+if __name__ == "__main__":
+    main()
