@@ -86,7 +86,7 @@ class Store:
     def _require_room(self, row_bytes: int) -> None:
         if self.directory is None:
             room = psutil.virtual_memory().total
-            way_out = "of RAM; lower it (an agent's memory_size), or map the rows to files with directory="
+            way_out = "of RAM; lower it (an agent's memory_size), or map it with directory="
         else:
             self.directory.mkdir(parents=True, exist_ok=True)
             room = shutil.disk_usage(self.directory).free

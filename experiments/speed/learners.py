@@ -28,10 +28,8 @@ RESULTS = HERE.parent / "results/speed_learners.csv"
 CASES: dict[str, dict[str, Any]] = {
     "Stable-Baselines3": {"package": "stable_baselines3"},
     "SBX": {"package": "sbx"},
-    "td3": {"agent": "td3"},
-    "em-td3": {"agent": "em-td3"},
-    "td3, 10,000 stored": {"agent": "td3", "stored": 10_000},
-    "em-td3, 10,000 stored": {"agent": "em-td3", "stored": 10_000},
+    "td3": {"agent": "td3", "stored": 10_000},
+    "em-td3": {"agent": "em-td3", "stored": 10_000},
     "td3, 1,000,000 stored": {"agent": "td3", "stored": 1_000_000},
     "em-td3, 1,000,000 stored": {"agent": "em-td3", "stored": 1_000_000},
     "td3, bfloat16": {"agent": "td3", "precision": "bfloat16"},
