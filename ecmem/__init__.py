@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ecmem.agents.agent import Agent, AgentConfig
     from ecmem.agents.table import make_agent, register_agent
-    from ecmem.errors import DivergenceError, InputError
+    from ecmem.errors import DataWarning, DivergenceError, InputError
+    from ecmem.memory.copying import join_memories
     from ecmem.memory.episodic import EpisodicMemory
     from ecmem.memory.loading import load_memory
     from ecmem.returns.rules import register_rule
@@ -18,10 +19,12 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "AgentConfig",
+    "DataWarning",
     "DivergenceError",
     "EpisodicMemory",
     "InputError",
     "Run",
+    "join_memories",
     "load_memory",
     "load_run",
     "make_agent",
@@ -34,7 +37,8 @@ __all__ = [
 _HOMES = {
     "agents.agent": ("Agent", "AgentConfig"),
     "agents.table": ("make_agent", "register_agent"),
-    "errors": ("DivergenceError", "InputError"),
+    "errors": ("DataWarning", "DivergenceError", "InputError"),
+    "memory.copying": ("join_memories",),
     "memory.episodic": ("EpisodicMemory",),
     "memory.loading": ("load_memory",),
     "returns.rules": ("register_rule",),
@@ -47,6 +51,8 @@ def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"ecmem.{home}"), name)
+    if name == "replay":
+        return importlib.import_module("ecmem.replay")
     raise AttributeError(f"module 'ecmem' has no attribute {name!r}")
 
 

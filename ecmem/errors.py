@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A mistake in what was passed in. The message names the cause and the way out."""
 
 
+class DataWarning(UserWarning):
+    """Something that a file does not say had to be assumed."""
+
+
 class DivergenceError(FloatingPointError):
     """A loss, a value or a weight is no longer finite."""
 
@@ -24,6 +28,12 @@ def hint(name: object, known: Iterable[str]) -> str:
     names = sorted(known)
     nearest = difflib.get_close_matches(str(name), names, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(
+        f'{what} needs the {extra} extra: in the ecmem folder, pip install ".[{extra}]"'
+    )
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:

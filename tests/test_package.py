@@ -13,11 +13,13 @@ from tests.probes import ROOT, python
 LAYERS = [
     "returns",
     "memory",
+    "replay",
     "envs",
     "networks",
     "agents",
     "training",
     "diagnostics",
+    "distributed",
     "grids",
     "cli",
 ]

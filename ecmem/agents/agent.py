@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.errors import whole_number
@@ -31,7 +32,13 @@ class Agent(ABC):
     Config: ClassVar[type[AgentConfig]] = AgentConfig
 
     def __init__(
-        self, observation_space: Any, action_space: Any, *, seed: int = 0, **settings: Any
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        seed: int = 0,
+        frame_stack: int = 1,
+        **settings: Any,
     ) -> None:
         require_known(settings, self.setting_names(), type(self).__name__)
         self.config: Any = self.Config.pick(settings)
@@ -39,10 +46,13 @@ class Agent(ABC):
         self.action_space = as_gymnasium(action_space)
         self.rng = np.random.default_rng(whole_number("seed", seed, 0))
         self.steps = self.updates = 0
+        self._frame_stack = frame_stack
         self.memory = self.make_memory()
 
     def make_memory(self, **options: Any) -> EpisodicMemory:
         """Override this to give the memory more options, such as extra columns."""
+        if isinstance(self.observation_space, spaces.Box) and not options.get("merge"):
+            options.setdefault("frame_stack", self._frame_stack)
         return EpisodicMemory(
             self.config.memory_size,
             self.observation_space,

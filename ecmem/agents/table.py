@@ -23,6 +23,10 @@ BUILT_IN = {
     "em-ddpg": Entry(f"{_OFF}.ddpg:EpisodicDDPG", "DDPG with episodic targets, swept by windows"),
     "em-dqn": Entry(f"{_OFF}.dqn:EpisodicDQN", "DQN with episodic targets, swept by windows"),
     "gem": Entry(f"{_OFF}.gem:GEM", "Generalizable episodic memory (Hu et al., 2021)"),
+    "mfec": Entry("ecmem.agents.mfec:MFEC", "Model-free episodic control (Blundell et al., 2016)"),
+    "emac": Entry(
+        f"{_OFF}.emac:EMAC", "Episodic memory actor-critic (Kuznetsov and Filchenkov, 2021)"
+    ),
     "td3": Entry(f"{_OFF}.td3:TD3", "Twin delayed DDPG (Fujimoto et al., 2018)"),
     "ddpg": Entry(
         f"{_OFF}.ddpg:DDPG", "Deep deterministic policy gradient (Lillicrap et al., 2016)"
@@ -68,7 +72,7 @@ def make_agent(
 ) -> "Agent":
     """An agent for a loop of your own: call `act`, `observe` and `update` at every step."""
     kind, defaults = resolve(name)
-    check_settings(name, kind, settings)
+    check_settings(name, kind, settings, ("frame_stack",))
     return kind(observation_space, action_space, seed=seed, **(defaults | settings))
 
 

@@ -14,8 +14,8 @@ from sklearn.random_projection import SparseRandomProjection
 from ecmem.diagnostics.figures import figure_at
 from ecmem.errors import InputError
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.features import flatten
 from ecmem.memory.graph import Batch
-from ecmem.networks.encoders import flatten
 
 _PERPLEXITY, _MOST_FEATURES, _HIGHLIGHTED = 30.0, 512, 8
 _BAR: Any = {"location": "bottom", "shrink": 0.85, "aspect": 30, "pad": 0.02}

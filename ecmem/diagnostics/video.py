@@ -15,13 +15,11 @@ from numpy import ndarray
 from PIL import Image
 
 from ecmem.envs.state import held_at
-from ecmem.errors import InputError
+from ecmem.errors import InputError, missing_extra
 from ecmem.files import replacing
 from ecmem.training.evaluator import step_limit
 from ecmem.training.run import Run, recipe_for
 from ecmem.training.sources import source_of
-
-_INSTALL = 'in the ecmem folder, pip install ".[video]"'
 
 
 def prepare_filming(path: Path) -> None:
@@ -29,7 +27,7 @@ def prepare_filming(path: Path) -> None:
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise InputError(f"cannot film to {path}; end its name in .gif or .mp4")
     if path.suffix.lower() == ".mp4" and not importlib.util.find_spec("imageio_ffmpeg"):
-        raise InputError(f".mp4 needs the video extra: {_INSTALL}")
+        raise missing_extra(".mp4", "video")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -61,9 +59,11 @@ def _frame(env: Any) -> ndarray:
     try:
         frame = env.render()
     except Exception as error:  # each renderer fails in its own way
-        way_out = _INSTALL if "pygame" in str(error) else "see MUJOCO_GL in docs/training.md"
+        if "pygame" in str(error):
+            raise missing_extra("drawing this environment", "video") from error
         raise InputError(
-            f"the environment cannot draw itself ({error!r:.200}); {way_out}"
+            f"the environment cannot draw itself ({error!r:.200}); "
+            "see MUJOCO_GL in docs/training.md"
         ) from error
     if np.ndim(frame) != 3:
         raise InputError("the environment draws no picture; it needs the render mode rgb_array")

@@ -1,9 +1,7 @@
 """From an id, an object or a factory to a wrapped Gymnasium environment."""
 
 import copy
-import importlib
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,17 +11,16 @@ from gymnasium.vector import VectorEnv
 
 from ecmem.envs import wrappers as own_wrappers
 from ecmem.envs.legacy import FromGym, takes_seed
+from ecmem.envs.registry import BAD_ARGUMENTS, from_id
 from ecmem.envs.state import layers
 from ecmem.errors import InputError, hint
 from ecmem.imports import import_path, locate
 
 UNSAVED = "<not saved>"  # stands in a config for what only a Python program can supply
 
-_BAD_ARGUMENTS = (TypeError, ValueError, AssertionError, KeyError)
-_EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 _NAMED_WRAPPERS = {
     **{name: "gymnasium.wrappers" for name in gymnasium.wrappers.__all__ if name[0].isupper()},
-    "FrameSkip": own_wrappers.__name__,
+    **dict.fromkeys(("FrameSkip", "FixedSeed"), own_wrappers.__name__),
 }
 
 
@@ -71,7 +68,7 @@ class EnvRecipe:
 
     def _construct(self) -> Any:
         if isinstance(self._source, str):
-            return _from_id(self._source, self._kwargs)
+            return from_id(self._source, self._kwargs)
         try:
             inspect.signature(self._source).bind(**self._kwargs)
         except TypeError as error:
@@ -85,7 +82,7 @@ class EnvRecipe:
         if isinstance(env, VectorEnv):
             if self._wrappers or self._delay > 1:
                 raise InputError(
-                    "wrappers and reward_delay work on single environments; "
+                    "wrappers, frame_stack and reward_delay work on single environments; "
                     "pass an id or a factory for one, and set num_envs"
                 )
             return env
@@ -96,7 +93,7 @@ class EnvRecipe:
             name = getattr(wrapper, "__name__", wrapper)
             try:
                 env = wrapper(env, **arguments)
-            except (*_BAD_ARGUMENTS, gymnasium.error.Error) as error:
+            except (*BAD_ARGUMENTS, gymnasium.error.Error) as error:
                 cause = str(error) or type(error).__name__
                 raise InputError(f"cannot apply the wrapper {name}: {cause}") from error
             if not _is_env(env):
@@ -142,36 +139,6 @@ def _copy_of(env: Any) -> Any | None:
 
 def _is_rebuilt_on_copy(layer: Any) -> bool:
     return any(kind.__name__ == EzPickle.__name__ for kind in type(layer).__mro__)
-
-
-def _from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
-    module, _, name = env_id.rpartition(":")
-    try:
-        if module:
-            importlib.import_module(module)
-        old_gym = sys.modules.get("gym")
-        if name not in gymnasium.registry and old_gym and name in old_gym.envs.registry:
-            return old_gym.make(name, disable_env_checker=True, **kwargs)
-        return gymnasium.make(name, **{"disable_env_checker": True, **kwargs})
-    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-        entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
-        for package, extra in _EXTRAS.items():
-            if entry_point.startswith(package):
-                raise InputError(
-                    f'{name} needs the {extra} extra: in the ecmem folder, pip install ".[{extra}]"'
-                ) from error
-        raise InputError(f"cannot make {env_id}: {error}") from error
-    except gymnasium.error.NameNotFound as error:
-        known = hint(name, gymnasium.registry)
-        way_out = known if known.endswith("?") else "name its package too, as in module:Env-v0"
-        raise InputError(f"unknown environment {env_id!r}; {way_out}") from error
-    except gymnasium.error.Error as error:
-        raise InputError(f"cannot make {env_id!r}: {error}") from error
-    except _BAD_ARGUMENTS as error:
-        if not kwargs:
-            raise
-        cause = str(error).partition(" was raised from")[0]
-        raise InputError(f"cannot make {env_id} with env_kwargs {kwargs}: {cause}") from error
 
 
 def _split_wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:

@@ -30,6 +30,17 @@ class FrameSkip(Wrapper):
         return obs, total, terminated, truncated, info
 
 
+class FixedSeed(Wrapper):
+    """Begins every episode from one seed, so that a generated level stays the same."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], seed: int = 0) -> None:
+        super().__init__(env)
+        self._seed = whole_number("seed", seed, 0)
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        return self.env.reset(**options | {"seed": self._seed})
+
+
 class DelayReward(Wrapper):
     """Pays the undiscounted sum of rewards every `delay` steps, and at the episode's end."""
 

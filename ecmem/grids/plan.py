@@ -11,7 +11,7 @@ from ecmem.agents.table import check_settings, resolve
 from ecmem.errors import InputError, hint
 from ecmem.settings import Settings, setting
 from ecmem.structured_text import read_mapping
-from ecmem.training.config import LIMITS, RunConfig, as_saved, task_name
+from ecmem.training.config import LIMITS, RunConfig, as_saved, task_name, with_preprocessing
 from ecmem.training.folder import RunFolder
 from ecmem.training.run import recipe_for
 
@@ -31,6 +31,7 @@ class Task(Settings):
     name: str = setting("", "Its name in the table.")
     group: str = setting("all tasks", "Tasks of one group are aggregated.")
     score_range: tuple[float, ...] = setting((), "The returns that count as 0 and 1 there.")
+    solved: float | None = setting(None, "The return at which it counts as solved.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -113,7 +114,7 @@ def _entry(entry: Any, key: str) -> dict[str, Any]:
 
 
 def _task(entry: dict[str, Any], shared: dict[str, Any]) -> tuple[Task, dict[str, Any]]:
-    config = RunConfig.pick(shared | entry)
+    config = RunConfig.pick(with_preprocessing(shared | entry))
     with closing(recipe_for(None, config)) as recipe:
         recipe.make()
     task = Task.pick({"name": task_name(str(config.env), config.reward_delay)} | entry)
@@ -130,7 +131,7 @@ def _chosen(tasks: list[tuple[Task, Any]], names: list[Any]) -> list[tuple[Task,
 
 
 def _job(task: Task, settings: dict[str, Any], out: Path) -> Job:
-    config = RunConfig.pick({"label": settings["agent"]} | settings)
+    config = RunConfig.pick({"label": settings["agent"]} | with_preprocessing(settings))
     if not config.eval_episodes:
         raise InputError("eval_episodes must be at least 1, since runs are scored by evaluation")
     kind, defaults = resolve(config.agent)

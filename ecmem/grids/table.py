@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +13,9 @@ from numpy import ndarray
 
 from ecmem.diagnostics.statistics import Estimate, improvement, interquartile_mean
 from ecmem.files import write_text
-from ecmem.grids.plan import Plan, Task
+from ecmem.grids.plan import Job, Plan, Task
 from ecmem.structured_text import read_mapping
+from ecmem.training.progress import read_progress
 
 Scores = dict[str, list[ndarray]]  # for each label, the runs' scores on each task
 
@@ -24,6 +26,16 @@ class Line(NamedTuple):
     runs: int
     score: Estimate
     better: Estimate | None  # than the baseline
+    steps_to_solve: tuple[float, ...] = ()  # of each run; infinite if it never did
+
+    @property
+    def solving(self) -> tuple[str, str]:
+        """How many runs solved the task, and their median steps, if most did."""
+        if not self.steps_to_solve:
+            return "", ""
+        median = float(np.median(self.steps_to_solve))
+        solved = sum(map(math.isfinite, self.steps_to_solve))
+        return str(solved), f"{median:.0f}" if math.isfinite(median) else ""
 
 
 def tabulate(plan: Plan) -> list[Line]:
@@ -36,7 +48,10 @@ def tabulate(plan: Plan) -> list[Line]:
     lines = []
     for task, by_label in returns.items():
         scores = {label: [np.array(runs)] for label, runs in by_label.items()}
-        lines += _lines(task.name, scores, plan.baseline)
+        for line in _lines(task.name, scores, plan.baseline):
+            jobs = [j for j in plan.jobs if (j.task, j.settings["label"]) == (task, line.agent)]
+            steps = [_steps_to_solve(j) for j in jobs if j.finished and task.solved is not None]
+            lines.append(line._replace(steps_to_solve=tuple(steps)))
     for group in dict.fromkeys(task.group for task in returns):
         members = [task for task in returns if task.group == group]
         if len(members) > 1:
@@ -53,11 +68,11 @@ def write_table(path: Path, lines: Sequence[Line]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     figures = [f"{name}{end}" for name in ("iqm", "improvement") for end in ("", "_low", "_high")]
-    writer.writerow(["task", "agent", "runs", *figures])
+    writer.writerow(["task", "agent", "runs", *figures, "solved", "median_steps_to_solve"])
     for line in lines:
         numbers = [f"{value:.6g}" for value in (*line.score, *(line.better or ()))]
         numbers += [""] * (len(figures) - len(numbers))
-        writer.writerow([_inert(line.task), _inert(line.agent), line.runs, *numbers])
+        writer.writerow([_inert(line.task), _inert(line.agent), line.runs, *numbers, *line.solving])
     write_text(path, text.getvalue())
 
 
@@ -69,9 +84,15 @@ def as_text(lines: Sequence[Line]) -> list[tuple[str, ...]]:
         "IQM [95% interval]",
         "P(better than baseline)",
     )
-    return [header] + [
-        (x.task, x.agent, str(x.runs), _shown(x.score), _shown(x.better)) for x in lines
+    rows = [(*header, "solved", "median steps to solve")] + [
+        (x.task, x.agent, str(x.runs), _shown(x.score), _shown(x.better), *x.solving) for x in lines
     ]
+    return [row if any(x.steps_to_solve for x in lines) else row[:-2] for row in rows]
+
+
+def _steps_to_solve(job: Job) -> float:
+    columns = read_progress(job.folder.progress, ["step", "eval_return"])
+    return float(columns["step"][columns["eval_return"] >= job.task.solved].min(initial=math.inf))
 
 
 def _lines(name: str, scores: Scores, baseline: str) -> list[Line]:

@@ -9,18 +9,19 @@ from numpy import ndarray
 from ecmem.errors import InputError, whole_number
 from ecmem.files import PathLike, as_path
 from ecmem.memory import trees
-from ecmem.memory.fields import Field, as_numbers
+from ecmem.memory.fields import Field, as_numbers, rows_of
 from ecmem.memory.formats import native, sealed
 from ecmem.memory.graph import Batch
+from ecmem.memory.hindsight import Hindsight
 from ecmem.memory.merging import find_meetings
-from ecmem.memory.sampling import SampledGraph
+from ecmem.memory.neighbours import SearchedGraph
 from ecmem.memory.windows import blurred_masses, draw_windows
 from ecmem.returns.rules import Estimates, Rule, RuleFunction, Steps
 
 ValueFunction = Callable[[Any], Any]
 
 
-class EpisodicMemory(SampledGraph):
+class EpisodicMemory(SearchedGraph):
     """A ring of `capacity` transitions, linked into trajectories.
 
     Args:
@@ -28,6 +29,7 @@ class EpisodicMemory(SampledGraph):
         alpha: a prioritized draw is in proportion to priority ** alpha.
         seed: of the draws.
         merge: "exact" joins trajectories wherever their observations are equal.
+        frame_stack: says that an observation is that many frames, so that each is stored once.
         columns: extra columns by name, each a dtype, a `(dtype, shape)` pair or a space.
         directory: keeps the rows in mapped scratch files there, and not in RAM.
 
@@ -81,8 +83,16 @@ class EpisodicMemory(SampledGraph):
             n, lambda rows: Estimates(value_fn(rows["next_obs"])), chosen, window, prioritized, beta
         )
 
-    def save(self, path: PathLike) -> None:
-        """Write a file for `load_memory`. An earlier one stays whole until this one is."""
+    def save(self, path: PathLike, format: str = "ecmem") -> None:
+        """Write a file for `load_memory`. An earlier one stays whole until this one is.
+
+        The formats "npz", "d4rl" and "minari" are for other tools, and hold the steps alone.
+        """
+        if format != "ecmem":
+            from ecmem.memory.formats.exports import export, format_for
+
+            if (name := format_for(as_path(path), format)) != "ecmem":
+                return export(self, as_path(path), name)
         sealed.write(as_path(path), native.contents(self))
 
     def _sweep(self, value_fn: ValueFunction | ndarray, rule: Rule) -> None:
@@ -113,14 +123,25 @@ class EpisodicMemory(SampledGraph):
             gains = np.log(np.maximum(1 - gains * (1 - self.gamma), 1e-6)) / np.log(self.gamma)
         return np.clip(gains, 1, len(self))
 
+    def _whole_returns(self, value_fn: ValueFunction) -> ndarray:
+        """Monte Carlo returns in the order of `ids()`, with a value for any tail never seen."""
+        rule, values = Rule("blend", blend=1), np.zeros(len(self))
+        tails = self._links.tail_slots[: self._links.tail_count].astype(np.int64)
+        values[tails] = self._values(value_fn, rule, tails)
+        returns = self._targets(values, rule, self._store.live("reward"))
+        return np.roll(returns, -self._store.oldest_slot)
+
     def _targets(self, value_fn: ValueFunction | ndarray, rule: Rule, rewards: ndarray) -> ndarray:
         """Every step's target. All arrays are in slot order."""
         if self.merge:
             return self._merged_targets(value_fn, rule, rewards)
-        store, values = self._store, self._values(value_fn, rule)
-        steps = Steps(rewards, store.live("terminated"), store.live("successor"), store.oldest_slot)
+        steps, values = self._steps()._replace(rewards=rewards), self._values(value_fn, rule)
         self._require_finite(values, steps.terminated)
         return rule.targets(steps, Estimates(values), self.gamma)
+
+    def _steps(self) -> Steps:
+        live = self._store.live
+        return Steps(live("reward"), live("terminated"), live("successor"), self._store.oldest_slot)
 
     def _merged_targets(
         self, value_fn: ValueFunction | ndarray, rule: Rule, rewards: ndarray
@@ -162,6 +183,7 @@ class EpisodicMemory(SampledGraph):
         window: int,
         prioritized: bool,
         beta: float,
+        hindsight: Hindsight | None = None,
     ) -> Batch:
         """`sample_targets`, where `estimate` sees the windows' `next_obs` and `next_action`."""
         (n, beta), store = self._check_draw(n, beta), self._store
@@ -174,20 +196,24 @@ class EpisodicMemory(SampledGraph):
             masses = blurred_masses(*links, trees.leaves(tree), slots, following, width)
             weight = self._prioritized().weights(masses, beta)
 
-        rows = {
-            "next_obs": self._obs.nest(self._links.next_obs(slots)),
-            "next_action": self._action.nest(store.read(self._action.fields, slots[following])),
-        }
+        if hindsight:
+            rows = hindsight.relabel(self, slots, following)
+        else:
+            rows = {"next_obs": self._obs.nest(self._links.next_obs(slots))}
+            rows |= store.read(("reward", "terminated"), slots)
+        rows["next_action"] = self._action.nest(store.read(self._action.fields, slots[following]))
         estimates = estimate(rows)
         values = _shaped(estimates.values, len(slots), rule)
-        steps = Steps(store.columns["reward"][slots], store.columns["terminated"][slots], following)
+        steps = Steps(rows["reward"], rows["terminated"], following)
         self._require_finite(values, steps.terminated, slots)
         targets = rule.targets(steps, estimates._replace(values=values), self.gamma)
         self._shape_targets(rule.value_shape)
-        store.columns["target"][slots[:n]] = targets[:n]
+        own = np.flatnonzero(~rows["relabelled"][:n]) if hindsight else slice(n)
+        store.columns["target"][slots[own]] = targets[own]
 
         order = self._rng.permutation(n)
-        return self._read(slots[order]) | {"target": targets[order], "weight": weight[order]}
+        batch = rows_of(rows, order) if hindsight else self._read(slots[order])
+        return batch | {"target": targets[order], "weight": weight[order]}
 
     def _require_finite(
         self, values: ndarray, terminated: ndarray, slots: ndarray | None = None

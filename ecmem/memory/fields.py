@@ -1,7 +1,7 @@
 """Typed fields, which check values on their way into a store."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +77,26 @@ class Field:
             raise InputError(f"{self.name} holds {array[index]}{row}, but must be {wanted}")
 
 
+def rows_of(batch: Any, which: Any) -> Any:
+    """Those rows of every array in a batch, however it is nested."""
+    if isinstance(batch, dict):
+        return {name: rows_of(values, which) for name, values in batch.items()}
+    return batch[which]
+
+
+def leaves_of(batch: Any) -> list[Any]:
+    if isinstance(batch, dict):
+        return [leaf for name in sorted(batch) for leaf in leaves_of(batch[name])]
+    return [batch]
+
+
+def joined(batches: Sequence[Any]) -> Any:
+    """Batches, end to end."""
+    if isinstance(batches[0], dict):
+        return {name: joined([batch[name] for batch in batches]) for name in batches[0]}
+    return np.concatenate(batches)
+
+
 def as_numbers(name: str, value: Any) -> ndarray:
     try:
         array = np.asarray(value)
@@ -116,6 +136,10 @@ class SpaceFields:
         for key, part in self._parts.items():
             columns |= part.flatten(value[key], rows)
         return columns
+
+    def batch_of_one(self, value: Any) -> Any:
+        """One value, checked, as a batch."""
+        return self.nest({name: row[None] for name, row in self.flatten(value).items()})
 
     def nest(self, columns: Columns) -> Any:
         """The inverse of `flatten`."""

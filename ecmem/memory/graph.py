@@ -8,11 +8,12 @@ from numpy import ndarray
 
 from ecmem.errors import InputError, hint, number_within, whole_number
 from ecmem.files import PathLike, as_path
-from ecmem.memory.fields import Columns, Field, SpaceFields, as_numbers
+from ecmem.memory.fields import Columns, Field, SpaceFields, as_numbers, rows_of
 from ecmem.memory.links import LINK_FIELDS, Links
 from ecmem.memory.priorities import Priorities
 from ecmem.memory.readers import refresh_monte_carlo
 from ecmem.memory.spaces import as_gymnasium
+from ecmem.memory.stacks import StackedLinks, frame_fields
 from ecmem.memory.store import Store
 from ecmem.returns.sweeps import trajectories
 
@@ -50,6 +51,7 @@ class TransitionGraph:
         alpha: float = 0.6,
         seed: int | None = None,
         merge: str | None = None,
+        frame_stack: int = 1,
         columns: Mapping[str, Any] | None = None,
         directory: PathLike | None = None,
     ) -> None:
@@ -61,15 +63,20 @@ class TransitionGraph:
             raise InputError(f"merge must be 'exact' or None, not {merge!r}")
         if merge and self._gamma == 1:
             raise InputError("merge needs a gamma below 1, since returns round a cycle never end")
-        self._merge = merge
+        self._merge, self._frame_stack = merge, whole_number("frame_stack", frame_stack)
+        if merge and self._frame_stack > 1:
+            raise InputError("merge compares whole observations; leave it or frame_stack out")
         self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
         self._obs = SpaceFields("obs", self.observation_space)
         self._next_obs = SpaceFields("obs", self.observation_space, shown_as="next_obs")
         self._action = SpaceFields("action", self.action_space)
         self._extras = {name: _extra_field(name, kind) for name, kind in (columns or {}).items()}
+        self._kept_obs = self._obs.fields
+        if self._frame_stack > 1:
+            self._kept_obs = frame_fields(self.observation_space, self._frame_stack)
         self._store = Store(
             whole_number("capacity", capacity),
-            self._obs.fields | self._action.fields | _SCALARS | self._extras | LINK_FIELDS,
+            self._kept_obs | self._action.fields | _SCALARS | self._extras | LINK_FIELDS,
             None if directory is None else as_path(directory),
         )
         self.clear()
@@ -90,6 +97,10 @@ class TransitionGraph:
     def merge(self) -> str | None:
         return self._merge
 
+    @property
+    def frame_stack(self) -> int:
+        return self._frame_stack
+
     def __len__(self) -> int:
         return len(self._store)
 
@@ -99,9 +110,14 @@ class TransitionGraph:
     def clear(self) -> None:
         """Remove every step. Ids go on from where they were."""
         self._store.clear()
-        self._links = Links(self._store, self._obs.fields)
+        self._links = (
+            StackedLinks(self._store, self._kept_obs, self.frame_stack)
+            if self.frame_stack > 1
+            else Links(self._store, self._kept_obs)
+        )
         self._priorities: Priorities | None = None  # all are 1 until the first use builds the trees
         self._open: dict[Stream, int] = {}  # the newest id of each stream's open episode
+        self.metadata: dict[str, Any] = {}  # `notes` and `mean_return`, and anything of yours
         self._stale_from = self._store.next_id  # mc_return is out of date from this id on
 
     def add(
@@ -124,8 +140,9 @@ class TransitionGraph:
         store, step_id = self._store, self._store.next_id
         try:
             stream = _stream_name(stream)
-            row = self._obs.flatten(obs) | self._action.flatten(action)
-            final_obs = self._next_obs.flatten(next_obs)
+            first_obs, final_obs = self._obs.flatten(obs), self._next_obs.flatten(next_obs)
+            self._links.require_following(first_obs, final_obs)
+            row: Batch = self._links.kept(first_obs) | self._action.flatten(action)
             row["reward"] = _SCALARS["reward"].check(reward)
             terminated = _flag("terminated", terminated)
             truncated = _flag("truncated", truncated) and not terminated
@@ -133,14 +150,16 @@ class TransitionGraph:
         except InputError as error:
             raise InputError(f"step {step_id}: {error}") from None
 
-        previous, slot = self._open.pop(stream, -1), store.slots(step_id)
         self._make_room(1)
-        store.write(slot, row | extras | _outcome(terminated, truncated))
+        previous, slot = self._open.pop(stream, -1), store.slots(step_id)
+        row |= {"terminated": terminated, "truncated": truncated, "target": np.nan}
+        store.write(slot, row | extras)
         tail = store.slots(previous) if previous >= store.first_id else None
-        if tail is not None and self._links.ends_at(tail, row):
+        if tail is not None and self._links.ends_at(tail, first_obs):
             self._links.extend(tail, slot, final_obs)
         else:
-            self._links.begin(np.array([slot]), final_obs)
+            alone = rows_of(first_obs, np.newaxis), rows_of(final_obs, np.newaxis)
+            self._links.append(np.array([slot]), np.array([-1]), *alone)
             if tail is not None:
                 store.columns["truncated"][tail] = True
         if not (terminated or truncated):
@@ -154,27 +173,22 @@ class TransitionGraph:
 
         `terminated=False` says that a time limit cut it off.
         """
-        store, first_id = self._store, self._store.next_id
+        first_id = self._store.next_id
         try:
             length = as_numbers("rewards", rewards).size
             if not length:
                 raise InputError("an episode needs at least one reward")
             obs = self._obs.flatten(observations, length + 1)
-            rows = obs | self._action.flatten(actions, length) | self._extra_values(columns, length)
+            obs, next_obs = rows_of(obs, slice(-1)), rows_of(obs, slice(1, None))
+            self._links.require_following(obs, next_obs)
+            rows = self._action.flatten(actions, length) | self._extra_values(columns, length)
             rows["reward"] = _SCALARS["reward"].check(rewards, length)
             terminated = _flag("terminated", terminated)
         except InputError as error:
             raise InputError(f"the episode from step {first_id}: {error}") from None
-
-        ids = np.arange(first_id, first_id + length)
-        kept = slice(max(length - self.capacity, 0), length)
-        slots = store.slots(ids[kept])
-        self._make_room(length)
-        store.write(slots, {name: values[kept] for name, values in rows.items()})
-        store.write(slots, _outcome(False, False))
-        store.write(slots[-1], _outcome(terminated, not terminated))
-        self._links.begin(slots, {name: values[-1] for name, values in obs.items()})
-        return ids
+        last = np.arange(length) == length - 1
+        rows |= {"terminated": last & terminated, "truncated": last & (not terminated)}
+        return self._append(obs, next_obs, rows, np.r_[-1, first_id : first_id + length - 1])
 
     def ids(self) -> ndarray:
         """Every live id, oldest first."""
@@ -218,7 +232,7 @@ class TransitionGraph:
 
     def update_priorities(self, ids: Any, priorities: Any) -> None:
         """Set priorities. Ids evicted since their draw are skipped; of repeats, the last wins."""
-        ids = _as_ids(ids)
+        ids = as_ids(ids)
         if as_numbers("priorities", priorities).ndim == 0:
             priorities = np.full(len(ids), priorities)
         priorities = self._prioritized().check(priorities, len(ids))
@@ -226,20 +240,51 @@ class TransitionGraph:
         live = self._store.holds(ids)
         self._prioritized().assign(self._store.slots(ids[live]), priorities[live])
 
+    def _trajectory_to(self, step_id: int) -> ndarray:
+        """The live ids of a step's trajectory, in time order, as far as that step."""
+        slots, predecessors = [self._store.slots(step_id)], self._store.columns["predecessor"]
+        while predecessors[slots[-1]] >= 0:
+            slots.append(predecessors[slots[-1]])
+        return self._store.ids(np.array(slots[::-1]))
+
     def _prioritized(self) -> Priorities:
         if self._priorities is None:
             self._priorities = Priorities(self.capacity, self.alpha)
             self._priorities.admit(np.arange(len(self)))
         return self._priorities
 
+    def _add_linked(self, batch: Batch, previous: ndarray) -> ndarray:
+        """Store a batch of steps, each following its id of `previous`, or -1; return their ids.
+
+        The caller vouches that each of those is older, has not ended, and leads to the step's obs.
+        """
+        count = len(previous)
+        obs = self._obs.flatten(batch["obs"], count)
+        next_obs = self._next_obs.flatten(batch["next_obs"], count)
+        self._links.require_following(obs, next_obs)
+        rows = self._action.flatten(batch["action"], count)
+        rows |= self._extra_values({k: batch[k] for k in self._extras if k in batch}, count)
+        for name in ("reward", "terminated", "truncated"):
+            rows[name] = _SCALARS[name].check(batch[name], count)
+        rows["truncated"] = rows["truncated"] & ~rows["terminated"]
+        return self._append(obs, next_obs, rows, previous)
+
+    def _append(self, obs: Columns, next_obs: Columns, rows: Columns, previous: ndarray) -> ndarray:
+        store, kept = self._store, slice(-self.capacity, None)
+        ids = np.arange(store.next_id, store.next_id + len(previous))
+        self._make_room(len(ids))
+        slots, (obs, next_obs, rows) = (
+            store.slots(ids[kept]),
+            (rows_of(columns, kept) for columns in (obs, next_obs, rows)),
+        )
+        store.write(slots, self._links.kept(obs) | rows | {"target": np.nan})
+        before = np.where(previous >= store.first_id, store.slots(previous), -1)
+        self._links.append(slots, before[kept], obs, next_obs)
+        return ids
+
     def _make_room(self, count: int) -> None:
-        """Give out `count` ids, and evict the steps whose slots they take."""
         store = self._store
-        for step_id in range(
-            store.first_id, min(store.next_id + count - store.capacity, store.next_id)
-        ):
-            self._links.evict(store.slots(step_id))
-        store.next_id += count
+        self._links.make_room(count)
         if self._priorities:
             new_ids = np.arange(store.next_id - min(count, store.capacity), store.next_id)
             self._priorities.admit(store.slots(new_ids))
@@ -256,7 +301,7 @@ class TransitionGraph:
         }
 
     def _live_slots(self, ids: Any) -> ndarray:
-        ids = _as_ids(ids)
+        ids = as_ids(ids)
         self._require(ids, self._store.holds(ids))
         return self._store.slots(ids)
 
@@ -273,7 +318,7 @@ class TransitionGraph:
         successors = store.columns["successor"][ends]
         return {
             "id": store.ids(slots),
-            "obs": self._obs.nest(store.read(self._obs.fields, slots)),
+            "obs": self._obs.nest(self._links.obs(slots)),
             "action": self._action.nest(store.read(self._action.fields, slots)),
             "next_obs": self._obs.nest(self._links.next_obs(ends)),
             "next_id": np.where(successors < 0, -1, store.ids(successors)),
@@ -294,10 +339,6 @@ class TransitionGraph:
             self._stale_from = store.next_id
 
 
-def _outcome(terminated: bool, truncated: bool) -> dict[str, Any]:
-    return {"terminated": terminated, "truncated": truncated, "target": np.nan}
-
-
 def _flag(name: str, value: Any) -> bool:
     return bool(value if isinstance(value, bool | np.bool_) else _SCALARS[name].check(value))
 
@@ -316,7 +357,7 @@ def _extra_field(name: str, kind: Any) -> Field:
     return Field.of(name, kind)
 
 
-def _as_ids(ids: Any) -> ndarray:
+def as_ids(ids: Any) -> ndarray:
     array = np.atleast_1d(as_numbers("ids", ids))
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy import ndarray
 
-from ecmem.memory.fields import Columns, Field
+from ecmem.memory.fields import Columns, Field, rows_of
 from ecmem.memory.store import Store
 
 LINK_FIELDS = {name: Field.of(name, np.int32) for name in ("successor", "predecessor", "tail")}
@@ -27,6 +27,16 @@ class Links:
             name: np.zeros((1, *field.shape), field.dtype)
             for name, field in observation_fields.items()
         }
+
+    def kept(self, obs: Columns) -> Columns:
+        """What a row holds of its observation."""
+        return obs
+
+    def require_following(self, obs: Columns, next_obs: Columns) -> None:
+        """Refuse observations that could not be read back from what is `kept` of them."""
+
+    def obs(self, slots: ndarray) -> Columns:
+        return self._store.read(self.final_obs, slots)
 
     def next_obs(self, slots: ndarray) -> Columns:
         successors = self._store.columns["successor"][slots]
@@ -52,29 +62,35 @@ class Links:
         row = columns["tail"][tail]
         columns["successor"][tail], columns["tail"][tail] = slot, -1
         columns["predecessor"][slot] = tail
-        self._set_tail(row, slot, next_obs)
+        self._set_tail(row, slot, self.kept(next_obs))
 
-    def begin(self, slots: ndarray, final_obs: Columns) -> None:
-        """Link the new steps in `slots` into a trajectory of their own."""
-        columns = self._store.columns
-        columns["successor"][slots[:-1]], columns["tail"][slots[:-1]] = slots[1:], -1
-        columns["predecessor"][slots[1:]], columns["predecessor"][slots[0]] = slots[:-1], -1
-        if self.tail_count == len(self.tail_slots):
-            size = min(2 * self.tail_count, self._store.capacity)
+    def append(self, slots: ndarray, previous: ndarray, obs: Columns, next_obs: Columns) -> None:
+        """Link the new steps in `slots`, each to its slot of `previous`: a tail, one of them, or -1."""
+        columns, linked = self._store.columns, previous >= 0
+        columns["successor"][slots] = columns["tail"][slots] = -1
+        columns["predecessor"][slots] = previous
+        for slot in previous[linked][columns["tail"][previous[linked]] >= 0]:
+            self._drop_tail(slot)
+        columns["successor"][previous[linked]] = slots[linked]
+
+        ends = np.flatnonzero(columns["successor"][slots] < 0)
+        rows = self.tail_count + np.arange(len(ends))
+        self.tail_count += len(ends)
+        if self.tail_count > len(self.tail_slots):
+            size = min(max(self.tail_count, 2 * len(self.tail_slots)), self._store.capacity)
             self.tail_slots = _grown(self.tail_slots, size)
             self.final_obs = {name: _grown(rows, size) for name, rows in self.final_obs.items()}
-        self.tail_count += 1
-        self._set_tail(self.tail_count - 1, slots[-1], final_obs)
+        self._set_tail(rows, slots[ends], self.kept(rows_of(next_obs, ends)))
 
-    def evict(self, slot: int) -> None:
-        """Unlink the oldest step, which lies in `slot`."""
-        successor = self._store.columns["successor"][slot]
-        if successor >= 0:
-            self._store.columns["predecessor"][successor] = -1
-            return
-        self.tail_count -= 1
-        last = {name: column[self.tail_count] for name, column in self.final_obs.items()}
-        self._set_tail(self._store.columns["tail"][slot], self.tail_slots[self.tail_count], last)
+    def make_room(self, count: int) -> None:
+        """Give out `count` ids, and unlink the steps whose slots they take."""
+        store = self._store
+        first, stop = store.first_id, min(store.next_id + count - store.capacity, store.next_id)
+        if stop == first + 1:
+            self._evict(store.slots(first))
+        elif stop > first:
+            self._evict_all(store.slots(np.arange(first, stop)), stop)
+        store.next_id += count
 
     def restore(self, successors: ndarray, tail_slots: ndarray, final_obs: Columns) -> None:
         """Link all of the store's live rows at once."""
@@ -90,7 +106,25 @@ class Links:
                 k: np.require(v, requirements=["C", "W"]) for k, v in final_obs.items()
             }
 
-    def _set_tail(self, row: int, slot: int, final_obs: Columns) -> None:
+    def _evict(self, slot: int) -> None:
+        successor = self._store.columns["successor"][slot]
+        if successor >= 0:
+            self._store.columns["predecessor"][successor] = -1
+        else:
+            self._drop_tail(slot)
+
+    def _evict_all(self, slots: ndarray, first_kept_id: int) -> None:
+        successors = self._store.columns["successor"][slots]
+        for slot in slots[(successors < 0) | (self._store.ids(successors) >= first_kept_id)]:
+            self._evict(int(slot))
+
+    def _drop_tail(self, slot: int) -> None:
+        self.tail_count -= 1
+        rows, last = self._store.columns["tail"], rows_of(self.final_obs, self.tail_count)
+        self._set_tail(rows[slot], self.tail_slots[self.tail_count], last)
+        rows[slot] = -1
+
+    def _set_tail(self, row: int | ndarray, slot: int | ndarray, final_obs: Columns) -> None:
         self._store.columns["successor"][slot], self._store.columns["tail"][slot] = -1, row
         self.tail_slots[row] = slot
         for name, column in self.final_obs.items():

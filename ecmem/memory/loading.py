@@ -1,6 +1,8 @@
-"""Opening a stored memory."""
+"""Opening a stored memory, ours or another tool's."""
 
-from ecmem.errors import InputError
+import warnings
+
+from ecmem.errors import DataWarning, InputError
 from ecmem.files import PathLike, as_path
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.formats import native, sealed
@@ -9,15 +11,26 @@ MEMORY_FILE = "episodic_memory.pkl"  # its name in a run folder
 
 
 def load_memory(path: PathLike, *, directory: PathLike | None = None) -> EpisodicMemory:
-    """Open a memory file, or the memory of a run folder. No code from the file is run.
+    """Open a memory file, a run folder, or another tool's data, told by its content.
 
-    With `directory`, the rows are then kept in mapped scratch files there.
+    No code from the file is run. Whatever had to be assumed is a `DataWarning`, and is kept in
+    `metadata["notes"]`. With `directory`, the rows are kept in mapped scratch files there.
     """
     file = as_path(path)
-    if file.is_dir():
-        if not (file / MEMORY_FILE).exists():
-            raise InputError(f"{file} holds no {MEMORY_FILE}; name a memory file or a run folder")
+    if (file / MEMORY_FILE).exists():
         file /= MEMORY_FILE
-    contents = sealed.read(file, native.FORMAT, native.VERSION)
-    with sealed.interpreting(file):
-        return native.restore(EpisodicMemory, contents, directory)
+    if file.is_file() and sealed.checksum(file) is not None:
+        contents = sealed.read(file, native.FORMAT, native.VERSION)
+        with sealed.interpreting(file):
+            return native.restore(EpisodicMemory, contents, directory)
+
+    from ecmem.memory.formats import outside  # HDF5 is slow to load
+
+    if (found := outside.dataset_in(file) if file.is_dir() else file) is None:
+        raise InputError(
+            f"{file} holds no {MEMORY_FILE} and no Minari dataset; name a memory file or a run folder"
+        )
+    memory = outside.open_file(found, directory)
+    for note in memory.metadata["notes"]:
+        warnings.warn(f"{file}: {note}", DataWarning, stacklevel=2)
+    return memory

@@ -1,4 +1,4 @@
-"""Sums of rewards along links."""
+"""Reading along links: sums of rewards ahead, and the steps behind."""
 
 import numpy as np
 from numpy import ndarray
@@ -21,6 +21,50 @@ def n_step_rewards(
             total, discount = total + discount * rewards[slot], discount * gamma
         totals[index], discounts[index], lasts[index] = total, discount, slot
     return totals, discounts, lasts
+
+
+@kernel
+def earlier_slots(predecessors: ndarray, slots: ndarray, depth: int) -> tuple[ndarray, ndarray]:
+    """The `depth` slots that end in each of `slots`, oldest first, and how many links were followed.
+
+    A trajectory's first step is repeated where there are too few before it.
+    """
+    sources, reached = np.empty((len(slots), depth), np.int64), np.zeros(len(slots), np.int64)
+    for index, slot in enumerate(slots):
+        for position in range(depth - 1, -1, -1):
+            sources[index, position] = slot
+            if position and predecessors[slot] >= 0:
+                slot = predecessors[slot]
+                reached[index] += 1
+    return sources, reached
+
+
+@kernel
+def later_slots(successors: ndarray, slots: ndarray, shares: ndarray) -> ndarray:
+    """From each slot, the one that lies that share in [0, 1) of the way to its trajectory's end."""
+    found = slots.copy()
+    for index, slot in enumerate(slots):
+        ahead = 1
+        while successors[slot] >= 0:
+            slot, ahead = successors[slot], ahead + 1
+        for _ in range(int(shares[index] * ahead)):
+            found[index] = successors[found[index]]
+    return found
+
+
+@kernel
+def chains_from(
+    successors: ndarray, firsts: ndarray, most: int
+) -> tuple[ndarray, ndarray, ndarray]:
+    """Runs of at most `most` steps, end to end: slots, each row's next row or -1, first rows."""
+    slots, starts, filled = np.empty(len(firsts) * most, np.int64), np.empty_like(firsts), 0
+    following = np.arange(1, len(slots) + 1).astype(np.int32)
+    for index, slot in enumerate(firsts):
+        starts[index] = filled
+        while slot >= 0 and filled - starts[index] < most:
+            slots[filled], slot, filled = slot, successors[slot], filled + 1
+        following[filled - 1] = -1
+    return slots[:filled], following[:filled], starts
 
 
 @kernel

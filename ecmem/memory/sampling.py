@@ -9,6 +9,7 @@ from numpy import ndarray
 from ecmem.errors import InputError, number_within, whole_number
 from ecmem.memory.fields import Field
 from ecmem.memory.graph import Batch, TransitionGraph
+from ecmem.memory.priorities import draw_across
 from ecmem.memory.readers import n_step_rewards
 from ecmem.memory.triples import draw_triples
 
@@ -27,8 +28,12 @@ class SampledGraph(TransitionGraph):
         beta: float = 0.4,
         n_step: int | None = None,
         next_action: bool = False,
+        replace: bool = True,
+        inverse: bool = False,
     ) -> Batch:
-        """A batch of `n` steps drawn with replacement, with their importance `weight`.
+        """A batch of `n` steps, with their importance `weight`.
+
+        `replace=False` draws no step twice. `inverse` draws in inverse proportion to the masses.
 
         With `n_step`, `reward` is the discounted sum over that many steps, or up to the end of the
         trajectory; `next_obs`, `next_id` and the end flags are those of the last of them; and
@@ -36,22 +41,9 @@ class SampledGraph(TransitionGraph):
 
         `next_action` adds the action taken at `next_obs`, or zeros where `next_id` is -1.
         """
-        store = self._store
-        more: Batch = {}
         n_step = None if n_step is None else whole_number("n_step", n_step)
-        slots, more["weight"] = self._draw(n, prioritized, beta)
-        ends = slots
-        if n_step:
-            more["reward"], more["discount"], ends = n_step_rewards(
-                store.live("reward"), store.live("successor"), slots, n_step, self.gamma
-            )
-            more["discount"][store.columns["terminated"][ends]] = 0.0
-        batch = self._read(slots, ends) | more
-        if next_action:
-            successors = store.columns["successor"][ends]
-            actions = store.read(self._action.fields, np.maximum(successors, 0))
-            batch["next_action"] = self._action.nest(_blanked(actions, successors < 0))
-        return batch
+        slots, weight = self._draw(n, prioritized or inverse, beta, replace, inverse)
+        return self._read_ahead(slots, n_step, next_action) | {"weight": weight}
 
     def sample_sequences(
         self, n: int, length: int, *, prioritized: bool = False, beta: float = 0.4
@@ -117,22 +109,48 @@ class SampledGraph(TransitionGraph):
         stored = store.read(("target", "mc_return"), slots)
         return {"id": store.ids(slots), "value": values, **stored, "complete": complete}
 
+    def _read_ahead(self, slots: ndarray, n_step: int | None, next_action: bool = False) -> Batch:
+        store, ends = self._store, slots
+        more: Batch = {}
+        if n_step:
+            more["reward"], more["discount"], ends = n_step_rewards(
+                store.live("reward"), store.live("successor"), slots, n_step, self.gamma
+            )
+            more["discount"][store.columns["terminated"][ends]] = 0.0
+        batch = self._read(slots, ends) | more
+        if next_action:
+            successors = store.columns["successor"][ends]
+            actions = store.read(self._action.fields, np.maximum(successors, 0))
+            batch["next_action"] = self._action.nest(_blanked(actions, successors < 0))
+        return batch
+
     def _batch_rows(self) -> int:
         """How many rows a user's function is given at once."""
         row_bytes = sum(field.nbytes for field in self._obs.fields.values())
         return min(SWEEP_BATCH, max(_MOST_BYTES // max(row_bytes, 1), 1))
 
-    def _draw(self, n: int, prioritized: bool, beta: float) -> tuple[ndarray, ndarray]:
+    def _draw(
+        self, n: int, prioritized: bool, beta: float, replace: bool = True, inverse: bool = False
+    ) -> tuple[ndarray, ndarray]:
         n, beta = self._check_draw(n, beta)
+        require_enough(n, len(self), replace)
         if not prioritized:
-            return self._rng.integers(len(self), size=n), np.ones(n)
-        slots, masses = self._prioritized().draw(n, self._rng)
-        return slots, self._prioritized().weights(masses, beta)
+            return self._rng.choice(len(self), n, replace), np.ones(n)
+        pool = self._prioritized().inverse(len(self)) if inverse else self._prioritized()
+        if not replace:
+            return draw_across([pool], n, beta, False, self._rng)[1:]
+        slots, masses = pool.draw(n, self._rng)
+        return slots, pool.weights(masses, beta)
 
     def _check_draw(self, n: int, beta: float) -> tuple[int, float]:
         if not len(self):
             raise InputError("cannot sample from an empty memory; add steps first")
         return whole_number("n", n), number_within("beta", beta, 0)
+
+
+def require_enough(n: int, held: int, replace: bool) -> None:
+    if n > held and not replace:
+        raise InputError(f"cannot draw {n} steps without repeats from {held}; add steps first")
 
 
 def _blanked(batch: Any, rows: ndarray, shape: tuple[int, ...] | None = None) -> Any:

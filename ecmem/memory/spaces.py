@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ecmem.errors import InputError
+from ecmem.memory.fields import Field
 
 
 def describe(space: Any) -> dict[str, Any]:
@@ -47,3 +48,29 @@ def build(description: dict[str, Any]) -> spaces.Space[Any]:
 
 def as_gymnasium(space: Any) -> spaces.Space[Any]:
     return build(describe(space))
+
+
+def shapes_of(space: spaces.Space[Any]) -> Any:
+    """A space's shape, or a dict of its parts'. One number has the shape (1,), however it is kept."""
+    if isinstance(space, spaces.Dict):
+        return {key: shapes_of(part) for key, part in space.items()}
+    return space.shape or (1,)
+
+
+def widest(alike: list[Any]) -> spaces.Space[Any]:
+    """A space that holds the values of all of those, which have one shape."""
+    first = alike[0]
+    if all(space == first for space in alike):
+        return first
+    if isinstance(first, spaces.Dict):
+        return spaces.Dict([(key, widest([space[key] for space in alike])) for key in first])
+    dtype, bounds = np.result_type(*(space.dtype for space in alike)), []
+    for space in alike:
+        if isinstance(space, spaces.Box):
+            bounds.append((space.low, space.high))
+        else:
+            bounds.append(Field.of("", space).bounds or ())
+    each = np.array([[np.resize(end, first.shape) for end in pair] for pair in bounds], dtype)
+    return spaces.Box(
+        np.asarray(each[:, 0].min(0)), np.asarray(each[:, 1].max(0)), dtype=dtype.type
+    )

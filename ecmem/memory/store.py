@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,29 @@ from ecmem.memory.fields import Columns, Field
 
 MOST_ROWS = 2**31 - 1  # links hold slots as int32
 
+Allocate = Callable[[str, tuple[int, ...], Any], ndarray]  # zeros, by name, shape and dtype
+
+
+def in_ram(name: str, shape: tuple[int, ...], dtype: Any) -> ndarray:
+    return np.zeros(shape, dtype)
+
 
 class Store:
     """Rows with ids that only grow. Row `id` lies in slot `(id - origin) % capacity`.
 
     The live rows always fill slots 0 to `len(store)`. Columns are in RAM or, with `directory`, in
-    mapped scratch files there. Either way, a row takes up room only once it is written.
+    mapped scratch files there, or wherever `allocate` puts them. A row takes up room only once it
+    is written.
     """
 
     def __init__(
-        self, capacity: int, fields: Mapping[str, Field], directory: Path | None = None
+        self,
+        capacity: int,
+        fields: Mapping[str, Field],
+        directory: Path | None = None,
+        allocate: Allocate | None = None,
     ) -> None:
-        self.capacity, self.directory = capacity, directory
+        self.capacity, self.directory, self._allocate = capacity, directory, allocate
         self.origin = self.next_id = 0
         self.columns: Columns = {}
         self._require_room(sum(field.nbytes for field in fields.values()))
@@ -35,11 +46,13 @@ class Store:
 
     def add_column(self, name: str, field: Field) -> None:
         shape = (self.capacity, *field.shape)
-        if self.directory is None or not field.nbytes:
-            self.columns[name] = np.zeros(shape, field.dtype)
-        else:
+        if self._allocate and field.nbytes:
+            self.columns[name] = self._allocate(name, shape, field.dtype)
+        elif self.directory and field.nbytes:
             with tempfile.TemporaryFile(dir=self.directory) as file:
                 self.columns[name] = np.asarray(np.memmap(file, field.dtype, "w+", shape=shape))
+        else:
+            self.columns[name] = in_ram(name, shape, field.dtype)
 
     def __len__(self) -> int:
         return min(self.next_id - self.origin, self.capacity)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.memory.graph import TransitionGraph
 from ecmem.memory.links import LINK_FIELDS
+from ecmem.memory.neighbours import SearchedGraph
 from ecmem.returns.sweeps import trajectories
 
 
-def summarize(memory: TransitionGraph) -> dict[str, Any]:
+def summarize(memory: SearchedGraph) -> dict[str, Any]:
     """Plain values, fit for JSON. `episodes` counts trajectories, open and partly evicted too."""
     store = memory._store
     rewards, targets = store.live("reward"), store.live("target")
@@ -28,23 +28,41 @@ def summarize(memory: TransitionGraph) -> dict[str, Any]:
         "gamma": memory.gamma,
         "alpha": memory.alpha,
         "merge": memory.merge,
+        "frame_stack": memory.frame_stack,
         "extra_columns": list(memory._extras),
         "reward_sum": float(rewards.sum()),
         "reward": _spread(rewards),
         "episode_length": _spread(np.array([len(slots) for slots in episodes])),
         "episode_return": _spread(np.array([rewards[slots].sum() for slots in episodes])),
         "target": _spread(targets[np.isfinite(targets)]),
+        "mean_return": mean_return(memory),
+        "notes": memory.metadata.get("notes", []),
         "bytes": bytes_used(memory),
     }
 
 
-def bytes_used(memory: TransitionGraph) -> dict[str, int]:
+def mean_return(memory: SearchedGraph) -> float | None:
+    """As it was recorded, or else over the trajectories that have ended, or else over all."""
+    if (recorded := memory.metadata.get("mean_return")) is not None or not len(memory):
+        return recorded
+    store = memory._store
+    episodes = trajectories(store.live("successor"), store.oldest_slot)
+    ended = store.live("terminated") | store.live("truncated")
+    whole = [slots for slots in episodes if ended[slots[-1]]] or episodes
+    return float(np.mean([store.live("reward")[slots].sum() for slots in whole]))
+
+
+def bytes_used(memory: SearchedGraph) -> dict[str, int]:
     """The bytes that each part takes up for the steps now held."""
     store, links = memory._store, memory._links
     used = {name: store.live(name).nbytes for name in store.columns}
     used["links"] = sum(used.pop(name) for name in LINK_FIELDS)
     tails = [links.tail_slots, *links.final_obs.values()]
     used["final_obs"] = sum(array[: links.tail_count].nbytes for array in tails)
+    if earlier := getattr(links, "earlier", None):
+        used["earlier_frames"] = sum(frames.nbytes for frames in earlier.values())
+    if memory._embedding and (index := memory._embedding.index):
+        used["embeddings"] = sum(index.store.live(name).nbytes for name in index.store.columns)
     used["priorities"] = memory._priorities.nbytes if memory._priorities else 0
     return used
 

@@ -1,56 +1,63 @@
 """Between an environment's values and a network's. NumPy only, so that acting stays cheap."""
 
 import math
-from typing import Any
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.errors import InputError
+from ecmem.memory.features import flatten
+
+_LEAST_SIDE = 5  # pixels
 
 
-def flatten(space: spaces.Space[Any], batch: Any) -> ndarray:
-    """A batch of a space's values as float32 [N, D]. Discrete ones are one-hot, bytes in [0, 1]."""
-    if isinstance(space, spaces.Dict):
-        return np.concatenate([flatten(part, batch[key]) for key, part in space.items()], axis=1)
-    rows = np.reshape(batch, (len(batch), math.prod(space.shape or ())))
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        counts = counts.astype(np.int64)
-        hot = rows - np.ravel(space.start).astype(np.int64) + (np.cumsum(counts) - counts)
-        features = np.zeros((len(rows), counts.sum()), np.float32)
-        np.put_along_axis(features, hot, 1.0, axis=1)
-        return features
-    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-        return rows / np.maximum(space.high.ravel(), 1).astype(np.float32)
-    return rows.astype(np.float32)
+class Image(NamedTuple):
+    frames: int
+    height: int
+    width: int
+    channels: int
 
 
 class ObservationEncoder:
-    """Flat features, standardised by the mean and variance of those that it has been shown."""
+    """An observation as one vector: the pixels of its `images`, then its other features.
+
+    Those are standardised by the mean and variance of the ones that it has been shown. An
+    observation that is one image of bytes stays bytes, which `xla.decoded` turns into floats.
+    """
 
     _LEAST_VARIANCE, _MOST_DEVIATIONS = 1e-4, 10.0
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self._space = space
+    def __init__(self, space: spaces.Space[Any], find_images: bool = True) -> None:
+        leaves = [(path, leaf, find_images and image_of(leaf)) for path, leaf in _leaves(space)]
+        self.images = [image for _, _, image in leaves if image]
+        self._leaves = [leaf[:2] for leaf in sorted(leaves, key=lambda leaf: not leaf[2])]
+        self._pixels = sum(math.prod(image) for image in self.images)
+        of_bytes = isinstance(space, spaces.Box) and (space.high == 255).all()
+        self._bytes = bool(self.images and of_bytes)
         self.size = spaces.flatdim(space)
-        self.load_state_dict(
-            {"count": 0, "mean": np.zeros(self.size), "squares": np.zeros(self.size)}
-        )
+        self.learns = self.size > self._pixels  # whether it has any use for statistics
+        others = np.zeros(self.size - self._pixels)
+        self.load_state_dict({"count": 0, "mean": others, "squares": others})
 
     def __call__(self, batch: Any) -> ndarray:
-        features = flatten(self._space, batch)
+        if self._bytes:
+            return batch.reshape(len(batch), -1)
+        features = self._flatten(batch)
         if self._count:
-            features -= self._shift
-            features *= self._scale
-            np.minimum(features, self._MOST_DEVIATIONS, out=features)
-            np.maximum(features, -self._MOST_DEVIATIONS, out=features)
+            others = features[:, self._pixels :]
+            others -= self._shift
+            others *= self._scale
+            np.minimum(others, self._MOST_DEVIATIONS, out=others)
+            np.maximum(others, -self._MOST_DEVIATIONS, out=others)
         return features
 
     def absorb(self, batch: Any) -> None:
         """Take a batch into the statistics (Chan et al.'s pairwise update)."""
-        features = flatten(self._space, batch).astype(np.float64)
+        features = self._flatten(batch)[:, self._pixels :].astype(np.float64)
         count, gap = self._count + len(features), features.mean(axis=0) - self._mean
         squares = len(features) * (features.var(axis=0) + gap**2 * self._count / count)
         mean = self._mean + gap * len(features) / count
@@ -66,6 +73,45 @@ class ObservationEncoder:
             self._mean.astype(np.float32),
             (variance**-0.5).astype(np.float32),
         )
+
+    def _flatten(self, batch: Any) -> ndarray:
+        parts = [flatten(leaf, reduce(getitem, path, batch)) for path, leaf in self._leaves]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def image_of(space: spaces.Space[Any]) -> Image | None:
+    """A Box of bytes or booleans, or of floats from 0 to 1, with a height and a width."""
+    if not isinstance(space, spaces.Box):
+        return None
+    unit = len(space.shape) > 2 and np.all(space.low == 0) and np.all(space.high == 1)
+    if space.dtype not in (np.uint8, np.bool_) and not unit:
+        return None
+    match space.shape:
+        case (height, width):
+            image = Image(1, height, width, 1)
+        case (height, width, channels) if channels <= height:
+            image = Image(1, height, width, channels)
+        case (frames, height, width):
+            image = Image(frames, height, width, 1)
+        case (frames, height, width, channels):
+            image = Image(frames, height, width, channels)
+        case _:
+            return None
+    return image if min(image.height, image.width) >= _LEAST_SIDE else None
+
+
+def _leaves(space: spaces.Space[Any]) -> list[tuple[tuple[str, ...], spaces.Space[Any]]]:
+    if not isinstance(space, spaces.Dict):
+        return [((), space)]
+    return [((key, *path), leaf) for key, part in space.items() for path, leaf in _leaves(part)]
+
+
+def discrete_actions(space: spaces.Space[Any]) -> spaces.Discrete:
+    if not isinstance(space, spaces.Discrete):
+        raise InputError(
+            f"this agent needs Discrete actions, not {space}; for a Box use em-td3 or td3"
+        )
+    return space
 
 
 class ActionScale:

@@ -8,6 +8,8 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.networks.backend import Tensor, tf
+from ecmem.networks.convolution import Convolutions
+from ecmem.networks.encoders import Image
 
 Norm = Literal["none", "rms", "layer"]
 
@@ -19,6 +21,7 @@ class Perceptron:
 
     "rms" has no parameters; "layer" is LayerNorm with a learnt gain and shift. A `noisy` network
     learns a deviation for each weight, and uses it when given `noise` (Fortunato et al., 2018).
+    Where the input begins with `images`, convolutions come first.
     """
 
     def __init__(
@@ -28,7 +31,11 @@ class Perceptron:
         rng: np.random.Generator,
         precision: str = "float32",
         noisy: bool = False,
+        images: Sequence[Image] = (),
     ) -> None:
+        self._arguments = sizes, norm, np.random.default_rng(0), precision, noisy, images
+        self.front = Convolutions(images, rng)
+        sizes = (sizes[0] - self.front.pixels + self.front.size, *sizes[1:])
         self.sizes, self.norm, self.precision, self.noisy = sizes, norm, precision, noisy
         self.layers: list[dict[str, Tensor]] = []
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes), start=2):
@@ -42,6 +49,7 @@ class Perceptron:
                 }
             self.layers.append({k: tf.Variable(v.astype(np.float32)) for k, v in values.items()})
         self.variables = [variable for layer in self.layers for variable in layer.values()]
+        self.variables += self.front.variables
 
     def __call__(self, inputs: Tensor, noise: Tensor = None) -> Tensor:
         *_, (kernel, bias) = _perturbed(self.layers, noise)
@@ -49,7 +57,7 @@ class Perceptron:
 
     def features(self, inputs: Tensor, noise: Tensor = None) -> Tensor:
         """The last hidden layer's output."""
-        hidden = inputs
+        hidden = self.front(inputs)
         for layer, (kernel, bias) in zip(
             self.layers[:-1], _perturbed(self.layers, noise), strict=False
         ):
@@ -69,9 +77,7 @@ class Perceptron:
         return np.sign(normal) * np.sqrt(np.abs(normal))
 
     def clone(self) -> "Perceptron":
-        twin = Perceptron(
-            self.sizes, self.norm, np.random.default_rng(0), self.precision, self.noisy
-        )
+        twin = Perceptron(*self._arguments)
         for mine, its in zip(self.variables, twin.variables, strict=True):
             its.assign(mine)
         return twin
@@ -98,9 +104,12 @@ class NumpyPerceptron:
             {name: next(parts).reshape(variable.shape) for name, variable in layer.items()}
             for layer in original.layers
         ]
+        self._front = original.front
+        self._filters = [next(parts).reshape(variable.shape) for variable in self._front.variables]
 
     def __call__(self, inputs: ndarray, noise: ndarray | None = None) -> ndarray:
-        hidden, (*inner, (last_kernel, last_bias)) = inputs, _perturbed(self._layers, noise)
+        hidden = self._front.in_numpy(inputs, self._filters) if self._filters else inputs
+        *inner, (last_kernel, last_bias) = _perturbed(self._layers, noise)
         for layer, (kernel, bias) in zip(self._layers, inner, strict=False):
             hidden = hidden.dot(kernel) + bias
             if self._norm == "layer":

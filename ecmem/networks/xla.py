@@ -15,6 +15,11 @@ Tensors = dict[str, Tensor]
 _MOST_BLOCK, _LEAST_CHUNK = 128, 2048  # rows
 
 
+def decoded(rows: Tensor) -> Tensor:
+    """Bytes are pixels, which become floats in [0, 1] only as they are used."""
+    return tf.cast(rows, tf.float32) / 255 if rows.dtype == tf.uint8 else rows
+
+
 class Compiled:
     """A function of arrays by name, compiled by XLA once for each set of shapes."""
 
@@ -55,10 +60,10 @@ class InChunks:
 
         def in_blocks(chunk: Tensors) -> list[Tensor]:
             if blocks == 1:
-                return [function(*chunk.values())]
+                return [function(*map(decoded, chunk.values()))]
             split = [tf.reshape(rows, [blocks, -1, *rows.shape[1:]]) for rows in chunk.values()]
             results = tf.map_fn(
-                lambda block: function(*block), split, fn_output_signature="float32"
+                lambda block: function(*map(decoded, block)), split, fn_output_signature="float32"
             )
             return [tf.reshape(results, [self._size, *results.shape[2:]])]
 
@@ -100,7 +105,7 @@ def fused_updates(
     count, size = batches["obs"].shape[:2]
 
     def body(index: Tensor, total: Tensor, delayed_total: Tensor, errors: Any) -> tuple[Any, ...]:
-        batch = {name: rows[index] for name, rows in batches.items()}
+        batch = {name: decoded(rows[index]) for name, rows in batches.items()}
         loss, error = update(batch)
         if delay <= 1:
             delayed_loss = delayed_update(batch) if delay else 0.0

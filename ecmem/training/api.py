@@ -16,7 +16,7 @@ from ecmem.memory.formats import sealed
 from ecmem.memory.loading import load_memory
 from ecmem.training import checkpoint
 from ecmem.training.collector import Collector
-from ecmem.training.config import INCIDENTAL, LIMITS, RunConfig
+from ecmem.training.config import INCIDENTAL, LIMITS, RunConfig, with_preprocessing
 from ecmem.training.folder import RunFolder, read_config, write_json
 from ecmem.training.loop import Callback, Loop, Watchers
 from ecmem.training.provenance import provenance
@@ -58,7 +58,8 @@ def train(
         settings["env"] = env if isinstance(env, str) else None
     elif not settings.get("env"):
         raise InputError("name an environment, such as Pendulum-v1")
-    run_config, watchers = RunConfig.pick(settings), _watchers(on_episode, on_evaluation, progress)
+    run_config = RunConfig.pick(with_preprocessing(settings))
+    watchers = _watchers(on_episode, on_evaluation, progress)
     folder = None if out is None else RunFolder(out)
     if folder:
         folder.require_free()
@@ -150,6 +151,8 @@ def _environments(recipe: EnvRecipe, config: RunConfig) -> tuple[Collector, Sour
 def _agent(config: RunConfig, settings: Mapping[str, Any], *spaces: Any) -> Agent:
     check_settings(config.agent, resolve(config.agent)[0], settings, tuple(RunConfig.names()))
     own = {name: value for name, value in settings.items() if name not in RunConfig.names()}
+    if config.frame_stack > 1:
+        own["frame_stack"] = config.frame_stack
     return make_agent(config.agent, *spaces, seed=config.seed, **own)
 
 

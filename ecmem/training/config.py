@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ecmem.envs.making import UNSAVED, wrapper_as_text
+from ecmem.envs.registry import usual_settings
 from ecmem.settings import Settings, setting
 
 VERSION = 1
@@ -39,6 +40,7 @@ class RunConfig(Settings):
     reward_delay: int = setting(0, "Pay rewards summed, every so many steps.", least=0)
     env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment.")  # noqa: RUF009
     wrappers: list[Any] = setting([], "Wrappers of the environment, innermost first.")  # noqa: RUF009
+    frame_stack: int = setting(1, "Stack so many observations; each is stored once.", least=1)
     eval_every: int = setting(5000, "Steps between evaluations; 0: only at the end.", least=0)
     eval_episodes: int = setting(10, "Episodes of an evaluation; 0: none.", least=0)
     eval_seed: int = setting(1_000_000, "Evaluation episode i has the seed eval_seed + i.", least=0)
@@ -53,6 +55,13 @@ class RunConfig(Settings):
         super().__post_init__()
         if self.steps is None and self.minutes is None and self.episodes is None:
             object.__setattr__(self, "steps", DEFAULT_STEPS)
+
+
+def with_preprocessing(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, and the environment's usual ones unless they name `wrappers` themselves."""
+    config = RunConfig.pick(settings)
+    usual = {} if "wrappers" in settings else usual_settings(config.env or "")
+    return {**usual, **settings, "env_kwargs": usual.get("env_kwargs", {}) | config.env_kwargs}
 
 
 def task_name(env: str, reward_delay: int) -> str:

@@ -78,7 +78,9 @@ def recipe_for(env: Any, config: RunConfig) -> EnvRecipe:
                 f"the {name} could not be saved; in Python, pass them again as {name}="
             )
     source = config.env if env is None else env
-    return EnvRecipe(source, config.env_kwargs, config.wrappers, config.reward_delay)
+    stack = [{"FrameStackObservation": {"stack_size": config.frame_stack}}]
+    wrappers = config.wrappers + stack * (config.frame_stack > 1)
+    return EnvRecipe(source, config.env_kwargs, wrappers, config.reward_delay)
 
 
 def require_spaces(source: Source, agent: Agent) -> None:

@@ -18,38 +18,51 @@ RAINBOW = {"dueling": True, "noisy": True, "categorical": True, "value_min": -12
 
 
 def quick(name, everything_on):
+    if name == "mfec":
+        return {
+            "wrappers": [ThreeWays],
+            "gamma": 0.8,
+            "num_envs": 1 + everything_on,
+            "progress": False,
+        }
     settings = QUICK | {"prioritized": everything_on}
     if "dqn" in name:
         settings |= {"wrappers": [ThreeWays], "epsilon_steps": 300}
     if everything_on:
         settings |= {"num_envs": 2, "reward_delay": 2}
-        settings |= {"n_step": 3} if name in ("td3", "ddpg", "dqn") else {}
+        settings |= {"n_step": 3} if name in ("td3", "ddpg", "dqn", "emac") else {}
+        settings |= {"embedding": "critic", "refresh_every": 90} if name == "emac" else {}
         settings |= RAINBOW if "dqn" in name else {}
     return settings
 
 
 @pytest.mark.parametrize("plain", [True, False], ids=["plain", "everything on"])
 def test_it_learns_and_is_traced_once(name, plain):
-    settings = quick(name, not plain) | {"eval_every": 100}
+    settings = quick(name, not plain)
     run = ecmem.train(STEER, name, 2000, **settings)
-    assert run.progress[0]["eval_return"] < -5
+    assert ecmem.train(STEER, name, 0, **settings).progress[0]["eval_return"] < -5
     assert run.progress[-1]["eval_return"] > -2
+    if name == "mfec":
+        return
     assert len(run.agent._round.traces) == 1
     assert len(run.agent._evaluate.function.traces) == 1
     assert (np.ptp(run.memory.priorities(run.memory.ids())) == 0) == plain
 
 
 def test_it_resumes_exactly_and_its_config_survives(name):
-    settings = quick(name, True) | {"memory_size": 150, "train_every": 7}
+    settings = quick(name, True) | {"memory_size": 150}
+    settings |= {"train_every": 14} if "train_every" in settings else {}
     ecmem.train(UNEVEN, name, 163, out="run", **settings)
     resumed = ecmem.resume("run", 230, progress=False)
     whole = ecmem.train(config="run/config.json", progress=False)
     assert_same_run(resumed, whole)
     assert whole.config == json.loads(Path("run/config.json").read_text())
-    assert whole.config["hidden"] == [32, 32]
+    assert whole.config["memory_size"] == 150
 
 
 def test_fused_updates_equal_single_ones_and_move_every_saved_variable(name):
+    if name == "mfec":
+        pytest.skip("it has no network")
     env, rng = ThreeWays(Steer()) if "dqn" in name else Steer(), np.random.default_rng(0)
     fused, single = (
         ecmem.make_agent(name, env.observation_space, env.action_space, **TINY) for _ in range(2)

@@ -171,7 +171,13 @@ def test_a_bad_environment_is_refused_before_a_folder_is_made(env, settings, mes
 
 @pytest.mark.parametrize(
     ("env", "package", "extra"),
-    [("HalfCheetah-v5", "mujoco", "mujoco"), ("BipedalWalker-v3", "Box2D", "box2d")],
+    [
+        ("HalfCheetah-v5", "mujoco", "mujoco"),
+        ("BipedalWalker-v3", "Box2D", "box2d"),
+        ("ALE/Pong-v5", "ale_py", "atari"),
+        ("MinAtar/Breakout-v1", "minatar", "minatar"),
+        ("MiniGrid-Empty-5x5-v0", "minigrid", "minigrid"),
+    ],
 )
 def test_a_missing_package_names_its_extra(env, package, extra):
     script = f"import sys; sys.modules[{package!r}] = None; from ecmem.cli.main import main; "

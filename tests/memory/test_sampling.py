@@ -29,7 +29,7 @@ def add_step(memory):
 
 
 def test_the_root_equals_the_sum_after_millions_of_wild_updates():
-    rng, tree = np.random.default_rng(0), trees.empty_tree(1000)
+    rng, tree = np.random.default_rng(0), np.zeros(trees.node_count(1000))
     trees.assign(
         tree, trees.SUM, rng.integers(1000, size=3 * 10**6), 10 ** rng.uniform(-8, 8, 3 * 10**6)
     )
@@ -40,7 +40,7 @@ def test_the_root_equals_the_sum_after_millions_of_wild_updates():
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=21).filter(any))
 def test_the_tree_finds_what_a_running_sum_finds_and_never_an_empty_slot(masses):
-    tree, total = trees.empty_tree(len(masses)), sum(masses)
+    tree, total = np.zeros(trees.node_count(len(masses))), sum(masses)
     trees.assign(tree, trees.SUM, np.arange(len(masses)), np.array(masses, float))
     queries = np.arange(0, total, 0.5)
     expected = np.searchsorted(np.cumsum(masses), queries, side="right")

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from ecmem.memory.features import flatten
 from ecmem.networks.adam import Adam
 from ecmem.networks.backend import tf
-from ecmem.networks.encoders import ObservationEncoder, flatten
+from ecmem.networks.encoders import ObservationEncoder
 from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
 from ecmem.networks.xla import InChunks
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.agents.agent import AgentConfig
@@ -18,6 +17,7 @@ from ecmem.errors import InputError
 from ecmem.memory.graph import Batch
 from ecmem.networks.adam import Adam
 from ecmem.networks.backend import Tensor, tf
+from ecmem.networks.encoders import discrete_actions
 from ecmem.networks.perceptron import Perceptron
 from ecmem.networks.xla import Tensors
 from ecmem.settings import changed, setting
@@ -50,20 +50,15 @@ class DQN(OffPolicyAgent):
     Config: ClassVar[type[AgentConfig]] = DQNConfig
 
     def build(self) -> None:
-        config, space = self.config, self.action_space
-        if not isinstance(space, spaces.Discrete):
-            raise InputError(
-                f"this agent needs Discrete actions, not {space}; for a Box use em-td3 or td3"
-            )
+        config, space = self.config, discrete_actions(self.action_space)
         if self.targets.rule.name == "twin":
             raise InputError("the twin rule needs two critics; use max, lean or blend")
         self.actions, self.first_action = int(space.n), int(space.start)
         self.support = np.linspace(config.value_min, config.value_max, config.atoms, dtype="f")
         # One row for each action, and with dueling one more for the state.
         self.head = (self.actions + config.dueling, config.atoms if config.categorical else 1)
-        sizes = (self.encoder.size, *config.hidden, self.head[0] * self.head[1])
-        self.policy_network = Perceptron(
-            sizes, "rms" if config.critic_norm else "none", self.rng, config.precision, config.noisy
+        self.policy_network = self.network(
+            0, self.head[0] * self.head[1], "rms" if config.critic_norm else "none", config.noisy
         )
         self.target_network = self.policy_network.clone()
         self.followers = [(self.target_network, self.policy_network)]

@@ -17,7 +17,7 @@ from ecmem.memory.fields import SpaceFields
 from ecmem.memory.graph import Batch
 from ecmem.networks.backend import Tensor, select_device, tf
 from ecmem.networks.encoders import ObservationEncoder
-from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
+from ecmem.networks.perceptron import Norm, NumpyPerceptron, Perceptron
 from ecmem.networks.xla import Compiled, InChunks, Tensors, fused_updates
 from ecmem.settings import Settings, setting
 
@@ -30,6 +30,7 @@ class OffPolicyConfig(AgentConfig):
     learning_rate: float = setting(2e-3, "Adam's step size.", above=0)
     batch_size: int = setting(128, "The rows of one update.", least=1)
     hidden: tuple[int, ...] = setting((256, 256), "The sizes of the hidden layers.", least=1)
+    convolutions: bool = setting(True, "Read images through convolutional layers.")
     critic_norm: bool = setting(True, "Normalise the critics' hidden layers.")
     observation_norm: bool = setting(True, "Standardise observations by running statistics.")
     warmup_steps: int = setting(2500, "Random steps before learning starts.", least=0)
@@ -79,7 +80,7 @@ class OffPolicyAgent(Agent):
     ) -> None:
         self.targets = self.Targets.pick(settings)
         super().__init__(observation_space, action_space, seed=seed, **settings)
-        self.encoder = ObservationEncoder(self.observation_space)
+        self.encoder = ObservationEncoder(self.observation_space, self.config.convolutions)
         self._obs_fields = SpaceFields("obs", self.observation_space)
         self._absorbed = 0  # the encoder's statistics cover the ids below this
         self._device = select_device(self.config.device, self.config.threads)
@@ -133,11 +134,19 @@ class OffPolicyAgent(Agent):
     def make_memory(self, **options: Any) -> EpisodicMemory:
         return super().make_memory(merge=self.targets.as_dict().get("merge"), **options)
 
+    def network(
+        self, extra_inputs: int, outputs: int, norm: Norm, noisy: bool = False
+    ) -> Perceptron:
+        """A network of the configured size, whose input is an observation and then any extras."""
+        sizes = (self.encoder.size + extra_inputs, *self.config.hidden, outputs)
+        return Perceptron(sizes, norm, self.rng, self.config.precision, noisy, self.encoder.images)
+
     def policy_output(self, obs: Any, noise: ndarray | None = None) -> ndarray:
         """`policy_network` at one observation, computed in NumPy."""
-        columns = self._obs_fields.flatten(obs)
-        batch = self._obs_fields.nest({name: value[None] for name, value in columns.items()})
-        return self._policy(self.encoder(batch)[0], noise)
+        features = self.encoder(self._obs_fields.batch_of_one(obs))[0]
+        return self._policy(
+            features / np.float32(255) if features.dtype == "B" else features, noise
+        )
 
     def update(self) -> dict[str, float]:
         config = self.config
@@ -145,14 +154,21 @@ class OffPolicyAgent(Agent):
         rounds = (self.steps - config.warmup_steps) // config.train_every
         while self.updates < rounds * config.round_updates:
             self._absorb_observations()
-            rows = config.round_updates * config.batch_size
-            batch = self.targets.draw(
-                self.memory, rows, self.estimate, config.prioritized, config.priority_beta
-            )
+            batch = self.draw(config.round_updates * config.batch_size)
             figures, errors = self.learn(batch)
             if config.prioritized:
-                self.memory.update_priorities(batch["id"], errors + _LEAST_PRIORITY)
+                priorities = self.priorities(batch, errors) + _LEAST_PRIORITY
+                self.memory.update_priorities(batch["id"], priorities)
         return figures
+
+    def draw(self, rows: int) -> Batch:
+        """The rows of a round, with their targets."""
+        options = self.config.prioritized, self.config.priority_beta
+        return self.targets.draw(self.memory, rows, self.estimate, *options)
+
+    def priorities(self, batch: Batch, errors: ndarray) -> ndarray:
+        """The priorities of rows that were just learnt from."""
+        return errors
 
     def learn(self, batch: Batch) -> tuple[dict[str, float], ndarray]:
         """Run an update for every `batch_size` rows; return figures, and each row's error."""
@@ -233,7 +249,7 @@ class OffPolicyAgent(Agent):
 
     def _absorb_observations(self) -> None:
         store = self.memory._store
-        if self.config.observation_norm:
+        if self.config.observation_norm and self.encoder.learns:
             for first in range(max(self._absorbed, store.first_id), store.next_id, _CHUNK_ROWS):
                 ids = np.arange(first, min(first + _CHUNK_ROWS, store.next_id))
                 self.encoder.absorb(self.memory.get(ids)["obs"])

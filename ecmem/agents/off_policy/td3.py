@@ -42,16 +42,10 @@ class TD3(OffPolicyAgent):
         config = self.config
         self.policy_delay = config.policy_delay
         self.scale = ActionScale(self.action_space)
-        obs_size, action_size = self.encoder.size, self.scale.size
-
-        def network(inputs: int, outputs: int, normalised: bool) -> Perceptron:
-            norm = self.NORM if normalised else "none"
-            return Perceptron((inputs, *config.hidden, outputs), norm, self.rng, config.precision)
-
-        self.policy_network = network(obs_size, action_size, config.actor_norm)
-        self.critics = [
-            network(obs_size + action_size, 1, config.critic_norm) for _ in range(self.CRITICS)
-        ]
+        actor_norm: Norm = self.NORM if config.actor_norm else "none"
+        critic_norm: Norm = self.NORM if config.critic_norm else "none"
+        self.policy_network = self.network(0, self.scale.size, actor_norm)
+        self.critics = [self.network(self.scale.size, 1, critic_norm) for _ in range(self.CRITICS)]
         self.target_policy = self.policy_network.clone()
         self.target_critics = [critic.clone() for critic in self.critics]
         self.followers = [(self.target_policy, self.policy_network)]

@@ -1,5 +1,6 @@
 """ecmem's own memory file. docs/formats.md describes it."""
 
+import json
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,18 +10,19 @@ from ecmem.errors import InputError, whole_number
 from ecmem.files import PathLike
 from ecmem.memory import spaces
 from ecmem.memory.fields import Field
-from ecmem.memory.graph import TransitionGraph
 from ecmem.memory.links import LINK_FIELDS
+from ecmem.memory.neighbours import Embedding, SearchedGraph
+from ecmem.memory.stacks import StackedLinks
 from ecmem.memory.store import Store
 
 FORMAT, VERSION = "ecmem memory", 1
 
-Memory = TypeVar("Memory", bound=TransitionGraph)
+Memory = TypeVar("Memory", bound=SearchedGraph)
 
 _DERIVED = {"mc_return", *LINK_FIELDS}
 
 
-def contents(memory: TransitionGraph) -> dict[str, Any]:
+def contents(memory: SearchedGraph) -> dict[str, Any]:
     """The dict that a file holds. Its large arrays are views of the memory's own."""
     store, links, priorities = memory._store, memory._links, memory._priorities
     return {
@@ -30,6 +32,7 @@ def contents(memory: TransitionGraph) -> dict[str, Any]:
         "gamma": memory.gamma,
         "alpha": memory.alpha,
         "merge": memory.merge,
+        "frame_stack": memory.frame_stack,
         "observation_space": spaces.describe(memory.observation_space),
         "action_space": spaces.describe(memory.action_space),
         "extra_columns": list(memory._extras),
@@ -39,9 +42,12 @@ def contents(memory: TransitionGraph) -> dict[str, Any]:
         "next_row": store.live("successor"),
         "final_rows": links.tail_slots[: links.tail_count],
         "final_obs": {name: rows[: links.tail_count] for name, rows in links.final_obs.items()},
+        "earlier_frames": links.earlier if isinstance(links, StackedLinks) else {},
+        "embedding": _embedding_contents(memory._embedding),
         "open_episodes": {name: last for name, last in memory._open.items() if store.holds(last)},
         "priorities": priorities.values[: len(store)] if priorities else None,
-        "priorities_given": priorities.given(len(store)) if priorities else None,
+        "priorities_given": priorities.given(len(store)) > 0 if priorities else None,
+        "metadata": plain_metadata(memory),
         "rng": memory._rng.bit_generator.state,
     }
 
@@ -56,6 +62,7 @@ def restore(kind: type[Memory], saved: dict[str, Any], directory: PathLike | Non
         gamma=saved["gamma"],
         alpha=saved["alpha"],
         merge=saved.get("merge"),
+        frame_stack=saved.get("frame_stack", 1),
         columns={n: (columns[n].dtype, columns[n].shape[1:]) for n in saved["extra_columns"]},
         directory=directory,
     )
@@ -78,6 +85,15 @@ def restore(kind: type[Memory], saved: dict[str, Any], directory: PathLike | Non
         for name in memory._obs.fields
     }
     memory._links.restore(successors, tails, final_obs)
+    if isinstance(memory._links, StackedLinks):
+        for row, frames in saved["earlier_frames"].items():
+            _require(
+                0 <= row < count and store.columns["predecessor"][row] < 0, "a stack is astray"
+            )
+            earlier = _like(store.columns["obs"], frames, memory.frame_stack - 1, "earlier_frames")
+            memory._links.earlier[row] = earlier
+    if saved.get("embedding"):
+        memory._embedding = _restore_embedding(saved["embedding"], store)
 
     memory._open = dict(saved["open_episodes"])
     for last in memory._open.values():
@@ -88,8 +104,45 @@ def restore(kind: type[Memory], saved: dict[str, Any], directory: PathLike | Non
         priorities = memory._prioritized()
         given = Field.of("priorities_given", bool).check(saved["priorities_given"], count)
         priorities.assign(np.arange(count), priorities.check(saved["priorities"], count), given)
+    memory.metadata = dict(saved.get("metadata", {}))
     memory._rng.bit_generator.state = saved["rng"]
     return memory
+
+
+def plain_metadata(memory: SearchedGraph) -> dict[str, Any]:
+    try:
+        return json.loads(json.dumps(memory.metadata))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"metadata must hold only what JSON can ({error})") from None
+
+
+def _embedding_contents(embedding: Embedding | None) -> dict[str, Any] | None:
+    if embedding is None:
+        return None
+    plain = {name: value for name, value in vars(embedding).items() if name != "function"}
+    return plain | {"index": embedding.index and embedding.index.state_dict()}
+
+
+def _restore_embedding(saved: dict[str, Any], store: Store) -> Embedding:
+    _require(saved["source"] in ("obs", "obs and action", "function"), "its embedding is unknown")
+    size, seed = whole_number("size", saved["size"]), whole_number("seed", saved["seed"], 0)
+    embedding = Embedding(saved["source"], size, seed)
+    if saved["inputs"] is not None:
+        embedding.inputs = inputs = whole_number("inputs", saved["inputs"])
+        if inputs > size:
+            row = Field.of("projection", ("f4", (size,)))
+            embedding.projection = row.check(saved["projection"], inputs)
+        if saved["index"]:
+            from ecmem.memory.index import VectorIndex  # Faiss is slow to load
+
+            width = saved["index"]["centres"].shape[1]
+            _require(width == min(inputs, size), "its embeddings have another width")
+            embedding.index = VectorIndex(store.capacity, width, directory=store.directory)
+            embedding.index.load_state_dict(saved["index"])
+            held = embedding.index.store
+            _require(held.first_id <= store.first_id, "steps are missing from its index")
+            _require(held.next_id <= store.next_id, "its index is ahead of it")
+    return embedding
 
 
 def _like(column: ndarray, rows: ndarray, count: int, name: str) -> ndarray:

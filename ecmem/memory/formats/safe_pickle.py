@@ -9,7 +9,7 @@ import os
 import pickle
 import pickletools
 import re
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 
@@ -26,18 +26,39 @@ _LENGTH_WIDTHS = {
 }
 
 
-def load(file: BinaryIO) -> Any:
-    """The pickle at the file's position. EOFError: it is cut. InputError: it is unsafe."""
+def load(file: IO[bytes], stand_ins: str = "", size: int | None = None) -> Any:
+    """The pickle at the file's position. EOFError: it is cut. InputError: it is unsafe.
+
+    Whatever it names that matches the pattern `stand_ins` becomes a `StandIn`.
+    """
     start = file.tell()
-    _check_claims(file)
+    size = file.seek(0, os.SEEK_END) if size is None else size
     file.seek(start)
-    return _resolve(_Unpickler(file, encoding="latin-1").load(), {}, 0)
+    _check_claims(file, size)
+    file.seek(start)
+    unpickler = _Unpickler(file, encoding="latin-1")
+    unpickler.stand_ins = stand_ins
+    return _resolve(unpickler.load(), {}, 0)
 
 
-def _check_claims(file: BinaryIO) -> None:
+def read(name: object, file: IO[bytes], stand_ins: str = "", size: int | None = None) -> Any:
+    """`load`, with every fault as an InputError that names the file."""
+    try:
+        return load(file, stand_ins, size)
+    except InputError as error:
+        raise InputError(f"{name} is refused: {error}") from None
+    except EOFError:
+        raise InputError(
+            f"{name} is cut short: it claims more bytes than it holds; use another copy"
+        ) from None
+    except Exception as error:  # an unpickler can raise nearly anything
+        raise InputError(
+            f"{name} is corrupted, or is not a memory or checkpoint file ({error!s:.100})"
+        ) from None
+
+
+def _check_claims(file: IO[bytes], size: int) -> None:
     """Skim the opcodes, since the unpickler allocates what they claim before it reads it."""
-    start, size = file.tell(), file.seek(0, os.SEEK_END)
-    file.seek(start)
     while (code := file.read(1)) != pickle.STOP:
         if not code:
             raise EOFError
@@ -63,16 +84,38 @@ def _check_claims(file: BinaryIO) -> None:
             raise pickle.UnpicklingError(f"it claims {value:,} objects in {size:,} bytes")
 
 
+class StandIn:
+    """An object of another tool's class: the class's name, and the attributes that were saved."""
+
+    kind = ""
+    state: Any = None
+
+    def __init__(self, *_arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
 class _Dtype:
     def __init__(self, code: str, *_flags: Any) -> None:
-        if not re.fullmatch(r"[biufc]\d\d?", code):
-            raise InputError(
-                f"it holds an array of type {code!r:.20}, and only numbers are allowed"
-            )
-        self.value = np.dtype(code)
+        if not re.fullmatch(r"[biufc]\d\d?|[SUV]\d{1,6}|[OMm][48]", code):
+            raise InputError(f"it holds an array of type {code!r:.20}, which is not allowed")
+        self.value = np.dtype("O" if code[0] == "O" else code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.value = self.value.newbyteorder(state[1])
+        if self.value.kind in "Mm":
+            unit, count = state[8][1][:2]
+            self.value = np.dtype(f"{self.value.str}[{int(count)}{bytes(unit).decode()}]")
+        elif self.value.kind == "V" and state[2]:
+            self.value = np.dtype((state[2][0].value, tuple(state[2][1])))
+        elif self.value.kind == "V" and state[3]:
+            formats, offsets = zip(*(state[4][name][:2] for name in state[3]), strict=True)
+            layout = {"names": state[3], "offsets": offsets, "itemsize": self.value.itemsize}
+            self.value = np.dtype(layout | {"formats": [part.value for part in formats]})  # type: ignore[call-overload]
+        if self.value.hasobject and self.value.kind != "O":
+            raise InputError("it holds records with objects in them, which are not allowed")
 
 
 class _Array:
@@ -88,6 +131,10 @@ def _array(data: Any, dtype: _Dtype, shape: Any, order: Any = "C", axes: Any = N
     data = _latin1(data) if isinstance(data, str) else data
     if len(shape) > MOST_DEPTH or not all(type(length) is int for length in shape):
         raise pickle.UnpicklingError("an array has no proper shape")
+    if dtype.value.hasobject:
+        if type(data) is not list or len(data) != math.prod(shape):
+            raise pickle.UnpicklingError("an array of objects does not hold what it claims")
+        return np.fromiter(data, object, len(data)).reshape(shape)
     claimed = math.prod(shape) * dtype.value.itemsize
     if claimed != len(data):
         raise pickle.UnpicklingError(f"an array claims {claimed:,} bytes and holds {len(data):,}")
@@ -100,6 +147,8 @@ def _latin1(text: str = "", _encoding: str = "latin1") -> bytes:
 
 
 class _Unpickler(pickle.Unpickler):
+    stand_ins = ""
+
     def find_class(self, module: str, name: str) -> Any:
         # Each is made afresh, because a pickle can set attributes on whatever it is handed.
         match module.replace("numpy._core", "numpy.core"), name:
@@ -113,6 +162,10 @@ class _Unpickler(pickle.Unpickler):
                 return lambda dtype, data: _array(data, dtype, ())[()]
             case ("_codecs", "encode") | ("builtins" | "__builtin__", "bytes"):
                 return lambda *arguments: _latin1(*arguments)
+            case "collections", "OrderedDict":
+                return lambda pairs=(): dict(pairs)
+        if re.fullmatch(self.stand_ins, f"{module}.{name}"):
+            return type("StandIn", (StandIn,), {"kind": name})
         raise InputError(f"it names {module}.{name}, which is not allowed; nothing was run")
 
 
@@ -125,13 +178,19 @@ def _frombuffer(*arguments: Any) -> _Array:
 def _resolve(value: Any, seen: dict[int, Any], depth: int) -> Any:
     """`value` with each stand-in replaced by what it stands for."""
     if isinstance(value, _Array | _Dtype):
-        return value.value
-    if not isinstance(value, dict | list | tuple):
+        value = value.value
+    objects = isinstance(value, np.ndarray) and value.dtype.hasobject
+    if not (objects or isinstance(value, dict | list | tuple | StandIn)):
         return value
     if depth > MOST_DEPTH:
         raise InputError(f"it is nested deeper than the limit of {MOST_DEPTH}")
     if id(value) not in seen:
-        if isinstance(value, dict):
+        if objects:
+            items = (_resolve(item, seen, depth + 1) for item in value.flat)
+            seen[id(value)] = np.fromiter(items, object, value.size).reshape(value.shape)
+        elif isinstance(value, StandIn):
+            seen[id(value)], value.state = value, _resolve(value.state, seen, depth + 1)
+        elif isinstance(value, dict):
             seen[id(value)] = {key: _resolve(item, seen, depth + 1) for key, item in value.items()}
         else:
             seen[id(value)] = type(value)(_resolve(item, seen, depth + 1) for item in value)

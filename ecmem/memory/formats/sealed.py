@@ -53,16 +53,7 @@ def read(path: Path, kind: str, version: int) -> dict[str, Any]:
         if stated is not None and stated != _digest(file, size - _SEAL_BYTES):
             raise InputError(f"{path} is corrupted: its checksum does not match; use another copy")
         file.seek(0)
-        try:
-            contents = safe_pickle.load(file)
-        except InputError as error:
-            raise InputError(f"{path} is refused: {error}") from None
-        except EOFError:
-            raise InputError(
-                f"{path} is cut short: it claims more than its {size:,} bytes; use another copy"
-            ) from None
-        except Exception as error:  # an unpickler can raise nearly anything
-            raise InputError(f"{path} is corrupted, or is not an {kind} file ({error})") from None
+        contents = safe_pickle.read(path, file)
         extra_bytes = size - file.tell()
     if not isinstance(contents, dict) or str(contents.get("format")) != kind:
         raise InputError(f"{path} is not an {kind} file")
@@ -84,14 +75,19 @@ def require_version(path: Path, found: Any, newest: int) -> None:
 
 
 @contextmanager
-def interpreting(path: Path) -> Iterator[None]:
+def interpreting(path: object) -> Iterator[None]:
     """Name the file in any error that comes of making sense of its contents."""
     try:
         yield
     except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
         raise InputError(f"{path}: {error}") from None
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, AssertionError) as e:
-        raise InputError(f"{path} is corrupted ({type(e).__name__}: {e})") from e
+    except Exception as error:  # readers of damaged data can raise nearly anything
+        if isinstance(error, OSError) and error.filename:
+            raise
+        fault = f"{type(error).__name__}: {error!s:.200}"
+        raise InputError(f"{path} is corrupted or cut short ({fault})") from error
 
 
 def _digest(file: BinaryIO, count: int) -> str:

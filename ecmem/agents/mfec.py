@@ -1,0 +1,126 @@
+"""MFEC: Blundell et al. (2016), "Model-Free Episodic Control".
+
+For each action, a table holds the best return seen from each projected observation. An observation
+that is not in it gets the mean of its nearest neighbours there. There is no network.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import flatdim
+from numpy import ndarray
+
+from ecmem.agents.agent import Agent, AgentConfig
+from ecmem.memory.features import flatten, project, random_projection
+from ecmem.memory.fields import Field, SpaceFields
+from ecmem.memory.graph import Batch
+from ecmem.memory.index import VectorIndex
+from ecmem.networks.encoders import discrete_actions
+from ecmem.settings import setting
+
+_SAME = 1e-5  # of a key's length: a product of matrices rounds differently for each batch size
+
+
+@dataclass(frozen=True)
+class MFECConfig(AgentConfig):
+    neighbours: int = setting(11, "The stored steps that an estimate is made of.", least=1)
+    embedding_size: int = setting(64, "The width that embeddings are projected to.", least=1)
+    epsilon: float = setting(0.005, "The chance of a random action, in the end.", least=0, most=1)
+
+
+class Table:
+    """One action's best returns by key. When it is full, the oldest key goes."""
+
+    def __init__(self, capacity: int, size: int) -> None:
+        self.index = VectorIndex(capacity, size)
+        self.store = self.index.store
+        self.store.add_column("best", Field.of("best", float))
+
+    def estimate(self, keys: ndarray, neighbours: int) -> ndarray:
+        if not len(self.store):
+            return np.zeros(len(keys))
+        slots, known = self._nearest(keys, min(neighbours, len(self.store)))
+        best = self.store.columns["best"][slots]
+        return np.where(known, best[:, 0], best.mean(axis=1))
+
+    def record(self, key: ndarray, total: float) -> None:
+        best = self.store.columns["best"]
+        if len(self.store):
+            slots, known = self._nearest(key[None], 1)
+            if known[0]:
+                best[slots] = np.maximum(best[slots], total)
+                return
+        best[self.store.slots(self.index.add(key[None]))] = total
+
+    def _nearest(self, keys: ndarray, count: int) -> tuple[ndarray, ndarray]:
+        ids, distances = self.index.search(keys, count)
+        return self.store.slots(ids), distances[:, 0] <= _SAME * np.linalg.norm(keys, axis=1)
+
+
+class MFEC(Agent):
+    Config = MFECConfig
+
+    def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
+        super().__init__(observation_space, action_space, **settings)
+        config, space = self.config, discrete_actions(self.action_space)
+        self._fields, self._first_action = SpaceFields("obs", self.observation_space), space.start
+        inputs = flatdim(self.observation_space)
+        self.projection = random_projection(inputs, config.embedding_size, self.rng)
+        size = min(inputs, config.embedding_size)
+        self.tables = [Table(config.memory_size, size) for _ in range(space.n)]
+        self._seen = 0  # the ids below this have been looked at
+
+    def act(self, obs: Any, deterministic: bool = False) -> int:
+        values = self.action_values(self._fields.batch_of_one(obs))[0]
+        if deterministic:
+            return int(self._first_action + values.argmax())
+        untried = np.array([not len(table.store) for table in self.tables])
+        choices = untried if untried.any() else values == values.max()
+        choices |= self.rng.random() < self.config.epsilon
+        return int(self._first_action + self.rng.choice(np.flatnonzero(choices)))
+
+    def update(self) -> dict[str, float]:
+        """Take in the episodes that have ended."""
+        memory, store = self.memory, self.memory._store
+        for step_id in range(max(self._seen, store.first_id), store.next_id):
+            if any(store.read(("terminated", "truncated"), store.slots(step_id)).values()):
+                self._remember(memory.get(memory._trajectory_to(step_id)))
+        self._seen = store.next_id
+        return {"keys": sum(len(table.store) for table in self.tables)}
+
+    def action_values(self, obs: Any) -> ndarray:
+        """Q [N, A] of a batch of observations."""
+        keys = self.embed({"obs": obs})
+        return np.stack([table.estimate(keys, self.config.neighbours) for table in self.tables], 1)
+
+    def _remember(self, episode: Batch) -> None:
+        returns, keys, gamma = episode["mc_return"], self.embed(episode), self.config.gamma
+        if not episode["terminated"][-1]:
+            # A table keeps any overestimate for ever, so it cannot value what a time limit hid.
+            # Rewards are taken to go on as they were of late.
+            discounts = gamma ** np.arange(len(returns), 0, -1)
+            recent = np.average(episode["reward"], weights=discounts) if gamma else 0.0
+            returns += discounts * recent * (1 / (1 - gamma) if gamma < 1 else len(returns))
+        for key, action, total in zip(keys, episode["action"], returns, strict=True):
+            self.tables[action - self._first_action].record(key, total)
+        self.updates += 1
+
+    def values(self, batch: Batch) -> ndarray:
+        values = self.action_values(batch["obs"])
+        return values[np.arange(len(values)), batch["action"] - self._first_action]
+
+    def embed(self, batch: Batch) -> ndarray:
+        return project(flatten(self.observation_space, batch["obs"]), self.projection)
+
+    def state_dict(self) -> dict[str, Any]:
+        tables = [table.index.state_dict() for table in self.tables]
+        own = {"projection": self.projection, "tables": tables, "seen": self._seen}
+        return super().state_dict() | own
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.projection, self._seen = state["projection"], state["seen"]
+        for table, saved in zip(self.tables, state["tables"], strict=True):
+            table.index.load_state_dict(saved)
+            table.store.live("best")[:] = saved["best"]

@@ -1,0 +1,75 @@
+"""From an id to an environment, with the package that it lives in."""
+
+import importlib
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from ecmem.errors import InputError, hint, missing_extra
+
+BAD_ARGUMENTS = (TypeError, ValueError, AssertionError, KeyError)
+
+_EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+_ATARI = r"ALE/.*|\w+NoFrameskip-v\d"
+# Ids that their package must register first: their pattern, that module, and its extra.
+_PACKAGES = [
+    (_ATARI, "ale_py", "atari"),
+    (r"MinAtar/.*", "minatar.gym", "minatar"),
+    (r"MiniGrid-.*", "minigrid", "minigrid"),
+]
+
+
+def usual_settings(env_id: str) -> dict[str, Any]:
+    """The preprocessing without which nobody trains on that environment."""
+    name = env_id.rpartition(":")[2]
+    if re.fullmatch(_ATARI, name):  # as Mnih et al. (2015); the wrapper does the skipping
+        wrappers = ["AtariPreprocessing", {"ClipReward": {"min_reward": -1, "max_reward": 1}}]
+        return {"wrappers": wrappers, "env_kwargs": {"frameskip": 1}, "frame_stack": 4}
+    if name.startswith("MiniGrid-"):  # its mission is text
+        return {"wrappers": ["minigrid.wrappers:ImgObsWrapper"]}
+    return {}
+
+
+def from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
+    module, _, name = env_id.rpartition(":")
+    _register(name)
+    try:
+        if module:
+            importlib.import_module(module)
+        old_gym = sys.modules.get("gym")
+        if name not in gymnasium.registry and old_gym and name in old_gym.envs.registry:
+            return old_gym.make(name, disable_env_checker=True, **kwargs)
+        return gymnasium.make(name, **{"disable_env_checker": True, **kwargs})
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
+        for package, extra in _EXTRAS.items():
+            if entry_point.startswith(package):
+                raise missing_extra(name, extra) from error
+        raise InputError(f"cannot make {env_id}: {error}") from error
+    except gymnasium.error.NameNotFound as error:
+        known = hint(name, gymnasium.registry)
+        way_out = known if known.endswith("?") else "name its package too, as in module:Env-v0"
+        raise InputError(f"unknown environment {env_id!r}; {way_out}") from error
+    except gymnasium.error.Error as error:
+        raise InputError(f"cannot make {env_id!r}: {error}") from error
+    except BAD_ARGUMENTS as error:
+        if not kwargs:
+            raise
+        cause = str(error).partition(" was raised from")[0]
+        raise InputError(f"cannot make {env_id} with env_kwargs {kwargs}: {cause}") from error
+
+
+def _register(name: str) -> None:
+    for pattern, module, extra in _PACKAGES:
+        if re.fullmatch(pattern, name) and name not in gymnasium.registry:
+            try:
+                package = importlib.import_module(module)
+            except ImportError as error:
+                raise missing_extra(name, extra) from error
+            if extra == "atari":  # which would print a banner for every environment
+                package.ALEInterface.setLoggerMode(package.LoggerMode.Error)
+            if extra == "minatar" and "MinAtar/Breakout-v0" not in gymnasium.registry:
+                package.register_envs()

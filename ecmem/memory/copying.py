@@ -1,0 +1,70 @@
+"""Copying steps between memories: to join them, to resize one, or to fill a learner's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ecmem.errors import InputError
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.graph import Batch
+from ecmem.memory.spaces import shapes_of, widest
+
+
+def join_memories(
+    memories: Sequence[EpisodicMemory], capacity: int | None = None, **options: Any
+) -> EpisodicMemory:
+    """A new memory of their steps, in order, with links, priorities and shared extra columns.
+
+    By default it just holds them all; a smaller `capacity` keeps the newest. Given one memory,
+    this resizes it. `options` are those of `EpisodicMemory`, and default to the first memory's.
+    """
+    if isinstance(memories, EpisodicMemory) or not memories:
+        raise InputError("give a list of one or more memories")
+    first, both = memories[0], []
+    for name in ("observation_space", "action_space"):
+        found = [getattr(memory, name) for memory in memories]
+        for index, space in enumerate(found):
+            if shapes_of(space) != shapes_of(found[0]):
+                raise InputError(
+                    f"the {name} has shape {shapes_of(found[0])} in the first memory, "
+                    f"and {shapes_of(space)} in number {index + 1}"
+                )
+        both.append(widest(found))
+    columns = {
+        name: (field.dtype, field.shape)
+        for name, field in first._extras.items()
+        if all(memory._extras.get(name) == field for memory in memories)
+    }
+    kept: dict[str, Any] = {"gamma": first.gamma, "alpha": first.alpha, "merge": first.merge}
+    if all(memory.frame_stack == first.frame_stack for memory in memories):
+        kept["frame_stack"] = first.frame_stack
+    capacity = max(sum(map(len, memories)), 1) if capacity is None else capacity
+    result = EpisodicMemory(capacity, *both, **kept | {"columns": columns} | options)
+    if len(memories) == 1:  # its ids, and its open episodes, go on
+        result._store.origin = result._store.next_id = first._store.first_id
+        result._open, result.metadata = dict(first._open), dict(first.metadata)
+    for memory in memories:
+        copy_steps(memory, result, priorities=True)
+    notes = [note for memory in memories for note in memory.metadata.get("notes", ())]
+    result.metadata |= {"notes": list(dict.fromkeys(notes))} if notes else {}
+    result.metadata |= {"n_step": True} if any(m.metadata.get("n_step") for m in memories) else {}
+    return result
+
+
+def copy_steps(
+    source: EpisodicMemory,
+    destination: EpisodicMemory,
+    change: Callable[[Batch], Batch] | None = None,
+    priorities: bool = False,
+) -> None:
+    """Add all of `source`'s steps, linked as they were, each batch of them through `change`."""
+    store, size = source._store, source._batch_rows()
+    shift = destination._store.next_id - store.first_id
+    for begin in range(store.first_id, store.next_id, size):
+        ids = np.arange(begin, min(begin + size, store.next_id))
+        steps, before = source.get(ids), store.columns["predecessor"][store.slots(ids)]
+        previous = np.where(before < 0, -1, store.ids(before) + shift)
+        destination._add_linked(change(steps) if change else steps, previous)
+        if priorities and source._priorities:
+            destination.update_priorities(ids + shift, source.priorities(ids))

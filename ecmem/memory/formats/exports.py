@@ -1,0 +1,106 @@
+"""Writing a memory for other tools. Each format holds whole trajectories, one after another."""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ecmem.errors import InputError, hint
+from ecmem.files import replacing
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.fields import Columns
+from ecmem.memory.formats import json_spaces, minari
+from ecmem.memory.formats.assembly import blocks_of
+from ecmem.memory.formats.native import plain_metadata
+from ecmem.memory.formats.tables import ABOUT
+
+FORMATS = {
+    "ecmem": (".pkl", ".pickle"),
+    "npz": (".npz",),
+    "d4rl": (".hdf5", ".h5"),
+    "minari": ("",),
+}
+
+
+def format_for(path: Path, name: str | None) -> str:
+    """The format of that name, or else the one that the path's ending stands for."""
+    name = {"hdf5": "d4rl", "pkl": "ecmem"}.get(str(name), name)
+    if name is None:
+        name = next((key for key, ends in FORMATS.items() if path.suffix.lower() in ends), None)
+        if name is None:
+            raise InputError(f"{path} does not tell a format; name one of {', '.join(FORMATS)}")
+    if name not in FORMATS:
+        raise InputError(f"unknown format {name!r}; {hint(name, FORMATS)}")
+    return name
+
+
+def export(memory: EpisodicMemory, path: Path, name: str) -> None:
+    if not len(memory):
+        raise InputError(f"the memory is empty, and the format {name} needs a step")
+    {"npz": _write_npz, "d4rl": _write_d4rl, "minari": _write_minari}[name](memory, path)
+
+
+def _write_npz(memory: EpisodicMemory, path: Path) -> None:
+    table: dict[str, Any] = {ABOUT: _about(memory)}
+    _fill(memory, lambda name, shape, dtype: table.setdefault(name, np.empty(shape, dtype)))
+    with replacing(path) as file:
+        np.savez(file, **table)
+
+
+def _write_d4rl(memory: EpisodicMemory, path: Path) -> None:
+    with replacing(path) as stream, h5py.File(stream, "w") as file:
+        file.attrs[ABOUT] = _about(memory)
+        _fill(memory, file.require_dataset)
+
+
+def _write_minari(memory: EpisodicMemory, path: Path) -> None:
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} is taken; a Minari dataset needs a new folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+    try:
+        (scratch / "dataset").mkdir()
+        minari.write(scratch / "dataset", path.name, memory)
+        os.replace(scratch / "dataset", path)
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _fill(memory: EpisodicMemory, column: Any) -> None:
+    """Write D4RL's columns into what `column(name, shape, dtype)` gives."""
+    ids, begin = np.concatenate(memory.trajectories()), 0
+    for steps in blocks_of(len(ids), lambda positions: memory.get(ids[positions])):
+        count = len(steps["id"])
+        block: Columns = {"rewards": steps["reward"], "terminals": steps["terminated"]}
+        block["timeouts"] = (steps["next_id"] < 0) & ~steps["terminated"]
+        for name, key in [
+            ("observations", "obs"),
+            ("next_observations", "next_obs"),
+            ("actions", "action"),
+        ]:
+            block |= _flat(name, steps[key])
+        for name in memory._extras:
+            block[f"infos/{name}"] = steps[name]
+        for name, rows in block.items():
+            if rows.size:
+                column(name, (len(ids), *rows.shape[1:]), rows.dtype)[begin : begin + count] = rows
+        begin += count
+
+
+def _flat(name: str, rows: Any) -> Columns:
+    if not isinstance(rows, dict):
+        return {name: rows}
+    return {k: v for key, part in rows.items() for k, v in _flat(f"{name}/{key}", part).items()}
+
+
+def _about(memory: EpisodicMemory) -> str:
+    stated = {
+        key: json_spaces.describe(getattr(memory, key))
+        for key in ("observation_space", "action_space")
+    }
+    return json.dumps(stated | {"metadata": plain_metadata(memory)})

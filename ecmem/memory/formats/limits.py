@@ -1,0 +1,21 @@
+"""How much a file may claim to hold."""
+
+import psutil
+
+from ecmem.errors import InputError
+
+MOST_EXPANSION = 2000  # twice what deflate can reach
+FREE_BYTES = 1 << 24
+
+
+def require_believable(claimed: int, file_size: int) -> None:
+    if claimed > FREE_BYTES + MOST_EXPANSION * file_size:
+        raise InputError(
+            f"it claims {claimed:,} bytes in a file of {file_size:,}; "
+            f"the limit is {MOST_EXPANSION:,} times the file's size"
+        )
+
+
+def require_fitting(claimed: int) -> None:
+    if claimed > (room := psutil.virtual_memory().total):
+        raise InputError(f"it unpacks to {claimed:,} bytes, over the limit of {room:,} of RAM")

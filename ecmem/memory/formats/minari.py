@@ -1,0 +1,118 @@
+"""Minari's datasets, in their HDF5 form: a group for each episode, with T + 1 observations."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from gymnasium import spaces
+from PIL import Image
+
+from ecmem.errors import InputError
+from ecmem.files import read_text
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.fields import rows_of
+from ecmem.memory.formats import hdf5, json_spaces
+from ecmem.memory.formats.assembly import Source
+from ecmem.memory.formats.native import plain_metadata
+from ecmem.memory.graph import Batch
+
+DATA, METADATA = "main_data.hdf5", "metadata.json"
+_VERSION = "0.5.0"  # of the layout that is written
+_ALL_BUT_REWARDS = ("observations", "actions", "terminations", "truncations", "infos")
+
+
+def matches(file: h5py.File) -> bool:
+    return any(re.fullmatch(r"episode_\d+", key) for key in file)
+
+
+def from_episodes(file: h5py.File, metadata: Path) -> Source:
+    about = json.loads(read_text(metadata)) if metadata.exists() else dict(file.attrs)
+    observations, actions = (
+        json_spaces.build(about[key]) if key in about else None
+        for key in ("observation_space", "action_space")
+    )
+    names = sorted(
+        (key for key in file if re.fullmatch(r"episode_\d+", key)), key=lambda k: int(k[8:])
+    )
+    count = sum(len(hdf5.datasets(file[name], _ALL_BUT_REWARDS)["rewards"]) for name in names)
+
+    def blocks() -> Iterator[Batch]:
+        for name in names:
+            episode = hdf5.datasets(file[name], ("infos",))
+            if not len(episode["rewards"]):
+                continue
+            seen, truncated = (
+                _read(episode["observations"], observations),
+                episode["truncations"][()],
+            )
+            truncated[-1] = True  # the next episode is another, whatever it begins with
+            yield {
+                "obs": rows_of(seen, slice(-1)),
+                "next_obs": rows_of(seen, slice(1, None)),
+                "action": _read(episode["actions"], actions),
+                "reward": episode["rewards"][()],
+                "terminated": episode["terminations"][()],
+                "truncated": truncated,
+            }
+
+    return Source(count, blocks(), observations, actions, metadata=about.get("ecmem", {}))
+
+
+def write(folder: Path, name: str, memory: EpisodicMemory) -> None:
+    """Fill `folder` as the dataset `name`."""
+    (folder / "data").mkdir()
+    episodes = memory.trajectories()
+    with h5py.File(folder / "data" / DATA, "w", track_order=True) as file:
+        for index, ids in enumerate(episodes):
+            steps, group = memory.get(ids), file.create_group(f"episode_{index}")
+            group.attrs.update(id=index, total_steps=len(ids))
+            _put(group, "observations", steps["obs"], rows_of(steps["next_obs"], slice(-1, None)))
+            _put(group, "actions", steps["action"])
+            steps["truncated"][-1] = not steps["terminated"][-1]
+            group["rewards"], group["terminations"] = steps["reward"], steps["terminated"]
+            group["truncations"] = steps["truncated"]
+    about = {
+        "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
+        "total_episodes": len(episodes),
+        "total_steps": len(memory),
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "observation_space": json.dumps(json_spaces.describe(memory.observation_space)),
+        "action_space": json.dumps(json_spaces.describe(memory.action_space)),
+        "minari_version": _VERSION,
+        "ecmem": plain_metadata(memory),
+    }
+    (folder / "data" / METADATA).write_text(json.dumps(about), encoding="utf-8")
+
+
+def _put(group: h5py.Group, name: str, *parts: Any) -> None:
+    if not isinstance(parts[0], dict):
+        group[name] = np.concatenate(parts)
+        return
+    inner = group.create_group(name)
+    for key in parts[0]:
+        _put(inner, key, *(part[key] for part in parts))
+
+
+def _read(stored: Any, space: Any) -> Any:
+    if isinstance(stored, dict):
+        return {
+            key: _read(part, None if space is None else space[key]) for key, part in stored.items()
+        }
+    rows = stored[()]
+    if not (
+        isinstance(space, spaces.Box) and len(space.shape) > 1 and rows.shape[1:] != space.shape
+    ):
+        return rows
+    frames = []
+    for row in rows:  # Minari keeps large images as JPEG
+        with Image.open(io.BytesIO(bytes(row)), formats=["JPEG"]) as image:
+            if image.size != space.shape[1::-1]:
+                raise InputError(f"an image is {image.size}, and its space says {space.shape}")
+            frames.append(np.asarray(image))
+    return np.stack(frames)
