@@ -19,6 +19,10 @@ class DivergenceError(FloatingPointError):
     """A loss, a value or a weight is no longer finite."""
 
 
+class WorkersFailedError(RuntimeError):
+    """A worker or a shard keeps dying."""
+
+
 class RunsFailedError(RuntimeError):
     """Some runs of an experiment did not finish."""
 

@@ -13,6 +13,8 @@ import numpy as np
 from ecmem.errors import InputError, hint
 from ecmem.structured_text import parse
 
+UNSAVED = "<not saved>"  # stands in a config for what only a Python program can supply
+
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 _WANTED = {

@@ -1,5 +1,6 @@
 """Tiny environments, and an agent without TensorFlow, for tests of everything around learning."""
 
+import copy
 import os
 import signal
 import subprocess
@@ -78,6 +79,30 @@ if "Steer-v0" not in gymnasium.registry:
 STEER, UNEVEN = "tests.probes:Steer-v0", "tests.probes:Uneven-v0"
 
 
+def played(env, policy, episodes, seed=0):
+    memory = ecmem.EpisodicMemory(1000 * episodes, env.observation_space, env.action_space)
+    for episode in range(episodes):
+        obs, ended = env.reset(seed=seed + episode)[0], False
+        while not ended:
+            before, action = copy.deepcopy(obs), policy(obs)
+            obs, reward, terminated, truncated, _ = env.step(action)
+            memory.add(before, action, reward, obs, terminated, truncated)
+            ended = terminated or truncated
+    return ecmem.join_memories([memory])
+
+
+def steering(episodes=20, discrete=False, noise=0.1):
+    """Demonstrations of Steer, or of its three-way form."""
+    rng = np.random.default_rng(0)
+    if discrete:
+        return played(
+            ThreeWays(Steer()), lambda x: 8 - int(np.clip(3 * x[0], -1, 1).round()), episodes
+        )
+    return played(
+        Steer(), lambda x: np.clip(rng.normal(4 - 5 * x, noise), 2, 6).astype("f"), episodes
+    )
+
+
 @dataclass(frozen=True)
 class DrifterConfig(ecmem.AgentConfig):
     pace: float = 0.1
@@ -87,6 +112,7 @@ class Drifter(ecmem.Agent):
     """It learns nothing useful, but all that it does depends on all that it has seen."""
 
     Config = DrifterConfig
+    takes_workers = True
     drift = 0.0
 
     def act(self, obs, deterministic=False):

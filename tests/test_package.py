@@ -45,6 +45,7 @@ def test_each_package_imports_only_from_those_above_it():
                 name,
             )
             assert not name.startswith("tensorflow") or path.name == "backend.py", path
+            assert name.split(".")[0] != "ray" or first == "distributed", path
 
 
 def test_every_public_name_loads():

@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.errors import whole_number
+from ecmem.errors import InputError, whole_number
+from ecmem.memory.copying import copy_steps
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.graph import Batch, Stream
 from ecmem.memory.spaces import as_gymnasium
@@ -30,6 +31,9 @@ class Agent(ABC):
     """
 
     Config: ClassVar[type[AgentConfig]] = AgentConfig
+    needs_data: ClassVar[bool] = False
+    takes_workers: ClassVar[bool] = False  # whether it can learn from steps of older policies
+    default_workers: ClassVar[int] = 0
 
     def __init__(
         self,
@@ -76,6 +80,24 @@ class Agent(ABC):
         """Every setting, resolved."""
         return self.config.as_dict()
 
+    @property
+    def offline(self) -> bool:
+        """Whether it now learns from data alone. Then add 1 to `steps` in place of observing."""
+        limit = getattr(self.config, "offline_steps", 0)
+        return limit is None or self.steps < limit
+
+    def attach(self, env: Any) -> None:  # noqa: B027
+        """Be shown the environment before training, for what its spaces do not tell."""
+
+    def take_data(self, data: EpisodicMemory) -> None:
+        """Be given stored steps, in the agent's own spaces, before training."""
+        if len(self.memory) + len(data) > self.memory.capacity:
+            raise InputError(
+                f"the data's {len(data):,} steps do not fit memory_size={self.memory.capacity:,}; "
+                "raise it"
+            )
+        copy_steps(data, self.memory)
+
     @abstractmethod
     def act(self, obs: Any, deterministic: bool = False) -> Any:
         """An action for `env.step`. A deterministic one draws no random number."""
@@ -90,8 +112,10 @@ class Agent(ABC):
         truncated: Any,
         *,
         stream: Stream = 0,
+        **columns: Any,
     ) -> None:
-        self.memory.add(obs, action, reward, next_obs, terminated, truncated, stream=stream)
+        step = obs, action, reward, next_obs, terminated, truncated
+        self.memory.add(*step, stream=stream, **columns)
         self.steps += 1
 
     @abstractmethod
@@ -112,6 +136,20 @@ class Agent(ABC):
     def reach(self) -> ndarray | None:
         """How many rewards ahead the target of each of `memory.ids()` looks, if there is one."""
         return None
+
+    def explore_as(self, worker: int, workers: int) -> None:  # noqa: B027
+        """Be told which of a run's workers this copy acts for."""
+
+    def annotate(self, chunk: EpisodicMemory) -> dict[str, ndarray]:
+        """On a worker: extra columns for the steps that it has just taken."""
+        return {}
+
+    def acting_state(self) -> dict[str, Any]:
+        """What a worker's copy needs of `state_dict`."""
+        return self.state_dict()
+
+    def load_acting_state(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(state | {"rng": self.rng.bit_generator.state})
 
     def state_dict(self) -> dict[str, Any]:
         """All that the agent has learnt and counted, but for its memory."""

@@ -17,22 +17,44 @@ class Entry(NamedTuple):
     defaults: Mapping[str, Any] = MappingProxyType({})
 
 
-_OFF = "ecmem.agents.off_policy"
+def _entry(path: str, summary: str, **defaults: Any) -> Entry:
+    return Entry(f"ecmem.agents.{path}", summary, defaults)
+
+
+# fmt: off
 BUILT_IN = {
-    "em-td3": Entry(f"{_OFF}.td3:EpisodicTD3", "TD3 with episodic targets, swept by windows"),
-    "em-ddpg": Entry(f"{_OFF}.ddpg:EpisodicDDPG", "DDPG with episodic targets, swept by windows"),
-    "em-dqn": Entry(f"{_OFF}.dqn:EpisodicDQN", "DQN with episodic targets, swept by windows"),
-    "gem": Entry(f"{_OFF}.gem:GEM", "Generalizable episodic memory (Hu et al., 2021)"),
-    "mfec": Entry("ecmem.agents.mfec:MFEC", "Model-free episodic control (Blundell et al., 2016)"),
-    "emac": Entry(
-        f"{_OFF}.emac:EMAC", "Episodic memory actor-critic (Kuznetsov and Filchenkov, 2021)"
-    ),
-    "td3": Entry(f"{_OFF}.td3:TD3", "Twin delayed DDPG (Fujimoto et al., 2018)"),
-    "ddpg": Entry(
-        f"{_OFF}.ddpg:DDPG", "Deep deterministic policy gradient (Lillicrap et al., 2016)"
-    ),
-    "dqn": Entry(f"{_OFF}.dqn:DQN", "Deep Q-network (Mnih et al., 2015), and its later forms"),
+    "em-td3": _entry("off_policy.td3:EpisodicTD3", "TD3 with episodic targets"),
+    "em-ddpg": _entry("off_policy.ddpg:EpisodicDDPG", "DDPG with episodic targets"),
+    "em-sac": _entry("off_policy.sac:EpisodicSAC", "SAC with episodic targets"),
+    "em-dqn": _entry("off_policy.dqn:EpisodicDQN", "DQN with episodic targets"),
+    "gem": _entry("off_policy.gem:GEM", "Generalizable episodic memory"),
+    "mfec": _entry("mfec:MFEC", "Model-free episodic control"),
+    "emac": _entry("off_policy.emac:EMAC", "Episodic memory actor-critic"),
+    "vem": _entry("offline.vem:VEM", "Offline: expectile values with memory sweeps"),
+    "td3": _entry("off_policy.td3:TD3", "Twin delayed DDPG"),
+    "ddpg": _entry("off_policy.ddpg:DDPG", "Deep deterministic policy gradient"),
+    "noisy-td3": _entry("off_policy.noisy_td3:NoisyTD3", "TD3 that explores by noisy layers"),
+    "sac": _entry("off_policy.sac:SAC", "Soft actor-critic"),
+    "dqn": _entry("off_policy.dqn:DQN", "Deep Q-network, and its later forms"),
+    "vac": _entry("on_policy.vac:VAC", "Vanilla actor-critic"),
+    "ppo": _entry("on_policy.ppo:PPO", "Proximal policy optimization"),
+    "impala": _entry("on_policy.impala:IMPALA", "Actor-critic with V-trace, on workers"),
+    "rs-mpc": _entry("planning.rs_mpc:RandomShooting", "Random shooting through a learnt model"),
+    "me-trpo": _entry("planning.me_trpo:METRPO", "TRPO inside an ensemble of models"),
+    "bc": _entry("offline.bc:BC", "Offline: behaviour cloning"),
+    "vae-bc": _entry("offline.vae_bc:VAEBC", "Offline: cloning by a conditional VAE"),
+    "bcq": _entry("offline.bcq:BCQ", "Offline: batch-constrained Q-learning"),
+    "bear": _entry("offline.bear:BEAR", "Offline: Q-learning within the data's support"),
+    "brac": _entry("offline.brac:BRAC", "Offline: behaviour-regularized actor-critic"),
+    "gail": _entry("imitation.gail:GAIL", "Imitation: a discriminator's reward"),
+    "airl": _entry("imitation.airl:AIRL", "Imitation: adversarial inverse RL"),
+    "sqil": _entry("imitation.sqil:SQIL", "Imitation: a reward of 1 for demonstrations"),
+    "dqfd": _entry("imitation.dqfd:DQfD", "DQN from demonstrations"),
+    "ddpgfd": _entry("imitation.ddpgfd:DDPGfD", "DDPG from demonstrations"),
+    "apex-dqn": _entry("off_policy.apex:ApeX", "Ape-X over DQN, on workers", base="dqn"),
+    "apex-td3": _entry("off_policy.apex:ApeX", "Ape-X over TD3, on workers", base="td3"),
 }
+# fmt: on
 _registered: dict[str, Entry] = {}
 
 
@@ -59,8 +81,8 @@ def register_agent(
 
     if not isinstance(name, str) or not name or ":" in name or name in BUILT_IN:
         raise InputError(f"{name!r} is taken, or is no name for an agent; choose another")
-    kind, inherited = resolve(agent)
-    check_settings(name, kind, defaults)
+    check_settings(name, resolve(agent, defaults)[0], defaults)
+    kind, inherited = _looked_up(agent)
     if callable(defaults.get("target_rule")):
         register_rule(name, defaults["target_rule"])
         defaults["target_rule"] = name
@@ -71,13 +93,32 @@ def make_agent(
     name: str, observation_space: Any, action_space: Any, *, seed: int = 0, **settings: Any
 ) -> "Agent":
     """An agent for a loop of your own: call `act`, `observe` and `update` at every step."""
-    kind, defaults = resolve(name)
+    from ecmem.memory.spaces import as_gymnasium
+
+    kind, defaults = resolve(name, settings, as_gymnasium(action_space))
     check_settings(name, kind, settings, ("frame_stack",))
     return kind(observation_space, action_space, seed=seed, **(defaults | settings))
 
 
-def resolve(agent: "str | type[Agent]") -> tuple["type[Agent]", dict[str, Any]]:
-    """The class and the defaults that a name, a "module:Class" or a class stands for."""
+def resolve(
+    agent: "str | type[Agent]", settings: Mapping[str, Any] | None = None, action_space: Any = None
+) -> tuple["type[Agent]", dict[str, Any]]:
+    """The class and the defaults that a name, a "module:Class" or a class stands for.
+
+    An overlay is mixed into the `base` that the settings name, or that suits the action space.
+    """
+    kind: Any
+    kind, defaults = _looked_up(agent)
+    if not hasattr(kind, "over"):
+        return kind, defaults
+    name = (defaults | dict(settings or {})).get("base") or kind.default_base(action_space)
+    base, inherited = _looked_up(name)
+    if hasattr(base, "over") or not kind.suits(base):
+        raise InputError(f"{agent} cannot have the base {name!r}; use {kind.BASES}")
+    return kind.over(base), inherited | kind.defaults_over(base) | defaults | {"base": name}
+
+
+def _looked_up(agent: "str | type[Agent]") -> tuple["type[Agent]", dict[str, Any]]:
     from ecmem.agents.agent import Agent
 
     entry = entries().get(agent, Entry(agent, "")) if isinstance(agent, str) else Entry(agent, "")

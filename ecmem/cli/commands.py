@@ -17,10 +17,12 @@ def train(options: Namespace) -> None:
     from ecmem.training.folder import read_config
 
     stored = read_config(as_path(options.config)) if options.config else {}
-    settings = _with_flags(stored, options, "env", "agent", "seed")
+    settings = _with_flags(stored, options, "env", "agent", "seed", "data")
     out = options.out or _new_folder(settings)
     try:
-        run = ecmem.train(out=out, config=settings, progress=not options.quiet)
+        run = ecmem.train(
+            out=out, config=settings, progress=not options.quiet, render=options.render
+        )
     except InputError as error:
         # The message names the setting; say where it came from, when that was the file.
         from_file = [key for key, value in stored.items() if settings[key] == value]
@@ -33,9 +35,17 @@ def train(options: Namespace) -> None:
 def resume(options: Namespace) -> None:
     """Go on with a run from its last checkpoint."""
     changes = _with_flags({}, options)
-    for name in changes.keys() & {"path", "progress", "on_episode", "on_evaluation"}:
+    for name in changes.keys() & {
+        "path",
+        "progress",
+        "render",
+        "online",
+        "on_episode",
+        "on_evaluation",
+    }:
         raise InputError(f"{name!r} is not a setting")
-    _print_outcome(ecmem.resume(options.run, progress=not options.quiet, **changes))
+    changes |= {"progress": not options.quiet, "render": options.render, "online": options.online}
+    _print_outcome(ecmem.resume(options.run, **changes))
 
 
 def evaluate(options: Namespace) -> None:
@@ -47,11 +57,33 @@ def evaluate(options: Namespace) -> None:
     run = ecmem.load_run(options.run, best=options.best)
     if options.video:
         film(run, as_path(options.video))
-    returns = run.evaluate(options.episodes)
+    returns = run.evaluate(options.episodes, render=options.render)
     if options.json:
         _print_json({"mean": returns.mean(), "std": returns.std(), "returns": returns.tolist()})
     else:
         print(f"return {returns.mean():.1f}, std {returns.std():.1f}, episodes {len(returns)}")
+
+
+def record(options: Namespace) -> None:
+    """Save what a trained policy does, as data to learn from."""
+    out, format = _destination(options)
+    run = ecmem.load_run(options.run, best=options.best)
+    memory = run.record(
+        options.episodes, steps=options.steps, explore=options.explore, seed=options.seed
+    )
+    memory.save(out, format)
+    print(f"{out}: {len(memory):,} steps, mean return {memory.metadata['mean_return']:.1f}")
+
+
+def convert(options: Namespace) -> None:
+    """Write stored steps in another format, joined or resized."""
+    out, format = _destination(options)
+    memories = [ecmem.load_memory(path) for path in options.memories]
+    alone = len(memories) == 1 and options.capacity is None
+    memory = memories[0] if alone else ecmem.join_memories(memories, options.capacity)
+    memory.save(out, format)
+    dropped = sum(map(len, memories)) - len(memory)
+    print(f"{out}: {len(memory):,} steps" + f", without the oldest {dropped:,}" * (dropped > 0))
 
 
 def inspect(options: Namespace) -> None:
@@ -108,7 +140,7 @@ def experiment(options: Namespace) -> None:
 
     out = as_path(options.out)
     plan = read_plan(as_path(options.file), out)
-    failed = [] if options.table_only else run_all(plan.jobs, options.workers)
+    failed = [] if options.table_only else run_all(plan.jobs, options.workers, options.address)
     if rows := tabulate(plan):
         write_table(out / "table.csv", rows)
         _print_table(as_text(rows))
@@ -151,9 +183,19 @@ def _with_flags(settings: dict[str, Any], options: Namespace, *more: str) -> dic
         else:
             settings[key] = value
     flags = {
-        name: getattr(options, name) for name in (*more, "steps", "minutes", "threads", "device")
+        name: getattr(options, name)
+        for name in (*more, "steps", "minutes", "threads", "device", "workers", "address")
     }
     return settings | {name: value for name, value in flags.items() if value is not None}
+
+
+def _destination(options: Namespace) -> tuple[Path, str]:
+    from ecmem.memory.formats.exports import format_for
+
+    out = as_path(options.out)
+    if out.is_file() and not options.overwrite:
+        raise InputError(f"{out} exists; choose another name, or add --overwrite")
+    return out, format_for(out, options.format)
 
 
 def _new_folder(settings: dict[str, Any]) -> Path:
@@ -183,7 +225,7 @@ def _shown(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {_shown(item)}" for name, item in value.items())
     if isinstance(value, list | None):
-        return ", ".join(value or ["none"])
+        return "; ".join(value or ["none"])
     if isinstance(value, float):
         return f"{value:,.6g}"
     return f"{value:,}" if isinstance(value, int) else " ".join(value.split())

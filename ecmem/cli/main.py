@@ -5,12 +5,20 @@ import errno
 import io
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import ecmem
 from ecmem.cli import commands
-from ecmem.errors import DivergenceError, InputError, RunsFailedError, whole_number
+from ecmem.errors import (
+    DataWarning,
+    DivergenceError,
+    InputError,
+    RunsFailedError,
+    WorkersFailedError,
+    whole_number,
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,7 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # names can outrun the locale
     try:
         options = build_parser().parse_args(arguments)
-        options.command(options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DataWarning)
+            warnings.showwarning = _show_warning
+            options.command(options)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -38,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename or 'cannot write'}: {error.strerror}", 2)
     except DivergenceError as error:
         return _fail(f"{error}. The last checkpoint is unchanged.", 1)
-    except RunsFailedError as error:
+    except (RunsFailedError, WorkersFailedError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return 130
@@ -68,7 +79,9 @@ def build_parser() -> argparse.ArgumentParser:
     train("--seed", metavar="S", help="default: 0")
     train("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
     train("--config", metavar="FILE", help="settings in YAML or JSON; flags override them")
+    train("--data", action="append", metavar="PATH", help="stored steps to learn from; repeatable")
     resume("run", metavar="DIR")
+    resume("--online", action="store_true", help="let an offline run go on in the environment")
     for add in (train, resume):
         add("--steps", metavar="N", help="stop at this total of steps")
         add("--minutes", metavar="M", help="stop at this total of minutes")
@@ -81,18 +94,39 @@ def build_parser() -> argparse.ArgumentParser:
         )
         add("--threads", metavar="N", help="CPU threads for learning (default: all cores)")
         add("--device", metavar="NAME", help="cpu, gpu, gpu:1 or auto")
+        add("--workers", metavar="N", help="processes that collect steps, on Ray")
+        add("--address", metavar="HOST:PORT", help="their Ray cluster (default: this machine)")
+        add("--render", action="store_true", help="show the agent live")
         add("--quiet", action="store_true", help="show no progress bar")
 
     add = command(commands.evaluate)
     add("run", metavar="DIR")
     add("--episodes", type=_count(1), metavar="N", help="default: the run's eval_episodes")
     add("--video", metavar="FILE", help="film the first episode, as .gif or .mp4")
-    add("--best", action="store_true", help="use the best policy so far, and not the last")
+    add("--render", action="store_true", help="show the agent live")
     add("--json", action="store_true", help="print JSON")
 
+    record = command(commands.record)
+    record("run", metavar="DIR")
+    record("--out", required=True, metavar="FILE", help="a .pkl, .npz or .hdf5, or a Minari folder")
+    record("--episodes", type=_count(1), metavar="N", help="default: 10, unless --steps is given")
+    record("--steps", type=_count(1), metavar="N")
+    record("--explore", action="store_true", help="act as in training, and not greedily")
+    record("--seed", type=_count(0), default=2_000_000, metavar="S", help="of the first episode")
+    for each in (add, record):
+        each("--best", action="store_true", help="use the best policy so far, and not the last")
+
     add = command(commands.inspect)
-    add("memory", metavar="MEMORY", help="a memory file or a run folder")
+    add("memory", metavar="MEMORY", help="a memory file, a run folder, or another tool's data")
     add("--json", action="store_true", help="print JSON")
+
+    add = command(commands.convert)
+    add("memories", nargs="+", metavar="MEMORY", help="several are joined")
+    add("out", metavar="DESTINATION", help="a .pkl, .npz or .hdf5, or a Minari folder")
+    add("--capacity", type=_count(1), metavar="N", help="resize it; the newest steps are kept")
+    for each in (add, record):
+        each("--format", metavar="NAME", help="ecmem, npz, d4rl or minari (default: by the ending)")
+        each("--overwrite", action="store_true", help="replace a file that is there")
 
     add = command(commands.embed)
     add("source", metavar="RUN_OR_MEMORY")
@@ -120,6 +154,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("file", metavar="FILE", help="tasks, agents and seeds, in YAML or JSON")
     add("--out", required=True, metavar="DIR", help="the folder of runs; finished ones are skipped")
     add("--workers", type=_count(1), metavar="N", help="runs at a time (default: one a core)")
+    add("--address", metavar="HOST:PORT", help="a Ray cluster to spread the runs over")
     add("--table-only", action="store_true", help="run nothing; tabulate the finished runs")
 
     add = command(commands.agents)
@@ -133,6 +168,10 @@ def _count(least: int) -> Callable[[str], int]:
         return whole_number("it", float(text), least)
 
     return count
+
+
+def _show_warning(message: Warning | str, *_where: object, **_more: object) -> None:
+    print("ecmem: warning:", *str(message).split(), file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> int:

@@ -15,7 +15,7 @@ from ecmem.diagnostics.figures import COLOURS, Destination, figure_at
 from ecmem.errors import InputError
 from ecmem.training.config import INCIDENTAL, task_name
 from ecmem.training.folder import RunFolder
-from ecmem.training.progress import read_progress
+from ecmem.training.progress import has_column, read_progress
 
 # The column, its unit and its title.
 AXES = {
@@ -30,6 +30,7 @@ _Y_TITLES = {
     "eval_value_error": "|Value \N{MINUS SIGN} true return|",
 }
 _DASHES = ("-", "--", ":", "-.")
+_DATA_LINE: dict[str, Any] = {"color": "0.35", "ls": "--", "lw": 1}
 
 
 class Curve(NamedTuple):
@@ -37,6 +38,8 @@ class Curve(NamedTuple):
     label: str
     x: ndarray
     y: ndarray
+    data_return: float | None = None
+    offline: bool = False
 
 
 def read_curves(paths: Sequence[Path], x: str = "steps", y: str = "eval_return") -> list[Curve]:
@@ -46,11 +49,16 @@ def read_curves(paths: Sequence[Path], x: str = "steps", y: str = "eval_return")
     tasks = [_task(folder, config) for folder, config in zip(folders, configs, strict=True)]
     column, unit, _ = AXES[x]
     curves = []
-    for folder, task, label in zip(folders, tasks, _labels(configs), strict=True):
+    for folder, config, task, label in zip(folders, configs, tasks, _labels(configs), strict=True):
         table = read_progress(folder.progress, [column, y])
         known = np.isfinite(table[column]) & np.isfinite(table[y])
         if known.any():
-            curves.append(Curve(task, label, table[column][known] / unit, table[y][known]))
+            points, level = (table[column][known] / unit, table[y][known]), None
+            if y.endswith("_return") and has_column(folder.progress, "data_return"):
+                level = float(read_progress(folder.progress, ["data_return"])["data_return"][-1])
+            curves.append(
+                Curve(task, label, *points, level, config.get("offline_steps", 0) is None)
+            )
         else:
             logging.getLogger("ecmem").warning("%s has no %s yet", folder.progress, y)
     if not curves:
@@ -84,8 +92,8 @@ def draw_curves(
     columns = min(columns, len(tasks))
     rows, width = math.ceil(len(tasks) / columns), max(3.3 * columns, 4.6)
     seeds: dict[str, set[int]] = {label: set() for label in styles}
-    longest = max(map(len, styles))
-    across = max(1, min(len(styles), int(width / (1.2 + 0.07 * longest))))
+    longest, with_data = max(map(len, styles)), any(c.data_return is not None for c in curves)
+    across = max(1, min(len(styles) + with_data, int(width / (1.2 + 0.07 * longest))))
     with figure_at(path, width, 2.6 * rows + 0.4 + 0.2 * math.ceil(len(styles) / across)) as figure:
         for index, task in enumerate(tasks):
             axes = figure.add_subplot(rows, columns, index + 1)
@@ -93,7 +101,11 @@ def draw_curves(
                 if group := [c for c in curves if (c.task, c.label) == (task, label)]:
                     _draw_group(axes, group, style)
                     seeds[label].add(len(group))
-            axes.set(title=task, xlabel=AXES[x][2])
+            here = [curve for curve in curves if curve.task == task]
+            for level in {c.data_return for c in here if c.data_return is not None}:
+                axes.axhline(level, **_DATA_LINE)
+            offline = x == "steps" and all(curve.offline for curve in here)
+            axes.set(title=task, xlabel=AXES["updates" if offline else x][2])
             if index % columns == 0:
                 axes.set_ylabel(_Y_TITLES.get(y, y))
             axes.xaxis.set_major_locator(
@@ -103,8 +115,8 @@ def draw_curves(
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.grid(True)
         figure.legend(
-            [Line2D([], [], **style) for style in styles.values()],
-            [_legend(label, counts) for label, counts in seeds.items()],
+            [Line2D([], [], **style) for style in [*styles.values(), *[_DATA_LINE] * with_data]],
+            [_legend(*pair) for pair in seeds.items()] + ["the data's return"] * with_data,
             loc="outside lower center",
             ncols=across,
         )

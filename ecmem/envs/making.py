@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,12 +17,11 @@ from ecmem.envs.registry import BAD_ARGUMENTS, from_id
 from ecmem.envs.state import layers
 from ecmem.errors import InputError, hint
 from ecmem.imports import import_path, locate
-
-UNSAVED = "<not saved>"  # stands in a config for what only a Python program can supply
+from ecmem.settings import UNSAVED
 
 _NAMED_WRAPPERS = {
     **{name: "gymnasium.wrappers" for name in gymnasium.wrappers.__all__ if name[0].isupper()},
-    **dict.fromkeys(("FrameSkip", "FixedSeed"), own_wrappers.__name__),
+    **dict.fromkeys(("FrameSkip", "FixedSeed", "AppendTime", "AppendLabel"), own_wrappers.__name__),
 }
 
 
@@ -45,9 +46,12 @@ class EnvRecipe:
         self._wrappers = [_resolve_wrapper(entry) for entry in wrappers]
         self._bare: list[Any] = []
 
-    def make(self) -> Any:
+    def make(self, render: bool = False) -> Any:
         """The first environment, which for an object is that object."""
-        bare = self._source if self.is_object else self._construct()
+        if render:
+            self._require_showable()
+        shown = {"render_mode": "human"} if render else {}
+        bare = self._source if self.is_object else self._construct(**shown)
         self._bare.append(bare)
         return self._wrap(bare)
 
@@ -66,14 +70,24 @@ class EnvRecipe:
                 bare.close()
         self._bare.clear()
 
-    def _construct(self) -> Any:
+    def _require_showable(self) -> None:
+        ways = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+        if sys.platform == "linux" and not any(map(os.environ.get, ways)):
+            raise InputError("there is no display to render on; use `ecmem evaluate --video`")
+        if self.is_object and getattr(self._source, "render_mode", None) != "human":
+            raise InputError(
+                "to render an environment of your own, make it with render_mode='human'"
+            )
+
+    def _construct(self, **more: Any) -> Any:
+        kwargs = {**self._kwargs, **more}
         if isinstance(self._source, str):
-            return from_id(self._source, self._kwargs)
+            return from_id(self._source, kwargs)
         try:
-            inspect.signature(self._source).bind(**self._kwargs)
+            inspect.signature(self._source).bind(**kwargs)
         except TypeError as error:
             raise InputError(f"cannot call the function given as env: {error}") from None
-        env = self._source(**self._kwargs)
+        env = self._source(**kwargs)
         if not _is_env(env):
             raise InputError(f"the function given as env returned {env!r:.60}, not an environment")
         return env
@@ -106,11 +120,6 @@ def env_name(env: Any) -> str:
         if spec := getattr(layer, "spec", None):
             return spec.id
     return type(layer).__name__
-
-
-def time_limit(env: Any) -> int | None:
-    limits = (vars(layer).get("_max_episode_steps") for layer in layers(env))
-    return min(filter(None, limits), default=None)
 
 
 def wrapper_as_text(entry: Any) -> Any:

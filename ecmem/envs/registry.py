@@ -13,12 +13,14 @@ from ecmem.errors import InputError, hint, missing_extra
 BAD_ARGUMENTS = (TypeError, ValueError, AssertionError, KeyError)
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+_EXTRAS["ecmem.envs.variants"] = "mujoco"
 _ATARI = r"ALE/.*|\w+NoFrameskip-v\d"
 # Ids that their package must register first: their pattern, that module, and its extra.
 _PACKAGES = [
     (_ATARI, "ale_py", "atari"),
     (r"MinAtar/.*", "minatar.gym", "minatar"),
     (r"MiniGrid-.*", "minigrid", "minigrid"),
+    (r"ecmem/.*", "ecmem.envs.variants", "mujoco"),
 ]
 
 

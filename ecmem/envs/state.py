@@ -25,6 +25,11 @@ def layers(env: Any) -> Iterator[Any]:
         yield from layers(env.env) if "env" in vars(env) else ()
 
 
+def time_limit(env: Any) -> int | None:
+    limits = (vars(layer).get("_max_episode_steps") for layer in layers(env))
+    return min(filter(None, limits), default=None)
+
+
 def capture(env: Any) -> State:
     state: State = {}
     for name, layer in _named_layers(env):

@@ -3,8 +3,10 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from ecmem.errors import whole_number
+from ecmem.envs.state import time_limit
+from ecmem.errors import InputError, whole_number
 from ecmem.memory.fields import Field
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
@@ -38,7 +40,7 @@ class FixedSeed(Wrapper):
         self._seed = whole_number("seed", seed, 0)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        return self.env.reset(**options | {"seed": self._seed})
+        return self.env.reset(seed=self._seed, options=options.get("options"))
 
 
 class DelayReward(Wrapper):
@@ -75,3 +77,61 @@ class KeepScore(Wrapper):
             reward = float(_REWARD.check(reward))
         self.score += reward
         return obs, reward, terminated, truncated, info
+
+
+class _Appending(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Appends `size` numbers from 0 to 1 to a flat observation."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], size: int) -> None:
+        super().__init__(env)
+        space = env.observation_space
+        if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
+            raise InputError(
+                f"it needs a flat Box, not {space!s:.80}; add FlattenObservation first"
+            )
+        self._dtype = np.promote_types(space.dtype, np.float32).type
+        low, high = np.r_[space.low, np.zeros(size)], np.r_[space.high, np.ones(size)]
+        self.observation_space = gymnasium.spaces.Box(
+            self._dtype(low), self._dtype(high), dtype=self._dtype
+        )
+        self.appended = np.zeros(size)
+
+    def observation(self, observation: Any) -> Any:
+        return np.concatenate([observation, self.appended], dtype=self._dtype)
+
+
+class AppendTime(_Appending):
+    """Appends the share of the time limit that has passed, or that is `remaining`."""
+
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], limit: int | None = None, remaining: bool = False
+    ) -> None:
+        super().__init__(env, 1)
+        if not (limit := limit or time_limit(env)):
+            raise InputError("the environment has no time limit; give one as limit")
+        self._limit, self._remaining, self._time = whole_number("limit", limit), remaining, 0
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        self._time, self.appended[0] = 0, self._remaining
+        return super().reset(**options)
+
+    def step(self, action: Any) -> Step:
+        self._time += 1
+        self.appended[0] = abs(self._remaining - min(self._time / self._limit, 1))
+        return super().step(action)
+
+
+class AppendLabel(_Appending):
+    """Appends a one-hot label of `count`: number `index`, or else each episode's by its seed."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], count: int, index: int | None = None) -> None:
+        super().__init__(env, whole_number("count", count))
+        if index is not None and whole_number("the label", index, 0) >= count:
+            raise InputError(f"there are {count} labels, numbered from 0, and none is {index}")
+        self._index, self._turn = index, 0
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        self._turn = self._turn + 1 if options.get("seed") is None else options["seed"]
+        chosen = self._turn % len(self.appended) if self._index is None else self._index
+        self.appended = np.eye(len(self.appended))[chosen]
+        return super().reset(**options)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from ecmem.training.config import LIMITS, RunConfig, as_saved, task_name, with_p
 from ecmem.training.folder import RunFolder
 from ecmem.training.run import recipe_for
 
-_FREE_TO_DIFFER = (*LIMITS, "threads", "device", "checkpoint_every")
+_FREE_TO_DIFFER = (*LIMITS, "threads", "device", "checkpoint_every", "address")
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,13 @@ def _plan(contents: dict[str, Any], out: Path) -> Plan:
     for entry in grid.agents:
         entry = _entry(entry, "agent")
         own = Grid.pick({"seeds": grid.seeds} | entry)
-        for task, task_settings in _chosen(tasks, own.tasks):
+        for task, task_settings, actions in _chosen(tasks, own.tasks):
             settings = shared | task_settings | _without(entry, ("tasks", "seeds"))
             if "seed" in settings:
                 raise InputError("an experiment takes a list of seeds, and no seed")
             ranked += [
-                (n, _job(task, settings | {"seed": s}, out)) for n, s in enumerate(own.seeds)
+                (n, _job(task, settings | {"seed": s}, actions, out))
+                for n, s in enumerate(own.seeds)
             ]
     jobs = [job for _, job in sorted(ranked, key=lambda pair: pair[0])]
 
@@ -113,28 +114,30 @@ def _entry(entry: Any, key: str) -> dict[str, Any]:
     return entry
 
 
-def _task(entry: dict[str, Any], shared: dict[str, Any]) -> tuple[Task, dict[str, Any]]:
+def _task(entry: dict[str, Any], shared: dict[str, Any]) -> tuple[Task, dict[str, Any], Any]:
     config = RunConfig.pick(with_preprocessing(shared | entry))
     with closing(recipe_for(None, config)) as recipe:
-        recipe.make()
+        actions = recipe.make().action_space
     task = Task.pick({"name": task_name(str(config.env), config.reward_delay)} | entry)
-    return task, _without(entry, Task.names())
+    return task, _without(entry, Task.names()), actions
 
 
-def _chosen(tasks: list[tuple[Task, Any]], names: list[Any]) -> list[tuple[Task, Any]]:
-    known = {name for task, _ in tasks for name in (task.name, task.group)}
+def _chosen(tasks: list[Any], names: list[Any]) -> list[Any]:
+    known = {name for task, *_ in tasks for name in (task.name, task.group)}
     for name in map(str, names):
         if name not in known:
             raise InputError(f"there is no task or group {name!r}; {hint(name, known)}")
     wanted = set(map(str, names)) or known
-    return [(task, settings) for task, settings in tasks if {task.name, task.group} & wanted]
+    return [entry for entry in tasks if {entry[0].name, entry[0].group} & wanted]
 
 
-def _job(task: Task, settings: dict[str, Any], out: Path) -> Job:
+def _job(task: Task, settings: dict[str, Any], actions: Any, out: Path) -> Job:
     config = RunConfig.pick({"label": settings["agent"]} | with_preprocessing(settings))
     if not config.eval_episodes:
         raise InputError("eval_episodes must be at least 1, since runs are scored by evaluation")
-    kind, defaults = resolve(config.agent)
+    kind, defaults = resolve(config.agent, settings, actions)
+    if config.workers is None:
+        config = replace(config, workers=kind.default_workers)
     check_settings(config.agent, kind, settings, tuple(RunConfig.names()))
     resolved: dict[str, Any] = {}
     for part in kind.setting_classes():

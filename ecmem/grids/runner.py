@@ -1,4 +1,4 @@
-"""Running jobs side by side, each in a process of its own."""
+"""Running jobs side by side, each in a process of its own, here or on a cluster."""
 
 import multiprocessing
 import os
@@ -7,24 +7,30 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from ecmem.errors import DivergenceError, InputError
+from ecmem.errors import DivergenceError, InputError, WorkersFailedError
 from ecmem.grids.plan import Job
 from ecmem.machine import usable_cores
 from ecmem.training.api import resume, train
-from ecmem.training.folder import write_json
+from ecmem.training.folder import RunFolder, write_json
 from ecmem.training.signals import deferred_signals
 
 
-def run_all(jobs: Sequence[Job], workers: int | None = None) -> list[Job]:
+def run_all(
+    jobs: Sequence[Job], workers: int | None = None, address: str | None = None
+) -> list[Job]:
     """Run or resume what is not finished, and return the jobs that failed."""
     waiting = deque(job for job in jobs if not job.finished)
     done = len(jobs) - len(waiting)
     print(f"{done} of {len(jobs)} runs are finished", file=sys.stderr)
+    if address and waiting:
+        return _run_on_cluster(list(waiting), workers, address)
     running: dict[int, tuple[Any, Job]] = {}
     failed = []
     with deferred_signals() as signals:
@@ -52,16 +58,34 @@ def run_all(jobs: Sequence[Job], workers: int | None = None) -> list[Job]:
     return failed
 
 
+def _run_on_cluster(jobs: list[Job], most: int | None, address: str) -> list[Job]:
+    from ecmem.distributed.errands import Errand, run_errands
+
+    errands, failed = [], []
+    for job in jobs:
+        data = [Path(path) for path in job.settings["data"]]
+        near = [path for path in data if not path.is_absolute() and ".." not in path.parts]
+        errands.append(Errand(partial(_train, job), job.folder.path, near))
+    for done, (index, fault) in enumerate(run_errands(errands, address, most), start=1):
+        failed += [jobs[index]] if fault else []
+        print(f"[{done}/{len(jobs)}] {jobs[index].folder.path}: {fault or 'done'}", file=sys.stderr)
+    return failed
+
+
 def _run(job: Job) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    _train(job, job.folder.path)
+
+
+def _train(job: Job, path: Path) -> None:
     threadpool_limits(1)
-    folder = job.folder
+    folder = RunFolder(path)
     try:
         if folder.config.exists():
             run = resume(folder.path, progress=False, **job.limits)
         else:
             run = train(config=job.settings, out=folder.path, progress=False)
-    except (InputError, DivergenceError, OSError) as error:
+    except (InputError, DivergenceError, WorkersFailedError, OSError) as error:
         sys.exit(f"{folder.path}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

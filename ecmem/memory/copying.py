@@ -40,7 +40,8 @@ def join_memories(
     if all(memory.frame_stack == first.frame_stack for memory in memories):
         kept["frame_stack"] = first.frame_stack
     capacity = max(sum(map(len, memories)), 1) if capacity is None else capacity
-    result = EpisodicMemory(capacity, *both, **kept | {"columns": columns} | options)
+    kept["columns"] = columns
+    result = EpisodicMemory(capacity, both[0], both[1], **kept | options)
     if len(memories) == 1:  # its ids, and its open episodes, go on
         result._store.origin = result._store.next_id = first._store.first_id
         result._open, result.metadata = dict(first._open), dict(first.metadata)
@@ -57,14 +58,17 @@ def copy_steps(
     destination: EpisodicMemory,
     change: Callable[[Batch], Batch] | None = None,
     priorities: bool = False,
+    ids: range | None = None,
 ) -> None:
-    """Add all of `source`'s steps, linked as they were, each batch of them through `change`."""
+    """Add those of `source`'s steps, or all, linked as they were; each batch through `change`."""
     store, size = source._store, source._batch_rows()
-    shift = destination._store.next_id - store.first_id
-    for begin in range(store.first_id, store.next_id, size):
-        ids = np.arange(begin, min(begin + size, store.next_id))
-        steps, before = source.get(ids), store.columns["predecessor"][store.slots(ids)]
-        previous = np.where(before < 0, -1, store.ids(before) + shift)
+    span = range(store.first_id, store.next_id) if ids is None else ids
+    shift = destination._store.next_id - span.start
+    for begin in span[::size]:
+        part = np.arange(begin, min(begin + size, span.stop))
+        steps, before = source.get(part), store.columns["predecessor"][store.slots(part)]
+        linked = (before >= 0) & (store.ids(before) >= span.start)
+        previous = np.where(linked, store.ids(before) + shift, -1)
         destination._add_linked(change(steps) if change else steps, previous)
         if priorities and source._priorities:
-            destination.update_priorities(ids + shift, source.priorities(ids))
+            destination.update_priorities(part + shift, source.priorities(part))

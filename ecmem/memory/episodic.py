@@ -1,7 +1,7 @@
 """The episodic memory: sweeps over linked transitions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -19,6 +19,13 @@ from ecmem.memory.windows import blurred_masses, draw_windows
 from ecmem.returns.rules import Estimates, Rule, RuleFunction, Steps
 
 ValueFunction = Callable[[Any], Any]
+
+
+class Windows(NamedTuple):
+    slots: ndarray
+    following: ndarray
+    weight: ndarray  # of the rows that are the draw; the others complete its last window
+    rows: Batch
 
 
 class EpisodicMemory(SearchedGraph):
@@ -94,6 +101,12 @@ class EpisodicMemory(SearchedGraph):
             if (name := format_for(as_path(path), format)) != "ecmem":
                 return export(self, as_path(path), name)
         sealed.write(as_path(path), native.contents(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the filled rows alone, and unpickles into RAM."""
+        if type(self) is not EpisodicMemory:
+            return super().__reduce__()  # type: ignore[return-value]
+        return native.restore, (EpisodicMemory, native.contents(self), None)
 
     def _sweep(self, value_fn: ValueFunction | ndarray, rule: Rule) -> None:
         if self.merge:
@@ -186,6 +199,17 @@ class EpisodicMemory(SearchedGraph):
         hindsight: Hindsight | None = None,
     ) -> Batch:
         """`sample_targets`, where `estimate` sees the windows' `next_obs` and `next_action`."""
+        windows = self._draw_windows(n, window, prioritized, beta, hindsight)
+        return self._sweep_windows(windows, estimate(windows.rows), rule)
+
+    def _draw_windows(
+        self,
+        n: int,
+        window: int,
+        prioritized: bool,
+        beta: float,
+        hindsight: Hindsight | None = None,
+    ) -> Windows:
         (n, beta), store = self._check_draw(n, beta), self._store
         width = min(whole_number("window", window), len(self))
         links = store.live("successor"), store.live("predecessor")
@@ -202,7 +226,11 @@ class EpisodicMemory(SearchedGraph):
             rows = {"next_obs": self._obs.nest(self._links.next_obs(slots))}
             rows |= store.read(("reward", "terminated"), slots)
         rows["next_action"] = self._action.nest(store.read(self._action.fields, slots[following]))
-        estimates = estimate(rows)
+        return Windows(slots, following, weight[:n], rows)
+
+    def _sweep_windows(self, windows: Windows, estimates: Estimates, rule: Rule) -> Batch:
+        (slots, following, weight, rows), store = windows, self._store
+        n, hindsight = len(weight), "relabelled" in rows
         values = _shaped(estimates.values, len(slots), rule)
         steps = Steps(rows["reward"], rows["terminated"], following)
         self._require_finite(values, steps.terminated, slots)

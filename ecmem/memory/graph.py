@@ -190,6 +190,11 @@ class TransitionGraph:
         rows |= {"terminated": last & terminated, "truncated": last & (not terminated)}
         return self._append(obs, next_obs, rows, np.r_[-1, first_id : first_id + length - 1])
 
+    def end_episode(self, stream: Stream = 0) -> None:
+        """Close a stream's open episode, if it has one, as a time limit would."""
+        if self._store.holds(last := self._open.pop(_stream_name(stream), -1)):
+            self._store.columns["truncated"][self._store.slots(last)] = True
+
     def ids(self) -> ndarray:
         """Every live id, oldest first."""
         return np.arange(self._store.first_id, self._store.next_id)

@@ -65,7 +65,7 @@ class Links:
         self._set_tail(row, slot, self.kept(next_obs))
 
     def append(self, slots: ndarray, previous: ndarray, obs: Columns, next_obs: Columns) -> None:
-        """Link the new steps in `slots`, each to its slot of `previous`: a tail, one of them, or -1."""
+        """Link new steps, each to its slot of `previous`: a tail, another of them, or -1."""
         columns, linked = self._store.columns, previous >= 0
         columns["successor"][slots] = columns["tail"][slots] = -1
         columns["predecessor"][slots] = previous

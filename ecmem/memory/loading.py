@@ -28,7 +28,8 @@ def load_memory(path: PathLike, *, directory: PathLike | None = None) -> Episodi
 
     if (found := outside.dataset_in(file) if file.is_dir() else file) is None:
         raise InputError(
-            f"{file} holds no {MEMORY_FILE} and no Minari dataset; name a memory file or a run folder"
+            f"{file} holds no {MEMORY_FILE} and no Minari dataset; "
+            "name a memory file or a run folder"
         )
     memory = outside.open_file(found, directory)
     for note in memory.metadata["notes"]:

@@ -47,6 +47,11 @@ class Priorities:
         return self.values.nbytes + 3 * self.masses.nbytes
 
     @property
+    def least(self) -> float:
+        """The least mass of any row."""
+        return float(self._least[1])
+
+    @property
     def inherited(self) -> float:
         return float(max(self._given[1], 1.0) if self._peaks else self._given[1] or 1.0)
 

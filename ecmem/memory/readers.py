@@ -25,7 +25,7 @@ def n_step_rewards(
 
 @kernel
 def earlier_slots(predecessors: ndarray, slots: ndarray, depth: int) -> tuple[ndarray, ndarray]:
-    """The `depth` slots that end in each of `slots`, oldest first, and how many links were followed.
+    """The `depth` slots that end in each of `slots`, oldest first, and the links followed.
 
     A trajectory's first step is repeated where there are too few before it.
     """

@@ -51,7 +51,7 @@ def as_gymnasium(space: Any) -> spaces.Space[Any]:
 
 
 def shapes_of(space: spaces.Space[Any]) -> Any:
-    """A space's shape, or a dict of its parts'. One number has the shape (1,), however it is kept."""
+    """A space's shape, or a dict of its parts'. A lone number counts as (1,)."""
     if isinstance(space, spaces.Dict):
         return {key: shapes_of(part) for key, part in space.items()}
     return space.shape or (1,)
@@ -64,12 +64,13 @@ def widest(alike: list[Any]) -> spaces.Space[Any]:
         return first
     if isinstance(first, spaces.Dict):
         return spaces.Dict([(key, widest([space[key] for space in alike])) for key in first])
-    dtype, bounds = np.result_type(*(space.dtype for space in alike)), []
+    dtype = np.result_type(*(space.dtype for space in alike))
+    bounds: list[Any] = []
     for space in alike:
         if isinstance(space, spaces.Box):
             bounds.append((space.low, space.high))
         else:
-            bounds.append(Field.of("", space).bounds or ())
+            bounds.append(Field.of("", space).bounds)
     each = np.array([[np.resize(end, first.shape) for end in pair] for pair in bounds], dtype)
     return spaces.Box(
         np.asarray(each[:, 0].min(0)), np.asarray(each[:, 1].max(0)), dtype=dtype.type

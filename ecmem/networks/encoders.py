@@ -45,7 +45,7 @@ class ObservationEncoder:
 
     def __call__(self, batch: Any) -> ndarray:
         if self._bytes:
-            return batch.reshape(len(batch), -1)
+            return batch.reshape(len(batch), self.size)
         features = self._flatten(batch)
         if self._count:
             others = features[:, self._pixels :]
@@ -139,6 +139,6 @@ class ActionScale:
         return (offsets / np.where(self._radius > 0, self._radius, 1.0)).astype(np.float32)
 
     def from_unit(self, action: ndarray) -> ndarray:
-        """One action [A] as the environment takes it, within its bounds."""
+        """Actions [..., A] as the environment takes them, within its bounds."""
         scaled = np.minimum(np.maximum(self._middle + self._radius * action, self._low), self._high)
-        return scaled.astype(self._space.dtype).reshape(self._space.shape)
+        return scaled.astype(self._space.dtype).reshape(action.shape[:-1] + self._space.shape)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -90,32 +90,56 @@ class InChunks:
         return padded
 
 
-def fused_updates(
-    update: Callable[[Tensors], tuple[Tensor, Tensor]],
-    delayed_update: Callable[[Tensors], Tensor],
-    delay: int,
-    batches: Tensors,
-    updates_before: Tensor,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """One `update` on each of K batches [K, B, ...], and `delayed_update` after every delay-th.
+class Outcome(NamedTuple):
+    loss: float  # the mean over the updates
+    delayed_loss: float | None  # None: there was no such update
+    errors: ndarray  # [K, B]
+    finished: ndarray | None
 
-    `update` returns its loss and its errors [B]. This returns the sums of the two losses, and the
-    errors [K, B]. A delay of 0 means never. Call it inside a `Compiled` function.
+
+class Fused:
+    """K updates in one compiled call: `update` on each batch, and `delayed` after every delay-th.
+
+    `update` returns its loss and an error for each row, and `delayed` its loss. A delay of 0 means
+    never. `finish(K)` runs at the end, and its result is handed back.
     """
-    count, size = batches["obs"].shape[:2]
 
-    def body(index: Tensor, total: Tensor, delayed_total: Tensor, errors: Any) -> tuple[Any, ...]:
-        batch = {name: decoded(rows[index]) for name, rows in batches.items()}
-        loss, error = update(batch)
-        if delay <= 1:
-            delayed_loss = delayed_update(batch) if delay else 0.0
-        else:
-            due = tf.equal((updates_before + index + 1) % delay, 0)
-            delayed_loss = tf.cond(due, lambda: delayed_update(batch), lambda: 0.0)
-        return index + 1, total + loss, delayed_total + delayed_loss, errors.write(index, error)
+    def __init__(
+        self,
+        update: Callable[[Tensors], tuple[Tensor, Tensor]],
+        device: str,
+        delayed: Callable[[Tensors], Tensor] = lambda batch: 0.0,
+        delay: int = 0,
+        finish: Callable[[int], Tensor] | None = None,
+    ) -> None:
+        self._update, self._delayed, self._delay, self._finish = update, delayed, delay, finish
+        self.function = Compiled(self._all, device)
 
-    errors = tf.TensorArray(tf.float32, count, element_shape=[size])
-    _, total, delayed_total, errors = tf.while_loop(
-        lambda index, *_: index < count, body, (0, 0.0, 0.0, errors), parallel_iterations=1
-    )
-    return total, delayed_total, errors.stack()
+    def __call__(self, batches: dict[str, ndarray], updates_before: int) -> Outcome:
+        """`batches` are [K, B, ...], or [K, ...] for what a batch has one of."""
+        phase = updates_before % (self._delay or 1)
+        losses, errors, *finished = self.function(batches | {"phase": np.array(phase, np.int32)})
+        delayed = (phase + len(errors)) // self._delay if self._delay else 0
+        delayed_loss = float(losses[1]) / delayed if delayed else None
+        last = finished[0] if finished else None
+        return Outcome(float(losses[0]) / len(errors), delayed_loss, errors, last)
+
+    def _all(self, batches: Tensors) -> list[Tensor]:
+        phase, delay, (count, size) = batches.pop("phase"), self._delay, batches["obs"].shape[:2]
+
+        def body(index: Tensor, total: Tensor, delayed_total: Tensor, errors: Any) -> Any:
+            batch = {name: decoded(rows[index]) for name, rows in batches.items()}
+            loss, error = self._update(batch)
+            if delay <= 1:
+                delayed = self._delayed(batch) if delay else 0.0
+            else:
+                due = tf.equal((phase + index + 1) % delay, 0)
+                delayed = tf.cond(due, lambda: self._delayed(batch), lambda: 0.0)
+            return index + 1, total + loss, delayed_total + delayed, errors.write(index, error)
+
+        errors = tf.TensorArray(tf.float32, count, element_shape=[size])
+        _, total, delayed_total, errors = tf.while_loop(
+            lambda index, *_: index < count, body, (0, 0.0, 0.0, errors), parallel_iterations=1
+        )
+        finished = [self._finish(count)] if self._finish else []
+        return [tf.stack([total, delayed_total]), errors.stack(), *finished]

@@ -126,7 +126,7 @@ class ReplayBuffer:
         cpprb_files.write(file, rows, self.is_Nstep(), self._store.oldest_slot)
 
     def load_transitions(self, file: Any) -> None:
-        """Add the rows of a file of `save_transitions`, ours or cpprb's. None of its code is run."""
+        """Add the rows of a file of `save_transitions`, ours or cpprb's, running no code."""
         saved = cpprb_files.read(file)
         if saved.n_step != self.is_Nstep():
             raise InputError(

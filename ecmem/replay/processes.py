@@ -124,7 +124,8 @@ class MPPrioritizedReplayBuffer(MPReplayBuffer, PrioritizedReplayBuffer):
     def __init__(
         self, size: int, env_dict: Mapping[str, Any] | None = None, **options: Any
     ) -> None:
-        super().__init__(size, env_dict, **options | {"check_for_update": True})
+        options["check_for_update"] = True
+        super().__init__(size, env_dict, **options)
 
     @_locked
     def sample(self, batch_size: int, beta: float = 0.4) -> Columns:

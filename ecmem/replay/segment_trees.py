@@ -41,9 +41,7 @@ class _SegmentTree:
     def _reduce(self, start: Any, end: Any) -> Any:
         end = self._capacity if end is None else end
         spans = np.broadcast(*(self._positions(x, self._capacity) for x in (start, end)))
-        results = [
-            trees.reduce(self._tree, self._OPERATION, *span, self._NEUTRAL) for span in spans
-        ]
+        results = [trees.reduce(self._tree, self._OPERATION, a, b, self._NEUTRAL) for a, b in spans]
         return np.reshape(results, spans.shape)[()]
 
     def _positions(self, index: Any, most: int) -> ndarray:
@@ -80,5 +78,5 @@ class MinSegmentTree(_SegmentTree):
     _OPERATION, _NEUTRAL = trees.MIN, np.inf
 
     def min(self, start: Any = 0, end: Any = None) -> Any:
-        """The least leaf from `start` up to, and not including, `end`. Unset leaves are infinite."""
+        """The least leaf from `start` up to, and not including, `end`. One never set is inf."""
         return self._reduce(start, end)

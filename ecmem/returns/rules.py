@@ -31,6 +31,10 @@ def register_rule(name: str, function: RuleFunction) -> None:
     _registered[name] = function
 
 
+def registered() -> dict[str, RuleFunction]:
+    return dict(_registered)
+
+
 class Estimates(NamedTuple):
     """What a learner says of each step. `ecmem.returns.sweeps` defines the three."""
 

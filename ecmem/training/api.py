@@ -12,18 +12,20 @@ from ecmem.agents.table import check_settings, default_agent, make_agent, resolv
 from ecmem.envs.making import EnvRecipe, env_name
 from ecmem.errors import InputError, hint
 from ecmem.files import PathLike, as_path
+from ecmem.imports import locate
 from ecmem.memory.formats import sealed
 from ecmem.memory.loading import load_memory
 from ecmem.training import checkpoint
 from ecmem.training.collector import Collector
 from ecmem.training.config import INCIDENTAL, LIMITS, RunConfig, with_preprocessing
+from ecmem.training.data import load_data
 from ecmem.training.folder import RunFolder, read_config, write_json
 from ecmem.training.loop import Callback, Loop, Watchers
 from ecmem.training.provenance import provenance
 from ecmem.training.run import Run, load_policy_state, recipe_for, require_spaces, spaces_of
 from ecmem.training.sources import Source, source_of
 
-_CHANGEABLE = (*INCIDENTAL, "env_kwargs", "wrappers")
+_CHANGEABLE = (*INCIDENTAL, "env_kwargs", "wrappers", "expert", "reward_function")
 
 
 def train(
@@ -37,6 +39,7 @@ def train(
     on_episode: Callback | None = None,
     on_evaluation: Callback | None = None,
     progress: bool = True,
+    render: bool = False,
     **settings: Any,
 ) -> Run:
     """Train an agent: by default `em-td3` or `em-dqn`, with seed 0, for 100,000 steps.
@@ -47,6 +50,7 @@ def train(
         config: a YAML or JSON file, or a dict, of settings that the arguments override.
         on_episode, on_evaluation: called with the run and a dict of figures; True stops the run.
         progress: whether to show a bar on standard error.
+        render: whether to show the first environment live.
         settings: those of the run and of the agent; docs/settings.md lists them.
     """
     given = {"agent": agent, "steps": steps, "seed": seed}
@@ -66,18 +70,19 @@ def train(
 
     with ExitStack() as stack:
         recipe = stack.enter_context(closing(recipe_for(env, run_config)))
-        collector, judge = _environments(recipe, run_config)
+        collector = Collector(recipe, run_config, render)
         first = collector.sources[0]
         if run_config.agent == "auto":
             run_config = replace(run_config, agent=default_agent(first.action_space))
-        learner = _agent(run_config, settings, first.observation_space, first.action_space)
-        run = Run(learner, run_config, env, folder.path if folder else None)
+        run = _new_run(run_config, settings, env, first)
+        run.folder = folder.path if folder else None
+        loop = _loop(run, recipe, collector, watchers, render)
         if folder:
             stack.enter_context(folder.locked())
             folder.require_free()
             write_json(folder.config, run.config)
             write_json(folder.provenance, {"env": env_name(first.env)} | provenance())
-        Loop(run, collector, judge, watchers).train()
+        loop.train()
     return run
 
 
@@ -89,13 +94,15 @@ def resume(
     on_episode: Callback | None = None,
     on_evaluation: Callback | None = None,
     progress: bool = True,
+    render: bool = False,
+    online: bool = False,
     **settings: Any,
 ) -> Run:
     """Go on with a run from its last checkpoint, exactly as if it had never stopped.
 
     `steps`, `minutes` and `episodes` are new totals; giving any limit replaces all of the old ones.
     `env` is needed where the run's was not made from an id. Only those `settings` can be changed
-    that have no bearing on learning.
+    that have no bearing on learning. `online` lets an offline run go on in the environment.
     """
     folder, watchers = RunFolder(path), _watchers(on_episode, on_evaluation, progress)
     folder.require_run()
@@ -106,9 +113,13 @@ def resume(
         settings = _changed_settings(folder, settings)
         run_config = RunConfig.pick(settings)
         recipe = stack.enter_context(closing(recipe_for(env, run_config)))
-        collector, judge = _environments(recipe, run_config)
+        collector = Collector(recipe, run_config, render)
         run, state = _resumable(folder, settings, env, collector.sources[0])
         require_spaces(collector.sources[0], run.agent)
+        if online and run.agent.offline:
+            run.agent.config = replace(run.agent.config, offline_steps=run.agent.steps)
+        _prepare(run, collector.sources[0])
+        loop = _loop(run, recipe, collector, watchers, render)
         if run_config.steps is not None and run_config.steps < run.agent.steps:
             raise InputError(
                 f"{folder.path} is already at step {run.agent.steps:,}; "
@@ -118,7 +129,7 @@ def resume(
         record = folder.read_provenance()
         record.setdefault("resumed", []).append({"step": run.agent.steps} | provenance())
         write_json(folder.provenance, record)
-        Loop(run, collector, judge, watchers).train(state)
+        loop.train(state)
     return run
 
 
@@ -142,18 +153,61 @@ def load_run(path: PathLike, env: Any = None, *, best: bool = False, **settings:
     return run
 
 
-def _environments(recipe: EnvRecipe, config: RunConfig) -> tuple[Collector, Source | None]:
-    collector = Collector(recipe, config)
-    spare = recipe.make_another() if config.eval_episodes else None
-    return collector, None if spare is None else source_of(spare)
+def _new_run(config: RunConfig, settings: Mapping[str, Any], env: Any, source: Source) -> Run:
+    both = source.observation_space, source.action_space
+    data = load_data(config, *both) if config.data else None
+    kind, defaults = resolve(config.agent, settings, source.action_space)
+    if kind.needs_data and not data:
+        raise InputError(f"{config.agent} learns from stored steps; give it some with --data")
+    if data and "memory_size" not in {**defaults, **settings}:
+        room = kind.Config.memory_size
+        settings = {**settings, "memory_size": room + len(data.memory) * (len(data.memory) > room)}
+    run = Run(_agent(config, settings, *both), config, env, None)
+    _prepare(run, source)
+    if data:
+        run._data_return = data.mean_return
+        run.agent.take_data(data.memory)
+    return run
 
 
 def _agent(config: RunConfig, settings: Mapping[str, Any], *spaces: Any) -> Agent:
-    check_settings(config.agent, resolve(config.agent)[0], settings, tuple(RunConfig.names()))
+    kind, _ = resolve(config.agent, settings, spaces[1])
+    check_settings(config.agent, kind, settings, tuple(RunConfig.names()))
     own = {name: value for name, value in settings.items() if name not in RunConfig.names()}
     if config.frame_stack > 1:
         own["frame_stack"] = config.frame_stack
     return make_agent(config.agent, *spaces, seed=config.seed, **own)
+
+
+def _prepare(run: Run, source: Source) -> None:
+    """Refuse a run that could not go on, before anything is written."""
+    agent, config = run.agent, run._config
+    if config.workers is None:
+        config = run._config = replace(config, workers=agent.default_workers)
+    if config.workers and (agent.offline or not agent.takes_workers):
+        raise InputError(
+            f"{config.agent} cannot learn from workers' steps; use an off-policy agent, or impala"
+        )
+    if config.address and not config.workers:
+        raise InputError("address says where workers run; give their number too")
+    if config.workers:
+        locate("ecmem.distributed.cluster:require_cluster", "part")(config.address)
+    if agent.offline and config.steps is None and config.minutes is None:
+        raise InputError(f"{config.agent} plays no episodes; limit it by steps or minutes")
+    agent.attach(source.env)
+
+
+def _loop(
+    run: Run, recipe: EnvRecipe, collector: Collector, watchers: Watchers, render: bool
+) -> Loop:
+    if run._config.workers:
+        if render:
+            raise InputError("workers cannot render; use `ecmem evaluate --render` on the run")
+        # By name, as agents are, since that package stands on this one.
+        return locate("ecmem.distributed.loop:RemoteLoop", "part")(run, collector, None, watchers)
+    borrows = not run._config.eval_episodes or (render and run.agent.offline)
+    spare = None if borrows else recipe.make_another()
+    return Loop(run, collector, None if spare is None else source_of(spare), watchers)
 
 
 def _restored(
@@ -172,9 +226,9 @@ def _resumable(
     folder: RunFolder, settings: Mapping[str, Any], env: Any, source: Source
 ) -> tuple[Run, dict[str, Any] | None]:
     if checkpoint.never_committed(folder):
-        config = RunConfig.pick(settings)
-        agent = _agent(config, settings, source.observation_space, source.action_space)
-        return Run(agent, config, env, folder.path), None
+        run = _new_run(RunConfig.pick(settings), settings, env, source)
+        run.folder = folder.path
+        return run, None
     memory = load_memory(folder.path)
     if (file := checkpoint.matching_state(folder)) is None:
         raise InputError(

@@ -14,9 +14,9 @@ from ecmem.training.sources import Policy, Transition, VectorSource, source_of
 class Collector:
     """Steps the environments in turn, so that a run can stop after any one step."""
 
-    def __init__(self, recipe: EnvRecipe, config: RunConfig) -> None:
+    def __init__(self, recipe: EnvRecipe, config: RunConfig, render: bool = False) -> None:
         self._seed = config.seed
-        self.sources = [source_of(recipe.make())]
+        self.sources = [source_of(recipe.make(render))]
         first = self.sources[0]
         if isinstance(first, VectorSource):
             if config.num_envs not in (1, first.width):

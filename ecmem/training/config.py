@@ -1,14 +1,16 @@
 """The settings of a run that are not its agent's."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ecmem.envs.making import UNSAVED, wrapper_as_text
+from ecmem.envs.making import wrapper_as_text
 from ecmem.envs.registry import usual_settings
-from ecmem.settings import Settings, setting
+from ecmem.errors import InputError
+from ecmem.settings import UNSAVED, Settings, setting
 
 VERSION = 1
 DEFAULT_STEPS = 100_000
@@ -18,7 +20,7 @@ LIMITS = ("steps", "minutes", "episodes", "stop_return")
 INCIDENTAL = (
     *LIMITS,
     *("label", "eval_every", "eval_episodes", "eval_seed", "eval_max_steps"),
-    *("checkpoint_every", "threads", "device"),
+    *("checkpoint_every", "threads", "device", "workers", "address", "chunk_steps"),
 )
 
 
@@ -41,6 +43,18 @@ class RunConfig(Settings):
     env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment.")  # noqa: RUF009
     wrappers: list[Any] = setting([], "Wrappers of the environment, innermost first.")  # noqa: RUF009
     frame_stack: int = setting(1, "Stack so many observations; each is stored once.", least=1)
+    data: list[Any] = setting([], "Stored steps to learn from: whatever load_memory opens.")  # noqa: RUF009
+    label_data: bool = setting(False, "Append to each observation which of the data it is from.")
+    expert: int | None = setting(
+        None, "The label that the environment shows, from 0; by default all in turn.", least=0
+    )
+    workers: int | None = setting(
+        None, "Processes that collect steps; by default none, or 2 for Ape-X and IMPALA.", least=0
+    )
+    address: str | None = setting(
+        None, "The Ray cluster that they run on; by default this machine."
+    )
+    chunk_steps: int = setting(50, "The steps that a worker sends at a time.", least=1)
     eval_every: int = setting(5000, "Steps between evaluations; 0: only at the end.", least=0)
     eval_episodes: int = setting(10, "Episodes of an evaluation; 0: none.", least=0)
     eval_seed: int = setting(1_000_000, "Evaluation episode i has the seed eval_seed + i.", least=0)
@@ -52,7 +66,13 @@ class RunConfig(Settings):
     )
 
     def __post_init__(self) -> None:
+        one = isinstance(self.data, os.PathLike | str) and not str(self.data).startswith("[")
+        object.__setattr__(self, "data", [self.data] if one else self.data)
         super().__post_init__()
+        paths = [os.fspath(x) if isinstance(x, os.PathLike) else x for x in self.data]
+        object.__setattr__(self, "data", paths)
+        if self.label_data and not self.data:
+            raise InputError("label_data needs data")
         if self.steps is None and self.minutes is None and self.episodes is None:
             object.__setattr__(self, "steps", DEFAULT_STEPS)
 

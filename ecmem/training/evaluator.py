@@ -4,7 +4,6 @@ import numpy as np
 
 from ecmem.agents.agent import Agent
 from ecmem.envs import state as env_state
-from ecmem.envs.making import time_limit
 from ecmem.memory.fields import SpaceFields
 from ecmem.returns.rules import Estimates, Rule, Steps
 from ecmem.training.config import RunConfig
@@ -29,7 +28,7 @@ def evaluate(
 
 
 def step_limit(source: Source, config: RunConfig) -> int:
-    return config.eval_max_steps or time_limit(source.env) or _MOST_STEPS
+    return config.eval_max_steps or env_state.time_limit(source.env) or _MOST_STEPS
 
 
 def _first_episodes(agent: Agent, source: Source, limit: int) -> list[list[Transition]]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ecmem.envs.state import State
 from ecmem.errors import InputError
 from ecmem.training import checkpoint
 from ecmem.training.collector import Collector
@@ -62,7 +63,7 @@ class Loop:
                     self._log.note(f"failed at step {self._agent.steps}: {error!r}")
                     raise
                 finally:
-                    run._evaluate_in_loop = None
+                    run._evaluate_in_loop = run._team = None
 
     def _begin(self, saved: dict[str, Any] | None) -> None:
         self._log.note(f"training {self._config.agent} from step {self._agent.steps}")
@@ -75,12 +76,11 @@ class Loop:
 
     def _step(self) -> None:
         agent, config = self._agent, self._config
-        try:
-            *fields, stream, episode = self._collector.step(agent.act)
-        except InputError as error:
-            raise InputError(f"step {agent.steps}: {error}") from None
-        agent.observe(*fields, stream=stream)
-        self._figures |= agent.update() or {}
+        if agent.offline:
+            agent.steps, episode = agent.steps + 1, None
+        else:
+            episode = self._take_step()
+        self._figures |= self._learn()
         self._log.count_step()
         if episode:
             self._run.episodes += 1
@@ -90,6 +90,17 @@ class Loop:
             self._report()
         if config.checkpoint_every and agent.steps % config.checkpoint_every == 0:
             self._save()
+
+    def _take_step(self) -> Episode | None:
+        try:
+            step = self._collector.step(self._agent.act)
+        except InputError as error:
+            raise InputError(f"step {self._agent.steps}: {error}") from None
+        self._agent.observe(*step[:6], stream=step.stream)
+        return step.episode
+
+    def _learn(self) -> dict[str, float]:
+        return self._agent.update() or {}
 
     def _limit_reached(self) -> bool:
         config, rows = self._config, self._run.progress
@@ -113,25 +124,37 @@ class Loop:
             self._log.note(f"stopped at step {step}")
 
     def _report(self) -> None:
-        run, episodes = self._run, self._evaluate(self._config.eval_episodes)
-        row: Row = {"step": self._agent.steps, "episodes": run.episodes}
+        episodes = self._evaluate(self._config.eval_episodes)
+        self._record(self._row(), episodes, lambda: policy_state(self._run))
+
+    def _row(self) -> Row:
+        """All of a row but its evaluation."""
+        row: Row = {"step": self._agent.steps, "episodes": self._run.episodes}
         row |= {"updates": self._agent.updates, "seconds": round(self._seconds(), 3)}
-        row |= _means("eval", episodes)
+        row |= _means("train", self._recent) | {k: float(v) for k, v in self._figures.items()}
+        return (
+            row if self._run._data_return is None else row | {"data_return": self._run._data_return}
+        )
+
+    def _record(
+        self, training: Row, episodes: list[Episode], state: Callable[[], dict[str, Any]]
+    ) -> None:
+        run, row = self._run, dict(list(training.items())[:4]) | _means("eval", episodes)
         if episodes:
             row["eval_return_std"] = float(np.std([episode["return"] for episode in episodes]))
-        row |= _means("train", self._recent) | {k: float(v) for k, v in self._figures.items()}
+        row |= training
         best = max((old.get("eval_return", -math.inf) for old in run.progress), default=-math.inf)
         run.progress.append(row)
         self._log.report(run.progress)
         if self._folder and row.get("eval_return", math.nan) > best:
-            checkpoint.write(self._folder.best, policy_state(run))
+            checkpoint.write(self._folder.best, state())
         self._tell(self._watchers.on_evaluation, dict(row))
 
     def _evaluate(self, count: int) -> list[Episode]:
         if not count:
             return []
         first = self._collector.sources[0]
-        statistics = self._run._statistics = first.statistics()
+        statistics = self._run._statistics = self._statistics()
         if self._judge:
             return evaluate(self._agent, self._judge, statistics, self._config, count)
         before = self._collector.state_dict()
@@ -146,8 +169,11 @@ class Loop:
                 "from the same seed and actions; a new episode begins"
             )
 
-    def _save(self) -> None:
-        self._run._statistics = self._collector.sources[0].statistics()
+    def _statistics(self) -> State:
+        return self._collector.sources[0].statistics()
+
+    def _save(self, **more: Any) -> None:
+        self._run._statistics = self._statistics()
         if self._folder:
             state = policy_state(self._run) | {
                 "collector": self._collector.state_dict(),
@@ -155,7 +181,7 @@ class Loop:
                 "figures": self._figures,
                 "seconds": self._seconds(),
             }
-            checkpoint.save(self._folder, self._agent.memory, state)
+            checkpoint.save(self._folder, self._agent.memory, state | more)
 
     def _tell(self, callback: Callback | None, figures: dict[str, float]) -> None:
         if callback:

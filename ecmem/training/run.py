@@ -1,7 +1,8 @@
 """A run, as its user holds it."""
 
-from collections.abc import Callable
-from contextlib import closing
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,16 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.agent import Agent
-from ecmem.envs.making import UNSAVED, EnvRecipe
+from ecmem.envs.making import EnvRecipe
 from ecmem.envs.state import State
 from ecmem.errors import InputError, whole_number
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.spaces import as_gymnasium, build, describe
+from ecmem.settings import UNSAVED
 from ecmem.training.config import RunConfig, as_saved
-from ecmem.training.evaluator import evaluate
+from ecmem.training.evaluator import evaluate, step_limit
 from ecmem.training.progress import Row
+from ecmem.training.recorder import record
 from ecmem.training.sources import Episode, Source, source_of
 
 
@@ -36,6 +39,8 @@ class Run:
         self.episodes = 0
         self._config, self._env = config, env
         self._statistics: State = {}
+        self._data_return: float | None = None
+        self._team: Any = None  # the loop, while it has workers
         self._evaluate_in_loop: Callable[[int], list[Episode]] | None = None
 
     @property
@@ -51,19 +56,50 @@ class Run:
         """An action for `env.step`. With `wrappers`, `obs` is the wrapped environment's."""
         return self.agent.act(obs, deterministic=deterministic)
 
-    def evaluate(self, episodes: int | None = None) -> ndarray:
+    def evaluate(self, episodes: int | None = None, *, render: bool = False) -> ndarray:
         """The returns of that many episodes, on the run's fixed evaluation seeds."""
         default = self._config.eval_episodes or RunConfig.eval_episodes
         count = whole_number("episodes", default if episodes is None else episodes)
-        results = (self._evaluate_in_loop or self._evaluate)(count)
+        if self._evaluate_in_loop:
+            results = self._evaluate_in_loop(count)
+        else:
+            with self._source(render) as source:
+                results = evaluate(self.agent, source, self._statistics, self._config, count)
         return np.array([episode["return"] for episode in results])
 
-    def _evaluate(self, count: int) -> list[Episode]:
+    def record(
+        self,
+        episodes: int | None = None,
+        *,
+        steps: int | None = None,
+        explore: bool = False,
+        seed: int = 2_000_000,
+    ) -> EpisodicMemory:
+        """A new memory of the policy's steps, up to the first limit; by default 10 episodes.
+
+        Episode i has the seed `seed + i`. Their mean return is `metadata["mean_return"]`.
+        """
+        episodes = 10 if episodes is None and steps is None else episodes
+        most = [
+            math.inf if value is None else whole_number(name, value)
+            for name, value in (("episodes", episodes), ("steps", steps))
+        ]
+        with self._source() as source:
+            if source.width > 1:
+                raise InputError(
+                    "recording needs a single environment; load the run with one as env="
+                )
+            limits = most[0], most[1], step_limit(source, self._config)
+            seed = whole_number("seed", seed, 0)
+            return record(self.agent, source, self._statistics, limits, explore, seed)
+
+    @contextmanager
+    def _source(self, render: bool = False) -> Iterator[Source]:
         with closing(recipe_for(self._env, self._config)) as recipe:
-            env = recipe.make_another()
-            source = source_of(recipe.make() if env is None else env)
+            env = None if render else recipe.make_another()
+            source = source_of(recipe.make(render) if env is None else env)
             require_spaces(source, self.agent)
-            return evaluate(self.agent, source, self._statistics, self._config, count)
+            yield source
 
     def __repr__(self) -> str:
         return f"<Run of {self._config.agent} at step {self.agent.steps:,}>"
@@ -79,7 +115,8 @@ def recipe_for(env: Any, config: RunConfig) -> EnvRecipe:
             )
     source = config.env if env is None else env
     stack = [{"FrameStackObservation": {"stack_size": config.frame_stack}}]
-    wrappers = config.wrappers + stack * (config.frame_stack > 1)
+    label = [{"AppendLabel": {"count": len(config.data), "index": config.expert}}]
+    wrappers = config.wrappers + stack * (config.frame_stack > 1) + label * config.label_data
     return EnvRecipe(source, config.env_kwargs, wrappers, config.reward_delay)
 
 
@@ -99,6 +136,7 @@ def policy_state(run: Run) -> dict[str, Any]:
         "statistics": run._statistics,
         "progress": run.progress,
         "episodes": run.episodes,
+        "data_return": run._data_return,
     }
 
 
@@ -108,6 +146,7 @@ def spaces_of(state: dict[str, Any]) -> tuple[Any, Any]:
 
 def load_policy_state(run: Run, state: dict[str, Any]) -> None:
     run.agent.load_state_dict(state["agent"])
+    run._data_return = state.get("data_return")
     run._statistics, run.progress, run.episodes = (
         state[name] for name in ("statistics", "progress", "episodes")
     )

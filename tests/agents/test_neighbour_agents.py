@@ -39,4 +39,5 @@ def test_emac_s_targets_lean_toward_the_returns_of_neighbours(monkeypatch):
     expected = 0.75 * np.array([1 + 4, 2, 3 + 4]) + 0.25 * remembered
     batch = agent.draw(64)
     np.testing.assert_allclose(batch["target"], expected[batch["id"]])
-    np.testing.assert_allclose(agent.priorities(batch, None), (returns - 2)[batch["id"]])
+    agent.prioritize(batch, None)
+    np.testing.assert_allclose(agent.memory.priorities([0, 1, 2]), returns - 2 + 0.001)

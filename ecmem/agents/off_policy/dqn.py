@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from ecmem.agents.agent import AgentConfig
 from ecmem.agents.off_policy.learner import OffPolicyAgent, OffPolicyConfig
-from ecmem.agents.off_policy.targets import WindowTargets
+from ecmem.agents.off_policy.targets import Verdict, WindowTargets
 from ecmem.errors import InputError
 from ecmem.memory.graph import Batch
 from ecmem.networks.adam import Adam
@@ -104,12 +104,14 @@ class DQN(OffPolicyAgent):
     def encode_actions(self, actions: ndarray) -> ndarray:
         return actions.astype(np.int32) - self.first_action
 
-    def estimate(self, next_obs: Any, next_action: Any = None) -> tuple[ndarray, ndarray | None]:
+    def estimate(self, next_obs: Any, next_action: Any = None) -> Verdict:
         outputs = self._evaluate(self.encoder(next_obs))
         self.require_finite("a value", outputs)
         if next_action is None:
-            return outputs[:, [0, 0]], None
-        return outputs[:, [0, 0]], 1.0 * (outputs[:, 1] != self.encode_actions(next_action))
+            return Verdict(outputs[:, [0, 0]])
+        return Verdict(
+            outputs[:, [0, 0]], 1.0 * (outputs[:, 1] != self.encode_actions(next_action))
+        )
 
     def evaluate_targets(self, next_obs: Tensor, *more: Tensor) -> Tensor:
         outputs, action = self.greedy_outputs(next_obs)
@@ -139,16 +141,19 @@ class DQN(OffPolicyAgent):
         )
         return tf.stop_gradient(tf.reduce_sum(tf.nn.relu(1 - gaps) * chances[:, None], axis=2))
 
+    def losses(self, outputs: Tensor, batch: Tensors) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and its error."""
+        taken = _pick(outputs, batch["action"])
+        errors = self.expected(taken) - batch["target"][:, 0]
+        if not self.config.categorical:
+            return tf.square(errors), errors
+        wanted = self.target_distribution(batch)
+        return -tf.reduce_sum(wanted * tf.nn.log_softmax(taken), axis=1), errors
+
     def update_critics(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         def loss() -> tuple[Tensor, Tensor]:
             outputs = self.outputs(self.policy_network, batch["obs"], batch.get("noise"))
-            taken = _pick(outputs, batch["action"])
-            errors = self.expected(taken) - batch["target"][:, 0]
-            if self.config.categorical:
-                wanted = self.target_distribution(batch)
-                losses = -tf.reduce_sum(wanted * tf.nn.log_softmax(taken), axis=1)
-            else:
-                losses = tf.square(errors)
+            losses, errors = self.losses(outputs, batch)
             return tf.reduce_mean(batch["weight"] * losses), tf.abs(errors)
 
         return self.optimizer.minimize(loss)

@@ -34,6 +34,7 @@ class EMACConfig(DDPGConfig):
 
 class EMAC(DDPG):
     Config = EMACConfig
+    takes_hindsight, draws_by_itself = False, True
 
     def draw(self, rows: int) -> Batch:
         config, memory = self.config, self.memory
@@ -53,8 +54,8 @@ class EMAC(DDPG):
         batch["target"] += config.memory_weight * (remembered - batch["target"])
         return batch | {"merit": returns[batch["id"] - first_id] - returns.min()}
 
-    def priorities(self, batch: Batch, errors: ndarray) -> ndarray:
-        return batch["merit"]
+    def prioritize(self, batch: Batch, errors: ndarray) -> None:
+        super().prioritize(batch, batch["merit"])
 
     def returns(self) -> ndarray:
         """Each step's return, oldest first.

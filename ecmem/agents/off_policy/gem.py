@@ -8,7 +8,7 @@ rule before each round, and each pair learns its own column of the result.
 from dataclasses import dataclass
 
 from ecmem.agents.off_policy.targets import TwinSweptTargets
-from ecmem.agents.off_policy.td3 import TD3, TD3Config, q_values
+from ecmem.agents.off_policy.td3 import TD3, TD3Config
 from ecmem.networks.backend import Tensor, tf
 from ecmem.settings import changed, setting
 
@@ -48,4 +48,4 @@ class GEM(TD3):
         return tf.nn.leaky_relu(tf.reshape(errors, [-1, 4]), self.config.overestimate_cost**-0.5)
 
     def policy_value(self, obs: Tensor, action: Tensor) -> Tensor:
-        return q_values(self.critics, obs, action)
+        return self.q_values(self.critics, obs, action)

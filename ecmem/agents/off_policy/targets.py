@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy import ndarray
@@ -10,6 +11,7 @@ from numpy import ndarray
 from ecmem.errors import InputError
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.graph import Batch
+from ecmem.memory.hindsight import Hindsight
 from ecmem.memory.sampling import SWEEP_BATCH
 from ecmem.returns.rules import Estimates, Rule
 from ecmem.settings import Settings, changed, setting
@@ -17,9 +19,14 @@ from ecmem.settings import Settings, changed, setting
 _NODES_AT_ONCE = 1024  # a merged memory has a value for each node, and often few of them
 
 
+class Verdict(NamedTuple):
+    values: ndarray  # two estimates [N, 2]
+    distance: ndarray | None = None  # of each next action from the policy's [N], if they are given
+    bonus: ndarray | None = None  # the part of the values [N] that a successor's return lacks
+
+
 class Critic(Protocol):
-    def __call__(self, next_obs: Any, next_action: Any = None) -> tuple[ndarray, ndarray | None]:
-        """Two estimates [N, 2] of the value, and how far [N] each action is from the policy's."""
+    def __call__(self, next_obs: Any, next_action: Any = None) -> Verdict: ...
 
 
 @dataclass(frozen=True)
@@ -28,13 +35,24 @@ class Targets(Settings, ABC):
     @abstractmethod
     def rule(self) -> Rule: ...
 
+    @property
+    def draws_chains(self) -> bool:
+        """Whether a target needs only the few steps after its own."""
+        return True
+
     def rows_evaluated(self, rows: int) -> int:
         """The most rows that the critic is given at once, when `rows` targets are drawn."""
         return rows
 
     @abstractmethod
     def draw(
-        self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
+        self,
+        memory: EpisodicMemory,
+        rows: int,
+        critic: Critic,
+        prioritized: bool,
+        beta: float,
+        hindsight: Hindsight | None = None,
     ) -> Batch:
         """A batch with a fresh `target`: [rows], or [rows, 2] by the twin rule."""
 
@@ -57,9 +75,16 @@ class NStepTargets(Targets):
         return Rule("blend", horizon=self.n_step, blend=1)
 
     def draw(
-        self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
+        self,
+        memory: EpisodicMemory,
+        rows: int,
+        critic: Critic,
+        prioritized: bool,
+        beta: float,
+        hindsight: Hindsight | None = None,
     ) -> Batch:
-        batch = memory.sample(rows, prioritized=prioritized, beta=beta, n_step=self.n_step)
+        sample = partial(hindsight.sample, memory) if hindsight else memory.sample
+        batch = sample(rows, prioritized=prioritized, beta=beta, n_step=self.n_step)
         values = self._values(critic(batch["next_obs"])[0])
         return batch | {"target": batch["reward"] + batch["discount"] * values}
 
@@ -84,11 +109,21 @@ class SweptTargets(Targets):
     def rule(self) -> Rule:
         return Rule(self.target_rule, self.horizon, self.blend, self.floor, self.rise)
 
+    @property
+    def draws_chains(self) -> bool:
+        return False
+
     def rows_evaluated(self, rows: int) -> int:
         return SWEEP_BATCH
 
     def draw(
-        self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
+        self,
+        memory: EpisodicMemory,
+        rows: int,
+        critic: Critic,
+        prioritized: bool,
+        beta: float,
+        hindsight: Hindsight | None = None,
     ) -> Batch:
         self.sweep(memory, critic)
         return memory.sample(rows, prioritized=prioritized, beta=beta)
@@ -117,22 +152,36 @@ class WindowTargets(SweptTargets):
             if self.trace_width:
                 raise InputError("trace_width needs single trajectories; leave it or merge out")
 
+    @property
+    def draws_chains(self) -> bool:
+        return not self.merge
+
     def rows_evaluated(self, rows: int) -> int:
         return _NODES_AT_ONCE if self.merge else rows + self.window - 1
 
     def draw(
-        self, memory: EpisodicMemory, rows: int, critic: Critic, prioritized: bool, beta: float
+        self,
+        memory: EpisodicMemory,
+        rows: int,
+        critic: Critic,
+        prioritized: bool,
+        beta: float,
+        hindsight: Hindsight | None = None,
     ) -> Batch:
         if self.merge:
             return super().draw(memory, rows, critic, prioritized, beta)
 
         def estimate(steps: Batch) -> Estimates:
             width = self.trace_width
-            pair, distance = critic(steps["next_obs"], steps["next_action"] if width else None)
+            pair, distance, bonus = critic(
+                steps["next_obs"], steps["next_action"] if width else None
+            )
             trace = None if distance is None else np.exp(-0.5 * (distance / width) ** 2)
-            return Estimates(self._values(pair), trace)
+            return Estimates(self._values(pair), trace, bonus)
 
-        return memory._sample_windows(rows, estimate, self.rule, self.window, prioritized, beta)
+        return memory._sample_windows(
+            rows, estimate, self.rule, self.window, prioritized, beta, hindsight
+        )
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def assemble(source: Source, directory: PathLike | None) -> EpisodicMemory:
         try:
             obs, after = (memory._obs.flatten(block[key], count) for key in ("obs", "next_obs"))
             ended = np.ravel(np.logical_or(block["terminated"], block["truncated"]))
-            led = {"to": after, "ended": ended}
+            led: Batch = {"to": after, "ended": ended}
             before = joined([last, led]) if last else led
             earlier = np.arange(count) + len(before["ended"]) - count - source.streams
             going = (earlier >= 0) & ~before["ended"][np.maximum(earlier, 0)]
@@ -69,7 +69,7 @@ def assemble(source: Source, directory: PathLike | None) -> EpisodicMemory:
         except InputError as error:
             raise InputError(f"among steps {first_id} to {first_id + count - 1}, {error}") from None
         memory._store.columns["truncated"][previous[going & ~follows]] = True
-        unflagged += np.count_nonzero(going & ~follows)
+        unflagged += int(np.sum(going & ~follows))
         last = rows_of(before, slice(-source.streams, None))
     if memory is None:
         raise InputError("it holds no steps")

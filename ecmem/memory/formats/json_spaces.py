@@ -31,13 +31,15 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
 
 def build(description: Any) -> spaces.Space[Any]:
     """A `Tuple` becomes a `Dict` with the keys that Minari stores its parts under."""
-    match json.loads(description) if isinstance(description, str) else description:
-        case {"type": "Box", "low": low, "high": high, "dtype": dtype}:
+    stated = json.loads(description) if isinstance(description, str) else description
+    dtype, start = stated.get("dtype", "int64"), stated.get("start")
+    match stated:
+        case {"type": "Box", "low": low, "high": high}:
             return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
-        case {"type": "Discrete", "n": n, **more}:
-            return spaces.Discrete(n, start=more.get("start", 0), dtype=more.get("dtype", np.int64))
-        case {"type": "MultiDiscrete", "nvec": nvec, **more}:
-            return spaces.MultiDiscrete(nvec, more.get("dtype", np.int64), start=more.get("start"))
+        case {"type": "Discrete", "n": n}:
+            return spaces.Discrete(n, start=start or 0, dtype=dtype)
+        case {"type": "MultiDiscrete", "nvec": nvec}:
+            return spaces.MultiDiscrete(nvec, dtype, start=start)
         case {"type": "MultiBinary", "n": n}:
             require_believable(int(np.prod(n, dtype=float)), 0)
             return spaces.MultiBinary(n)

@@ -1,4 +1,4 @@
-"""Flat tables with a row for each step: D4RL's, cpprb's, and dicts of arrays under any usual names."""
+"""Flat tables with a row for each step: D4RL's, cpprb's, and dicts of arrays by usual names."""
 
 import json
 import re
@@ -42,7 +42,8 @@ def from_table(
     for role in ("obs", "reward"):
         if role not in columns:
             raise InputError(
-                f"it has none of the keys {', '.join(NAMES[role])}; its keys are {list(table)!s:.200}"
+                f"it has none of the keys {', '.join(NAMES[role])}; "
+                f"its other keys are {list(table)!s:.200}"
             )
     lengths = {role: {len(leaf) for leaf in leaves_of(part)} for role, part in columns.items()}
     count, *others = set().union(*lengths.values())
@@ -80,7 +81,7 @@ def from_table(
 
 
 def _flat(table: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, Mapping):
             flat |= _flat(value, f"{prefix}{key}/")

@@ -1,0 +1,41 @@
+"""SQIL: Reddy, Dragan and Levine (2020), "Imitation Learning via Reinforcement Learning with Sparse
+Rewards". Half of each batch is demonstrations, which earn 1. The agent's own steps earn 0.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.agents.agent import Agent
+from ecmem.agents.imitation.imitator import Imitator
+from ecmem.agents.off_policy.learner import LEAST_PRIORITY, OffPolicyAgent
+from ecmem.agents.overlay import OverlaySettings
+from ecmem.memory.demonstrations import DemonstrationBuffer
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.fields import joined, rows_of
+from ecmem.memory.graph import Batch
+
+
+class SQIL(Imitator, OffPolicyAgent):
+    Own = OverlaySettings
+    BASES = "an off-policy agent, such as sac, em-td3 or dqn"
+
+    @classmethod
+    def suits(cls, base: type[Agent]) -> bool:
+        return super().suits(base) and issubclass(base, OffPolicyAgent) and not base.draws_by_itself
+
+    def take_data(self, data: EpisodicMemory) -> None:
+        super().take_data(data)
+        self.demonstrations.update(self.demonstrations.ids(), reward=1.0)
+
+    def draw(self, rows: int) -> Batch:
+        half = (rows + 1) // 2
+        own, shown = (self.draw_from(each, half) for each in (self.memory, self.demonstrations))
+        shown["id"] = -2 - shown["id"]
+        for batch in (own, shown):
+            batch["weight"] /= batch["weight"].mean()
+        in_turn = np.arange(rows) // 2 + np.arange(rows) % 2 * half
+        return rows_of(joined([shown, own]), in_turn)
+
+    def prioritize(self, batch: Batch, errors: ndarray) -> None:
+        both = DemonstrationBuffer(self.memory, self.demonstrations, bonus=0)
+        both.update_priorities(batch["id"], errors + LEAST_PRIORITY)

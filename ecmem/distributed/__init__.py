@@ -1,0 +1,1 @@
+"""Workers, shards and experiments on Ray. No other package imports it."""

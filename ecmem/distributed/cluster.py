@@ -1,0 +1,123 @@
+"""Starting Ray or joining it, and starting actors there."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from ecmem.errors import InputError, missing_extra
+
+# Ray reads these as it loads. The first keeps a Ray that starts here on loopback.
+_SWITCHES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+_SECONDS_TO_CONNECT = 5
+
+
+def load_ray(address: str | None = None) -> Any:
+    if "ray" not in sys.modules or sys.modules["ray"] is None:
+        for name, value in _SWITCHES.items():
+            if address is None or "USAGE" in name or _is_loopback(address):
+                os.environ.setdefault(name, value)
+    try:
+        import ray
+    except ImportError as error:
+        raise missing_extra("running on workers", "ray") from error
+    return ray
+
+
+def require_cluster(address: str | None) -> None:
+    if not load_ray(address).is_initialized() and address:
+        _require_reachable(address)
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """A Ray that the program has started itself is used as it is, and left running."""
+    ray = load_ray(address)
+    if ray.is_initialized():
+        yield
+        return
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address is None:
+        options |= {"address": "local", "include_dashboard": False, "num_gpus": 0}
+        options |= {"_node_ip_address": "127.0.0.1", "object_store_memory": 512 << 20}
+    else:
+        options["address"] = address
+        _require_reachable(address)
+    try:
+        try:
+            ray.init(**options)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"cannot join Ray at {address}: {error!s:.200}") from None
+        yield
+    finally:
+        ray.shutdown()
+
+
+class Crew:
+    """Starts a run's actors, spread over the nodes, and ends them."""
+
+    def __init__(self, size: int) -> None:
+        self.ray = load_ray()
+        self._cpus = min(
+            int(100 * self.ray.cluster_resources().get("CPU", 0) / (size + 1)) / 100, 1
+        )
+        self._actors: list[Any] = []
+        self.deaths = (self.ray.exceptions.RayActorError, self.ray.exceptions.ObjectLostError)
+
+    def start(self, kind: type, *arguments: Any) -> Any:
+        remote = self.ray.remote(num_cpus=self._cpus, scheduling_strategy="SPREAD")(kind)
+        self._actors.append(remote.remote(*arguments))
+        return self._actors[-1]
+
+    def get(self, reference: Any) -> Any:
+        """A user's mistake arrives as it was raised, and any other error with its traceback."""
+        try:
+            return self.ray.get(reference)
+        except self.ray.exceptions.RayTaskError as error:
+            if type(error.cause).__module__ == InputError.__module__:
+                raise error.cause from None
+            raise
+
+    def dismiss(self, actor: Any) -> None:
+        self._actors.remove(actor)
+        self.ray.kill(actor)
+
+    def close(self) -> None:
+        for actor in list(self._actors):
+            self.dismiss(actor)
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.hostname and parts.port:
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise InputError(
+        f"address must be HOST:PORT, as `ray start` prints it, or auto; not {address!r}"
+    )
+
+
+def _is_loopback(address: str) -> bool:
+    return address != "auto" and _host_and_port(address)[0] in ("127.0.0.1", "localhost", "::1")
+
+
+def _require_reachable(address: str) -> None:
+    """Ray itself would try for minutes, even where something else is listening."""
+    if address == "auto":
+        return
+    try:
+        with socket.create_connection(_host_and_port(address), _SECONDS_TO_CONNECT) as link:
+            link.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")  # Ray speaks gRPC, which opens so
+            if link.recv(9)[3:4] != b"\x04":
+                raise ConnectionError("something else answers")
+    except OSError as error:
+        raise InputError(
+            f"there is no Ray at {address} ({error.strerror or error}); "
+            "start one with `ray start --head`, or leave the address out"
+        ) from None

@@ -1,0 +1,102 @@
+"""What runs in a worker: a copy of the agent, which acts in environments of its own."""
+
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from numpy import ndarray
+from threadpoolctl import threadpool_limits
+
+from ecmem.agents.agent import Agent
+from ecmem.envs import state as env_state
+from ecmem.returns import rules
+from ecmem.training.collector import Collector
+from ecmem.training.config import RunConfig
+from ecmem.training.evaluator import evaluate
+from ecmem.training.run import recipe_for
+from ecmem.training.sources import Episode, Transition
+
+
+class Blueprint(NamedTuple):
+    """All that a process needs to make the run's agent and environments."""
+
+    kind: type[Agent]
+    settings: dict[str, Any]
+    config: RunConfig
+    env: Any
+    spec: Any  # in case the driver's own program registered the id
+    rules: dict[str, Any]
+
+
+class Chunk(NamedTuple):
+    steps: Sequence[Transition]
+    columns: dict[str, ndarray]  # from `Agent.annotate`
+    statistics: env_state.State
+
+
+class Worker:
+    """It is set up at its first call, so that an error there comes back as any other does."""
+
+    def __init__(self, blueprint: bytes, paths: list[str], index: int, life: int) -> None:
+        self._blueprint, self._index, self._life = blueprint, index, life
+        self._ready = False
+        sys.path += [path for path in paths if path not in sys.path]
+
+    def pid(self) -> int:
+        return os.getpid()
+
+    def collect(self, state: Any, steps: int, statistics: env_state.State | None) -> bytes:
+        """A pickled chunk. Ray would send each of its small arrays as a buffer of its own."""
+        agent = self._loaded(state)
+        agent.steps = steps
+        for source in self._collector.sources if statistics else ():
+            env_state.restore(source.env, statistics or {})
+        agent.memory.clear()
+        taken = []
+        for _ in range(self._config.chunk_steps):
+            step = self._collector.step(agent.act)
+            agent.memory.add(*step[:6], stream=step.stream)
+            taken.append(step)
+        statistics = self._collector.sources[0].statistics()
+        return pickle.dumps(Chunk(taken, agent.annotate(agent.memory), statistics), protocol=4)
+
+    def evaluate(self, state: Any, statistics: env_state.State, count: int) -> list[Episode]:
+        agent = self._loaded(state)
+        return evaluate(agent, self._collector.sources[0], statistics, self._config, count)
+
+    def _loaded(self, state: Any) -> Agent:
+        if not self._ready:
+            self._set_up(pickle.loads(self._blueprint))
+            self._ready = True
+        if state is not None:
+            self._agent.load_acting_state(state)
+        return self._agent
+
+    def _set_up(self, blueprint: Blueprint) -> None:
+        threadpool_limits(1)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        if blueprint.spec:
+            gymnasium.registry.setdefault(blueprint.spec.id, blueprint.spec)
+        for name, function in blueprint.rules.items():
+            rules.register_rule(name, function)
+        entropy = np.random.SeedSequence([blueprint.config.seed, self._life])
+        config = self._config = replace(blueprint.config, seed=int(entropy.generate_state(1)[0]))
+        self._collector = Collector(recipe_for(blueprint.env, config), config)
+        first, size = self._collector.sources[0], config.chunk_steps
+        # A copy never learns, so it is sized for a chunk.
+        own: dict[str, Any] = {
+            "threads": 1,
+            "device": "cpu",
+            "memory_size": size,
+            "batch_size": size,
+        }
+        own |= {"train_every": size, "updates_per_step": 1 / size}
+        settings = {name: own.get(name, value) for name, value in blueprint.settings.items()}
+        both = first.observation_space, first.action_space
+        self._agent = blueprint.kind(*both, seed=config.seed, **settings)
+        self._agent.explore_as(self._index, config.workers or 1)

@@ -1,0 +1,24 @@
+"""A Lagrange multiplier, learnt by dual gradient descent."""
+
+import math
+
+from ecmem.networks.adam import Adam
+from ecmem.networks.backend import Tensor, tf
+
+_LEAST_LOG, _MOST_LOG = -15.0, 10.0
+
+
+class Multiplier:
+    def __init__(self, first: float, learning_rate: float) -> None:
+        self._log = tf.Variable(math.log(first))
+        self._optimizer = Adam([self._log], learning_rate)
+        self.variables = [self._log, *self._optimizer.variables]
+
+    @property
+    def value(self) -> Tensor:
+        return tf.exp(self._log)
+
+    def update(self, excess: Tensor) -> None:
+        """Grow while the constraint is exceeded, and shrink while it is not."""
+        self._optimizer.minimize(lambda: (-self._log * tf.stop_gradient(excess), None))
+        self._log.assign(tf.clip_by_value(self._log, _LEAST_LOG, _MOST_LOG))
