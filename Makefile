@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 DEMO ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 DEMO := $(DEMO)
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-all wheel-check lint lock
 
 demo: $(INSTALLED)
 	$(BIN)/ecmem train Pendulum-v1 --agent em-td3 --steps 15000 --set eval_every=1000 --out "$(DEMO)"
@@ -12,16 +13,22 @@ demo: $(INSTALLED)
 	$(BIN)/ecmem embed "$(DEMO)" --out "$(DEMO)/tsne.png"
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m "not thorough"
+
+test-all: $(INSTALLED)
+	$(PYTEST)
+
+wheel-check: $(INSTALLED)
+	tests/wheel_check.sh
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Needs uv. Run it after changing the dependencies in pyproject.toml.
+# Run it after changing the dependencies in pyproject.toml.
 lock:
-	uv pip compile pyproject.toml --extra all --extra dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --extra all --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 $(INSTALLED): requirements.lock pyproject.toml

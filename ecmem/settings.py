@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import types
 import typing
 from collections.abc import Iterable, Mapping
@@ -115,6 +116,7 @@ def _as(kind: type, value: Any, item_kind: Any = Any) -> Any:
     if kind is int or kind is float:
         return _number(kind, value)
     if kind is str:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(value, str | Real):
             raise TypeError
         return str(value)

@@ -1,5 +1,6 @@
 """Redraws every figure here from experiments/results: python plots/redraw.py"""
 
+import sys
 from pathlib import Path
 
 from ecmem.diagnostics.curves import draw_curves, read_curves
@@ -18,10 +19,14 @@ FIGURES = [
     ("rules", "rules", "eval_return", 2),
     ("rules_value_bias", "rules", "eval_value_bias", 2),
     ("discrete", "discrete", "eval_return", 2),
+    ("near_joins", "near_joins", "eval_return", 1),
+    ("minatar", "minatar", "eval_return", 1),
+    ("offline", "offline", "eval_return", 3),
 ]
 
 
 def main() -> None:
+    sys.path.append(str(PLOTS.parent))  # an experiment may name an agent of its own
     for figure, name, column, across in FIGURES:
         plan = read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name)
         curves = [

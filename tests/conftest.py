@@ -10,6 +10,8 @@ settings.load_profile("seeded")
 for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
+# Ray would let its workers starve beside the other test processes.
+os.environ.setdefault("RAY_worker_niceness", "0")
 # Compiling takes longer than running here, so it is done with less care.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 

@@ -60,6 +60,36 @@ class Uneven(Steer):
         return obs.copy(), reward, bool(self.np_random.random() < 0.15), truncated, info
 
 
+class Reach(gymnasium.Env):
+    """A goal environment. A point must come within 0.1 of a goal, which chance seldom does."""
+
+    action_space = spaces.Box(-1, 1, (2,))
+    observation_space = spaces.Dict(
+        dict.fromkeys(("achieved_goal", "desired_goal"), spaces.Box(-9, 9, (2,), float))
+    )
+
+    def __init__(self, ends=True):
+        self.ends = ends
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.at, self.goal), self.time = self.np_random.uniform(-1, 1, (2, 2)), 0
+        return {"achieved_goal": self.at, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.at, self.time = self.at + 0.3 * action, self.time + 1
+        reward = float(self.compute_reward(self.at, self.goal, {}))
+        ends = self.compute_terminated(self.at, self.goal, {}), self.time == 10
+        obs = {"achieved_goal": self.at, "desired_goal": self.goal}
+        return obs, reward, *ends, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved, desired, info):
+        return (np.linalg.norm(achieved - desired, axis=-1) < 0.1) - 1.0
+
+    def compute_terminated(self, achieved, desired, info):
+        return self.ends and bool(self.compute_reward(achieved, desired, info) == 0)
+
+
 class ThreeWays(gymnasium.ActionWrapper):
     """Left, stay or right, numbered from 7."""
 
@@ -139,8 +169,8 @@ def drift(env=STEER, steps=40, out=None, **settings):
     return ecmem.train(env, steps=steps, out=out, **defaults | settings)
 
 
-def python(*arguments, **options):
+def python(*arguments, launcher=(), **options):
     """Run another interpreter, which can import these probes."""
     options["env"] = os.environ | {"PYTHONPATH": str(ROOT)} | options.get("env", {})
-    command = [sys.executable, *map(str, arguments)]
+    command = [*launcher, sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

@@ -2,12 +2,14 @@ import ast
 import re
 import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 
 import ecmem
+from ecmem.agents.table import BUILT_IN
 from ecmem.grids.plan import read_plan
-from tests.probes import ROOT, python
+from tests.probes import ROOT, STEER, python, steering
 
 # A package imports only from those before it. Single modules at the top come before them all.
 LAYERS = [
@@ -75,7 +77,9 @@ def test_links_in_the_docs_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.parametrize("name", ["own-learner.md", "training.md", "memory.md"])
+@pytest.mark.parametrize(
+    "name", ["own-learner.md", "training.md", "memory.md", "data.md", "replay.md"]
+)
 def test_the_examples_in_the_docs_run(name):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
     without_tensorflow = "import sys; sys.modules['tensorflow'] = None\n" * (name != "training.md")
@@ -84,9 +88,24 @@ def test_the_examples_in_the_docs_run(name):
     assert result.returncode == 0, result.stderr
 
 
-def test_the_page_of_settings_is_what_the_config_classes_say():
-    page = runpy.run_path(str(ROOT / "docs/make_settings.py"))["page"]()
-    assert (ROOT / "docs/settings.md").read_text() == page, "run python docs/make_settings.py"
+def test_the_new_agent_of_the_docs_is_one_file_and_one_line_and_learns():
+    code, line = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/new-agent.md").read_text(), re.DOTALL
+    )
+    table = shutil.copytree(ROOT / "ecmem", Path("ecmem")) / "agents/table.py"
+    table.write_text(table.read_text().replace("BUILT_IN = {\n", "BUILT_IN = {\n" + line))
+    Path("ecmem/agents/offline/td3_bc.py").write_text(code)
+    steering().save("data.pkl")
+    flags = "--agent=td3-bc", "--data=data.pkl", "--steps=500", "--set=hidden=32,32", "--quiet"
+    result = python("-m", "ecmem", "train", STEER, *flags)
+    assert float(result.stdout.split()[-1]) > -2, result.stderr
+
+
+def test_the_docs_say_what_the_code_and_the_results_do():
+    refreshed = runpy.run_path(str(ROOT / "docs/refresh.py"))["refreshed"]
+    for page in PAGES:
+        assert page.read_text() == refreshed(page.read_text()), "run python docs/refresh.py"
+    assert all(f"`{name}`" in (ROOT / "docs/agents.md").read_text() for name in BUILT_IN)
 
 
 @pytest.mark.parametrize(

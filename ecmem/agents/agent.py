@@ -20,6 +20,7 @@ from ecmem.settings import Settings, require_known, setting
 class AgentConfig(Settings):
     gamma: float = setting(0.99, "The discount.", least=0, most=1)
     memory_size: int = setting(1_000_000, "The steps that the memory holds.", least=1)
+    memory_dir: str | None = setting(None, "Keep them in mapped scratch files there, not in RAM.")
     priority_alpha: float = setting(0.6, "The power to which priorities are raised.", least=0)
 
 
@@ -63,6 +64,7 @@ class Agent(ABC):
             self.action_space,
             gamma=self.config.gamma,
             alpha=self.config.priority_alpha,
+            directory=self.config.memory_dir,
             seed=int(self.rng.integers(2**63)),
             **options,
         )

@@ -3,11 +3,15 @@
 import logging
 import os
 import socket
+import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+import psutil
 
 from ecmem.errors import InputError, missing_extra
 
@@ -29,7 +33,8 @@ def load_ray(address: str | None = None) -> Any:
 
 
 def require_cluster(address: str | None) -> None:
-    if not load_ray(address).is_initialized() and address:
+    load_ray(address)
+    if address:
         _require_reachable(address)
 
 
@@ -47,14 +52,18 @@ def connected(address: str | None) -> Iterator[None]:
     else:
         options["address"] = address
         _require_reachable(address)
-    try:
+    earlier = set(psutil.Process().children(recursive=True))
+    with ExitStack() as stack:
         try:
             ray.init(**options)
+            if address is None and os.name == "posix":
+                started = set(psutil.Process().children(recursive=True)) - earlier
+                stack.enter_context(_reaper(started))
         except (ConnectionError, ValueError) as error:
             raise InputError(f"cannot join Ray at {address}: {error!s:.200}") from None
+        finally:
+            stack.callback(ray.shutdown)
         yield
-    finally:
-        ray.shutdown()
 
 
 class Crew:
@@ -89,6 +98,12 @@ class Crew:
     def close(self) -> None:
         for actor in list(self._actors):
             self.dismiss(actor)
+
+
+def _reaper(processes: set[psutil.Process]) -> "subprocess.Popen[bytes]":
+    pids = [str(process.pid) for process in processes]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), *pids]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

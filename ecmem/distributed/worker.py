@@ -95,7 +95,7 @@ class Worker:
             "memory_size": size,
             "batch_size": size,
         }
-        own |= {"train_every": size, "updates_per_step": 1 / size}
+        own |= {"train_every": size, "updates_per_step": 1 / size, "memory_dir": None}
         settings = {name: own.get(name, value) for name, value in blueprint.settings.items()}
         both = first.observation_space, first.action_space
         self._agent = blueprint.kind(*both, seed=config.seed, **settings)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy import ndarray
 
 from ecmem.errors import InputError
+from ecmem.machine import usable_ram
 from ecmem.memory.fields import Columns, Field
 
 MOST_ROWS = 2**31 - 1  # links hold slots as int32
@@ -40,7 +40,8 @@ class Store:
         self.capacity, self.directory, self._allocate = capacity, directory, allocate
         self.origin = self.next_id = 0
         self.columns: Columns = {}
-        self._require_room(sum(field.nbytes for field in fields.values()))
+        elsewhere = allocate not in (None, in_ram)
+        self._require_room(0 if elsewhere else sum(field.nbytes for field in fields.values()))
         for name, field in fields.items():
             self.add_column(name, field)
 
@@ -98,8 +99,11 @@ class Store:
 
     def _require_room(self, row_bytes: int) -> None:
         if self.directory is None:
-            room = psutil.virtual_memory().total
-            way_out = "of RAM; lower it (an agent's memory_size), or map it with directory="
+            room = usable_ram()
+            way_out = (
+                "of RAM; lower it, or map it to files with directory= "
+                "(an agent's memory_size and memory_dir; a replay buffer's mmap_prefix)"
+            )
         else:
             self.directory.mkdir(parents=True, exist_ok=True)
             room = shutil.disk_usage(self.directory).free

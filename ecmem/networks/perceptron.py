@@ -91,6 +91,11 @@ class Perceptron:
         """All weights in one vector, which leaves the device in a single copy."""
         return tf.concat([tf.reshape(variable, [-1]) for variable in self.variables], axis=0)
 
+    def unpack(self, packed: Tensor) -> None:
+        parts = tf.split(packed, [variable.shape.num_elements() for variable in self.variables])
+        for variable, part in zip(self.variables, parts, strict=True):
+            variable.assign(tf.reshape(part, variable.shape))
+
 
 class NumpyPerceptron:
     """A copy of a `Perceptron` that runs one input without TensorFlow's cost for each call."""

@@ -62,10 +62,7 @@ class TrustRegion:
         return [_packed(outer.gradient(along, self._policy.variables))]
 
     def _trial(self, rows: Tensors) -> list[Tensor]:
-        variables = self._policy.variables
-        parts = tf.split(rows["weights"], [variable.shape.num_elements() for variable in variables])
-        for variable, part in zip(variables, parts, strict=True):
-            variable.assign(tf.reshape(part, variable.shape))
+        self._policy.unpack(rows["weights"])
         output = self._policy(rows["obs"])
         kl = tf.reduce_mean(self._distribution.kl(rows["old_output"], output))
         return [self._gain(output, rows), kl]

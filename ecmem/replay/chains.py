@@ -8,7 +8,7 @@ from numpy import ndarray
 from ecmem.memory.fields import Columns, Field
 from ecmem.memory.links import LINK_FIELDS, Links
 from ecmem.memory.stacks import StackedLinks
-from ecmem.memory.store import Allocate, Store
+from ecmem.memory.store import Allocate, Store, in_ram
 
 
 class Chain:
@@ -26,7 +26,9 @@ class Chain:
                 field.name if column == "obs" else f"{field.name}.{column}", shape, dtype
             )
 
-        self.store = Store(capacity, kept | LINK_FIELDS, allocate=named)
+        self.store = Store(
+            capacity, kept | LINK_FIELDS, allocate=None if allocate is in_ram else named
+        )
         self._kept, self._depth = kept, field.shape[-1] if stacked else 1
         self.clear()
 

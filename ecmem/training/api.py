@@ -147,7 +147,7 @@ def load_run(path: PathLike, env: Any = None, *, best: bool = False, **settings:
     file = folder.best if best else checkpoint.latest_state(folder)
     run, _ = _restored(folder, file, portable | _changeable(settings), env)
     if folder.memory.exists():
-        run.agent.memory = load_memory(folder.memory)
+        run.agent.memory = load_memory(folder.memory, directory=run.agent.config.memory_dir)
     else:
         logging.getLogger("ecmem").warning("%s is missing, so the memory is empty", folder.memory)
     return run
@@ -229,7 +229,7 @@ def _resumable(
         run = _new_run(RunConfig.pick(settings), settings, env, source)
         run.folder = folder.path
         return run, None
-    memory = load_memory(folder.path)
+    memory = load_memory(folder.path, directory=settings.get("memory_dir"))
     if (file := checkpoint.matching_state(folder)) is None:
         raise InputError(
             f"{folder.checkpoint} holds no checkpoint of this {folder.memory.name}; "

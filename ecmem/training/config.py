@@ -20,7 +20,7 @@ LIMITS = ("steps", "minutes", "episodes", "stop_return")
 INCIDENTAL = (
     *LIMITS,
     *("label", "eval_every", "eval_episodes", "eval_seed", "eval_max_steps"),
-    *("checkpoint_every", "threads", "device", "workers", "address", "chunk_steps"),
+    *("checkpoint_every", "threads", "device", "memory_dir", "workers", "address", "chunk_steps"),
 )
 
 

@@ -33,6 +33,8 @@ class SQIL(Imitator, OffPolicyAgent):
         shown["id"] = -2 - shown["id"]
         for batch in (own, shown):
             batch["weight"] /= batch["weight"].mean()
+            if self.config.gamma < 1:  # no policy earns more, and without this the values run away
+                np.minimum(batch["target"], 1 / (1 - self.config.gamma), out=batch["target"])
         in_turn = np.arange(rows) // 2 + np.arange(rows) % 2 * half
         return rows_of(joined([shown, own]), in_turn)
 

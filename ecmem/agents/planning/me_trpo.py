@@ -1,7 +1,8 @@
 """ME-TRPO: Kurutach et al. (2018), "Model-Ensemble Trust-Region Policy Optimization".
 
 The policy learns in imagination alone, each step of which is taken by a random model of the
-ensemble. A round ends when too few of the models agree that the policy has improved.
+ensemble. A round ends when too few of the models agree that the policy has improved, and
+the steps since they last agreed are taken back.
 """
 
 from dataclasses import dataclass
@@ -107,11 +108,14 @@ class METRPO(Modelled, ActorCritic):
     def run_round(self) -> dict[str, float]:
         self.absorb_observations()
         figures, starts = self.fit_model(), self.starts()
-        before = self.returns_by_model(starts)
+        before, kept = self.returns_by_model(starts), self._policy.weights.copy()
         for count in range(1, self.config.policy_steps + 1):
             self.improve()
             if count % _CHECK_EVERY == 0:
                 before, earlier = self.returns_by_model(starts), before
                 if np.mean(before > earlier) < self.config.agreement:
+                    self.policy_network.unpack(kept)
+                    self._policy.weights[:] = kept
                     break
+                kept = self._policy.weights.copy()
         return figures | {"policy_steps": count}

@@ -1,8 +1,7 @@
 """How much a file may claim to hold."""
 
-import psutil
-
 from ecmem.errors import InputError
+from ecmem.machine import usable_ram
 
 MOST_EXPANSION = 2000  # twice what deflate can reach
 FREE_BYTES = 1 << 24
@@ -17,5 +16,5 @@ def require_believable(claimed: int, file_size: int) -> None:
 
 
 def require_fitting(claimed: int) -> None:
-    if claimed > (room := psutil.virtual_memory().total):
+    if claimed > (room := usable_ram()):
         raise InputError(f"it unpacks to {claimed:,} bytes, over the limit of {room:,} of RAM")

@@ -23,7 +23,7 @@ from ecmem.memory.formats import (
 from ecmem.memory.formats.assembly import Source, assemble
 from ecmem.memory.formats.tables import ABOUT, from_table
 
-_KINDS = "a memory, a run folder, or a file of cpprb, Stable-Baselines3, GEM, D4RL or Minari"
+_KINDS = "an ecmem memory, a run folder, or a file of cpprb, Stable-Baselines3, GEM, D4RL or Minari"
 
 
 def open_file(path: Path, directory: PathLike | None) -> EpisodicMemory:

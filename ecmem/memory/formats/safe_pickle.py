@@ -26,14 +26,12 @@ _LENGTH_WIDTHS = {
 }
 
 
-def load(file: IO[bytes], stand_ins: str = "", size: int | None = None) -> Any:
+def load(file: IO[bytes], size: int, stand_ins: str = "") -> Any:
     """The pickle at the file's position. EOFError: it is cut. InputError: it is unsafe.
 
     Whatever it names that matches the pattern `stand_ins` becomes a `StandIn`.
     """
     start = file.tell()
-    size = file.seek(0, os.SEEK_END) if size is None else size
-    file.seek(start)
     _check_claims(file, size)
     file.seek(start)
     unpickler = _Unpickler(file, encoding="latin-1")
@@ -43,13 +41,16 @@ def load(file: IO[bytes], stand_ins: str = "", size: int | None = None) -> Any:
 
 def read(name: object, file: IO[bytes], stand_ins: str = "", size: int | None = None) -> Any:
     """`load`, with every fault as an InputError that names the file."""
+    if size is None:
+        start, size = file.tell(), file.seek(0, os.SEEK_END)
+        file.seek(start)
     try:
-        return load(file, stand_ins, size)
+        return load(file, size, stand_ins)
     except InputError as error:
         raise InputError(f"{name} is refused: {error}") from None
     except EOFError:
         raise InputError(
-            f"{name} is cut short: it claims more bytes than it holds; use another copy"
+            f"{name} is cut short: it claims more than its {size:,} bytes; use another copy"
         ) from None
     except Exception as error:  # an unpickler can raise nearly anything
         raise InputError(

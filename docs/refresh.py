@@ -1,0 +1,122 @@
+"""Rewrites the parts of the manual that come from the code and the results: python docs/refresh.py
+
+Such a part lies between the lines `<!-- KIND ARGUMENT -->` and `<!-- end -->`.
+"""
+
+import csv
+import inspect
+import json
+import re
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import ecmem
+from ecmem.agents.table import BUILT_IN, resolve
+from ecmem.grids.plan import read_plan
+from ecmem.grids.table import as_text, tabulate
+from ecmem.training.config import RunConfig
+
+DOCS = Path(__file__).resolve().parent
+EXPERIMENTS = DOCS.parent / "experiments"
+sys.path.append(str(DOCS.parent))  # an experiment may name an agent of its own
+
+
+def table(rows) -> str:
+    header, *body = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
+
+
+def measured(name: str) -> str:
+    with (EXPERIMENTS / f"results/{name}.csv").open(encoding="utf-8") as file:
+        return table(list(csv.reader(file)))
+
+
+def experiment(argument: str) -> str:
+    """With "groups" after the name, its aggregates too."""
+    name, *groups = argument.split()
+    lines = tabulate(read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name))
+    rows = as_text([line for line in lines if groups or "(normalised)" not in line.task])
+    return table([row if groups else row[:4] + row[5:] for row in rows])
+
+
+def settings(_: str) -> str:
+    def shown(value) -> str:
+        return f"`{json.dumps(value)}`"
+
+    header = ("setting", "default", "meaning")
+    rows = [(f"`{x['name']}`", shown(x["default"]), x["meaning"]) for x in RunConfig.documented()]
+    sections, defaults = [f"## Of a run\n\n{table([header, *rows])}"], defaultdict(dict)
+    for agent in BUILT_IN:
+        kind, own = resolve(agent)
+        for row in (row for part in kind.setting_classes() for row in part.documented()):
+            defaults[row["name"], row["meaning"]][agent] = shown(
+                own.get(row["name"], row["default"])
+            )
+    by_owners = defaultdict(list)
+    for (name, meaning), values in defaults.items():
+        usual, *others = (value for value, _ in Counter(values.values()).most_common())
+        cells = [f"{x} ({', '.join(k for k, v in values.items() if v == x)})" for x in others]
+        by_owners[tuple(values)].append((f"`{name}`", "; ".join([usual, *cells]), meaning))
+    for owners, rows in sorted(by_owners.items(), key=lambda pair: -len(pair[0])):
+        rest = [agent for agent in BUILT_IN if agent not in owners]
+        title = ", ".join(owners)
+        if len(rest) < len(owners):
+            title = "every agent" + (f" but {', '.join(rest)}" if rest else "")
+        sections.append(f"## Of {title}\n\n{table([header, *rows])}")
+    return "\n\n".join(sections)
+
+
+def signature(name: str, thing) -> str:
+    found = inspect.signature(thing)
+    plain = [x.replace(annotation=x.empty) for x in found.parameters.values() if x.name != "self"]
+    return f"{name}{inspect.Signature(plain)}"
+
+
+def reference(module_name: str) -> str:
+    module, parts = {"ecmem": ecmem, "ecmem.replay": ecmem.replay}[module_name], []
+    for name in module.__all__:
+        thing = getattr(module, name)
+        plain = inspect.isclass(thing) and issubclass(thing, BaseException)
+        parts.append(f"### `{name}`" + ("" if plain else f"\n\n`{signature(name, thing)}`"))
+        if text := thing.__doc__ and not thing.__doc__.startswith(name) and inspect.getdoc(thing):
+            parts.append(f"```text\n{text}\n```" if "\n    " in text else text)
+        rows = []
+        for key, member in (
+            inspect.getmembers(thing) if inspect.isclass(thing) and not plain else ()
+        ):
+            owner = next((kind for kind in thing.__mro__ if key in vars(kind)), thing)
+            listed = owner is not thing and owner.__name__ in (*module.__all__, *ecmem.__all__)
+            inherited = listed or (
+                module is not ecmem
+                and issubclass(thing, ecmem.EpisodicMemory)
+                and owner is not thing
+            )
+            if (
+                not key.startswith("_")
+                and not inherited
+                and isinstance(member, property | type(table))
+            ):
+                call = key if isinstance(member, property) else signature(key, member)
+                summary = " ".join((inspect.getdoc(member) or "").split("\n\n")[0].split())
+                rows.append((f"`{call}`", summary.replace("|", r"\|")))
+        if rows and name != "AgentConfig":
+            parts.append(table([("member", "does"), *rows]))
+    return "\n\n".join(parts)
+
+
+KINDS = {function.__name__: function for function in (measured, experiment, settings, reference)}
+
+
+def refreshed(text: str) -> str:
+    def filled(match: re.Match) -> str:
+        return f"{match[1]}\n{KINDS[match[2]](match[3].strip())}\n<!-- end -->"
+
+    return re.sub(
+        r"(<!-- (?!end)(\w+)([^>]*?) -->)\n.*?<!-- end -->", filled, text, flags=re.DOTALL
+    )
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,0 +1,30 @@
+"""Ends what is left of a Ray once its driver has gone. Ray's own agents would linger for minutes.
+
+It is a program of its own: `python reaper.py PID...`, whose standard input the driver holds open.
+"""
+
+import select
+import sys
+from contextlib import suppress
+
+import psutil
+
+
+def main() -> None:
+    family = set()
+    for pid in sys.argv[1:]:
+        with suppress(psutil.NoSuchProcess):
+            family.add(psutil.Process(int(pid)))
+    orphaned = False
+    while not orphaned:
+        for process in list(family):
+            with suppress(psutil.NoSuchProcess):
+                family.update(process.children())
+        orphaned = bool(select.select([sys.stdin], [], [], 2)[0])
+    for process in family:
+        with suppress(psutil.NoSuchProcess):  # which a reused id is, too
+            process.kill()
+
+
+if __name__ == "__main__":
+    main()

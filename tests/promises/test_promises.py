@@ -1,0 +1,64 @@
+"""Programs keep working, and what was stored keeps opening. Never write version-1/ again."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ecmem
+from tests.promises.surface import SNAPSHOT, breaks, surface
+
+STORED = Path(__file__).with_name("version-1")
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+def test_no_public_name_argument_setting_or_flag_has_changed():
+    promised, current = json.loads(SNAPSHOT.read_text()), surface()
+    assert not list(breaks(promised, current))
+    assert promised == current, "promise what is new: python tests/promises/surface.py"
+
+
+def test_a_break_would_be_noticed():
+    promised = {"ecmem.f": ["0:a", "1:b=1"], "ecmem.g": [], "command c": ["--x="]}
+    assert not list(breaks(promised, promised | {"ecmem.f": ["0:a=2", "1:b=1", "c=3"]}))
+    changed = {"ecmem.f": ["0:a", "1:c", "2:b=1"], "command c": ["--x= required"]}
+    assert len(list(breaks(promised, changed))) == 5
+
+
+def test_a_memory_of_version_1_opens_whole_and_goes_on():
+    memory, expected = ecmem.load_memory(STORED / "memory.pkl"), EXPECTED["memory"]
+    rows = memory.get(memory.ids()) | {"priority": memory.priorities(memory.ids())}
+    for name, values in expected["rows"].items():
+        np.testing.assert_equal(rows[name], values, name)
+    assert memory.metadata == {"mean_return": 1.5}
+    assert memory.sample(5, prioritized=True)["id"].tolist() == expected["draw"]
+    assert memory.nearest(rows["obs"][2])["id"] == rows["id"][2]
+    following = memory.add(
+        rows["next_obs"][-1], 0, 0, np.roll(rows["next_obs"][-1], -1, 0), 1, 0, stream="b"
+    )
+    assert memory.get(rows["id"][-1:])["next_id"] == following
+    with (STORED / "memory.pkl").open("rb") as file:
+        assert pickle.load(file)["format_version"] == 1
+
+
+@pytest.mark.parametrize("name", EXPECTED["runs"])
+def test_a_run_of_version_1_acts_as_it_did_and_resumes(name):
+    folder, expected = shutil.copytree(STORED / name, "run"), EXPECTED["runs"][name]
+    run = ecmem.load_run(folder)
+    assert run.evaluate(1)[0] == pytest.approx(expected["return"], rel=1e-3)
+    assert ecmem.load_run(folder, best=True).agent.steps <= run.agent.steps == 130
+    resumed = ecmem.resume(folder, 160, progress=False)
+    rewards = resumed.memory.get(resumed.memory.ids())["reward"]
+    assert (resumed.agent.updates, len(rewards)) == (expected["updates"], 160)
+    assert resumed.progress[-1]["eval_return"] == pytest.approx(
+        expected["resumed return"], rel=0.02
+    )
+
+
+def test_a_config_of_version_1_still_says_the_same():
+    run = ecmem.train(config=STORED / "config.yaml", steps=0, progress=False)
+    stored = json.loads((STORED / "em-td3/config.json").read_text())
+    assert (stored | {"steps": 0}).items() <= run.config.items()
