@@ -34,6 +34,7 @@ class Agent(ABC):
     Config: ClassVar[type[AgentConfig]] = AgentConfig
     needs_data: ClassVar[bool] = False
     takes_workers: ClassVar[bool] = False  # whether it can learn from steps of older policies
+    learns_rewards: ClassVar[bool] = True  # the environment's, and not some of its own
     default_workers: ClassVar[int] = 0
 
     def __init__(

@@ -5,10 +5,11 @@
 
 from ecmem.memory.demonstrations import DemonstrationBuffer
 from ecmem.memory.hindsight import Hindsight
-from ecmem.replay.buffers import PrioritizedReplayBuffer, ReplayBuffer, create_buffer
+from ecmem.replay.buffers import ReplayBuffer
 from ecmem.replay.environments import create_before_add_func, create_env_dict, train
 from ecmem.replay.episodes import EpisodeBuffer
 from ecmem.replay.normalizing import Normalized
+from ecmem.replay.prioritized import PrioritizedReplayBuffer, create_buffer
 from ecmem.replay.processes import MPPrioritizedReplayBuffer, MPReplayBuffer
 from ecmem.replay.rollouts import RolloutBuffer
 from ecmem.replay.segment_trees import MinSegmentTree, SumSegmentTree

@@ -1,4 +1,4 @@
-"""cpprb's `ReplayBuffer` and `PrioritizedReplayBuffer`. docs/replay.md lists where they differ."""
+"""cpprb's `ReplayBuffer`. docs/replay.md lists where it differs."""
 
 import math
 import os
@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.errors import InputError, number_within, whole_number
-from ecmem.memory.fields import Columns, Field, as_numbers, rows_of
+from ecmem.errors import InputError, whole_number
+from ecmem.memory.fields import Columns, Field, rows_of
 from ecmem.memory.formats import cpprb_files
-from ecmem.memory.priorities import Priorities
 from ecmem.memory.store import Allocate, Store, in_ram
 from ecmem.replay.chains import Chain
-from ecmem.replay.layout import fields_of, names_in, rows_from
+from ecmem.replay.layout import as_indexes, fields_of, names_in, rows_from
 from ecmem.replay.n_step import NStep
 
-PRIORITIES = "priorities"  # travels beside the rows on their way in; NaN stands for inherited
+# Any other attribute is a subclass's, and is pickled as it is.
+_OWN = {"_arguments", "_given", "_n_step", "_fields", "_allocate", "_chains", "_store", "_direct"}
+_OWN |= {"_priorities"}
 
 
 class ReplayBuffer:
@@ -139,11 +140,13 @@ class ReplayBuffer:
         store = self._store
         state = {"rows": self._read(store.slots(np.arange(store.first_id, store.next_id)))}
         state |= {"waiting": self._n_step.waiting if self._n_step else {}}
+        state["attributes"] = {k: v for k, v in vars(self).items() if k not in _OWN}
         place = store.origin, store.first_id, self._episode_from, self._rng
         return _rebuilt, (type(self), *self._arguments), (state, place, self._more_state())
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         state, (origin, first_id, self._episode_from, self._rng), _ = saved
+        vars(self).update(state["attributes"])
         rows, count = rows_from(state["rows"], self._fields)
         for store in (self._store, *(chain.store for chain in self._chains)):
             store.origin = store.next_id = first_id - (first_id - origin) % store.capacity
@@ -155,7 +158,7 @@ class ReplayBuffer:
 
     def _encode_sample(self, idx: Any) -> Columns:
         """The rows at those indexes."""
-        indexes, size = _as_indexes(idx), self._store.capacity
+        indexes, size = as_indexes(idx), self._store.capacity
         slots = np.where(indexes < 0, indexes + size, indexes).ravel()
         if slots.size and not 0 <= slots.min() <= slots.max() < len(self._store):
             raise IndexError(f"an index is outside the {len(self._store)} rows that are stored")
@@ -233,108 +236,11 @@ class ReplayBuffer:
         return (self._rng or np.random).random(count)
 
 
-class PrioritizedReplayBuffer(ReplayBuffer):
-    """Draws a row in proportion to (priority + eps) ** alpha.
-
-    With `check_for_update`, an update skips the rows that were written since the last `sample`.
-    """
-
-    def __init__(
-        self,
-        size: int,
-        env_dict: Mapping[str, Any] | None = None,
-        *,
-        alpha: float = 0.6,
-        eps: float = 1e-4,
-        check_for_update: bool = False,
-        **options: Any,
-    ) -> None:
-        alpha, eps = number_within("alpha", alpha, 0), number_within("eps", eps, 0)
-        super().__init__(size, env_dict, **options)
-        self._arguments[2].update(alpha=alpha, eps=eps, check_for_update=check_for_update)
-        allocate = in_ram if options.get("mmap_prefix") else self._allocate
-        self._priorities = Priorities(self._store.capacity, alpha, eps, True, allocate)
-        self._check_for_update, self._sampled_at = check_for_update, 0
-
-    def add(self, *, priorities: Any = None, **values: Any) -> int | None:
-        """As `ReplayBuffer.add`. A row with no priority gets `get_max_priority()`."""
-        if priorities is None and (slot := self._add_one(values)) is not None:
-            self._priorities.admit(np.array((slot,)))
-            return slot
-        rows, count = rows_from(values, self._given)
-        if priorities is None:
-            rows[PRIORITIES] = np.full(count, np.nan)
-        else:
-            rows[PRIORITIES] = self._checked(priorities, count)
-        return self._add_rows(rows, count)
-
-    def sample(self, batch_size: int, beta: float = 0.4, *, inverse: bool = False) -> Columns:
-        """Rows, with their importance `weights` and `indexes`. `inverse` favours low priorities."""
-        if type(beta) is not float or not 0 <= beta <= 1:
-            beta = number_within("beta", beta, 0)
-        pool = self._priorities.inverse(len(self._store)) if inverse else self._priorities
-        slots, weights = pool.draw_strata(self._shares(batch_size), beta)
-        self._sampled_at = self._store.next_id
-        batch = self._read(slots)
-        batch["weights"], batch["indexes"] = weights, slots.view(np.uint64)
-        return batch
-
-    def update_priorities(self, indexes: Any, priorities: Any) -> None:
-        """Of an index given twice, the last wins. One that holds no row yet is skipped."""
-        if priorities is None:
-            raise TypeError("priorities must not be None")
-        store, slots = self._store, _as_indexes(indexes).ravel()
-        priorities = self._checked(priorities, len(slots))
-        highest = slots.view(np.uint64).max(initial=0)  # which a negative one is, seen so
-        if highest >= store.capacity:
-            raise IndexError(f"an index is outside the buffer's {store.capacity} rows")
-        if highest >= len(store) or (self._check_for_update and self._sampled_at < store.next_id):
-            stale_from = self._sampled_at if self._check_for_update else store.next_id
-            kept = (slots < len(store)) & (store.ids(slots) < stale_from)
-            slots, priorities = slots[kept], priorities[kept]
-        self._priorities.assign(slots, priorities)
-
-    def get_max_priority(self) -> float:
-        """The highest priority ever given to a row that is still stored, and at least 1."""
-        return self._priorities.inherited
-
-    def clear(self) -> None:
-        super().clear()
-        self._priorities.rebuild(np.zeros(0), np.zeros(0))
-
-    def __setstate__(self, saved: tuple[Any, ...]) -> None:
-        super().__setstate__(saved)
-        values, given, self._sampled_at = saved[2]
-        self._priorities.rebuild(values, given)
-
-    def _more_state(self) -> Any:
-        count = len(self._store)
-        return self._priorities.values[:count], self._priorities.given(count), self._sampled_at
-
-    def _checked(self, priorities: Any, count: int) -> ndarray:
-        return self._priorities.check(as_numbers("priorities", priorities).ravel(), count)
-
-    def _write_run(self, rows: Columns, slot: int, length: int) -> None:
-        self._priorities.admit(np.arange(slot, slot + length), rows.get(PRIORITIES))
-        super()._write_run(rows, slot, length)
-
-
-def create_buffer(
-    size: int,
-    env_dict: Mapping[str, Any] | None = None,
-    *,
-    prioritized: bool = False,
-    **kwargs: Any,
-) -> ReplayBuffer:
-    return (PrioritizedReplayBuffer if prioritized else ReplayBuffer)(size, env_dict, **kwargs)
-
-
-def _rebuilt(kind: type, size: int, env_dict: Any, options: dict[str, Any]) -> Any:
-    return kind(size, env_dict, **options)
-
-
-def _as_indexes(indexes: Any) -> ndarray:
-    array = np.atleast_1d(as_numbers("indexes", indexes))
-    if array.dtype.kind == "f" and not (np.isfinite(array).all() and (array % 1 == 0).all()):
-        raise InputError(f"indexes must be whole numbers, not {indexes!r:.60}")
-    return array.view(np.int64) if array.dtype == np.uint64 else array.astype(np.int64, copy=False)
+def _rebuilt(kind: Any, size: int, env_dict: Any, options: dict[str, Any]) -> Any:
+    """A user's subclass may take other arguments, so the nearest class of ours sets it up."""
+    buffer, ours = (
+        kind.__new__(kind),
+        (x for x in kind.__mro__ if x.__module__.startswith("ecmem.")),
+    )
+    next(ours).__init__(buffer, size, env_dict, **options)
+    return buffer

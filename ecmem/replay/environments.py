@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ecmem.errors import InputError
-from ecmem.replay.buffers import PrioritizedReplayBuffer, ReplayBuffer
+from ecmem.replay.buffers import ReplayBuffer
+from ecmem.replay.prioritized import PrioritizedReplayBuffer
 
 
 def create_env_dict(env: Any, *, int_type: Any = None, float_type: Any = None) -> dict[str, Any]:

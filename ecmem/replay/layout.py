@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ecmem.errors import InputError, hint, whole_number
-from ecmem.memory.fields import Columns, Field
+from ecmem.memory.fields import Columns, Field, as_numbers
 
 
 def fields_of(env_dict: Mapping[str, Any] | None, default_dtype: Any) -> dict[str, Field]:
@@ -57,3 +58,10 @@ def rows_from(values: Mapping[str, Any], fields: Mapping[str, Field]) -> tuple[C
             raise InputError(f"a batch needs as many rows of each value, and this has {counts}")
         rows = {k: np.broadcast_to(v, (max(lengths), *v.shape[1:])) for k, v in rows.items()}
     return rows, max(lengths, default=0)
+
+
+def as_indexes(indexes: Any) -> ndarray:
+    array = np.atleast_1d(as_numbers("indexes", indexes))
+    if array.dtype.kind == "f" and not (np.isfinite(array).all() and (array % 1 == 0).all()):
+        raise InputError(f"indexes must be whole numbers, not {indexes!r:.60}")
+    return array.view(np.int64) if array.dtype == np.uint64 else array.astype(np.int64, copy=False)

@@ -15,7 +15,8 @@ from ecmem.errors import InputError
 from ecmem.memory.fields import Columns, rows_of
 from ecmem.memory.shared import Segment
 from ecmem.memory.store import Allocate
-from ecmem.replay.buffers import PRIORITIES, PrioritizedReplayBuffer, ReplayBuffer
+from ecmem.replay.buffers import ReplayBuffer
+from ecmem.replay.prioritized import PRIORITIES, PrioritizedReplayBuffer
 
 ORIGIN, NEXT_ID, JOURNAL_FROM, JOURNAL_ROWS, TREES_OPEN = range(5)  # the header's fields
 _JOURNAL_BYTES = 1 << 20

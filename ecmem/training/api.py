@@ -7,23 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ecmem.agents.agent import Agent
-from ecmem.agents.table import check_settings, default_agent, make_agent, resolve
-from ecmem.envs.making import EnvRecipe, env_name
+from ecmem.agents.table import default_agent
+from ecmem.envs.making import env_name
 from ecmem.errors import InputError, hint
 from ecmem.files import PathLike, as_path
-from ecmem.imports import locate
 from ecmem.memory.formats import sealed
 from ecmem.memory.loading import load_memory
 from ecmem.training import checkpoint
 from ecmem.training.collector import Collector
 from ecmem.training.config import INCIDENTAL, LIMITS, RunConfig, with_preprocessing
-from ecmem.training.data import load_data
 from ecmem.training.folder import RunFolder, read_config, write_json
-from ecmem.training.loop import Callback, Loop, Watchers
+from ecmem.training.loop import Callback, Watchers
+from ecmem.training.preparing import agent_for, loop_for, new_run, prepare
 from ecmem.training.provenance import provenance
 from ecmem.training.run import Run, load_policy_state, recipe_for, require_spaces, spaces_of
-from ecmem.training.sources import Source, source_of
+from ecmem.training.sources import Source
 
 _CHANGEABLE = (*INCIDENTAL, "env_kwargs", "wrappers", "expert", "reward_function")
 
@@ -74,9 +72,9 @@ def train(
         first = collector.sources[0]
         if run_config.agent == "auto":
             run_config = replace(run_config, agent=default_agent(first.action_space))
-        run = _new_run(run_config, settings, env, first)
+        run = new_run(run_config, settings, env, first)
         run.folder = folder.path if folder else None
-        loop = _loop(run, recipe, collector, watchers, render)
+        loop = loop_for(run, recipe, collector, watchers, render)
         if folder:
             stack.enter_context(folder.locked())
             folder.require_free()
@@ -118,8 +116,8 @@ def resume(
         require_spaces(collector.sources[0], run.agent)
         if online and run.agent.offline:
             run.agent.config = replace(run.agent.config, offline_steps=run.agent.steps)
-        _prepare(run, collector.sources[0])
-        loop = _loop(run, recipe, collector, watchers, render)
+        prepare(run, collector.sources[0])
+        loop = loop_for(run, recipe, collector, watchers, render)
         if run_config.steps is not None and run_config.steps < run.agent.steps:
             raise InputError(
                 f"{folder.path} is already at step {run.agent.steps:,}; "
@@ -153,70 +151,13 @@ def load_run(path: PathLike, env: Any = None, *, best: bool = False, **settings:
     return run
 
 
-def _new_run(config: RunConfig, settings: Mapping[str, Any], env: Any, source: Source) -> Run:
-    both = source.observation_space, source.action_space
-    data = load_data(config, *both) if config.data else None
-    kind, defaults = resolve(config.agent, settings, source.action_space)
-    if kind.needs_data and not data:
-        raise InputError(f"{config.agent} learns from stored steps; give it some with --data")
-    if data and "memory_size" not in {**defaults, **settings}:
-        room = kind.Config.memory_size
-        settings = {**settings, "memory_size": room + len(data.memory) * (len(data.memory) > room)}
-    run = Run(_agent(config, settings, *both), config, env, None)
-    _prepare(run, source)
-    if data:
-        run._data_return = data.mean_return
-        run.agent.take_data(data.memory)
-    return run
-
-
-def _agent(config: RunConfig, settings: Mapping[str, Any], *spaces: Any) -> Agent:
-    kind, _ = resolve(config.agent, settings, spaces[1])
-    check_settings(config.agent, kind, settings, tuple(RunConfig.names()))
-    own = {name: value for name, value in settings.items() if name not in RunConfig.names()}
-    if config.frame_stack > 1:
-        own["frame_stack"] = config.frame_stack
-    return make_agent(config.agent, *spaces, seed=config.seed, **own)
-
-
-def _prepare(run: Run, source: Source) -> None:
-    """Refuse a run that could not go on, before anything is written."""
-    agent, config = run.agent, run._config
-    if config.workers is None:
-        config = run._config = replace(config, workers=agent.default_workers)
-    if config.workers and (agent.offline or not agent.takes_workers):
-        raise InputError(
-            f"{config.agent} cannot learn from workers' steps; use an off-policy agent, or impala"
-        )
-    if config.address and not config.workers:
-        raise InputError("address says where workers run; give their number too")
-    if config.workers:
-        locate("ecmem.distributed.cluster:require_cluster", "part")(config.address)
-    if agent.offline and config.steps is None and config.minutes is None:
-        raise InputError(f"{config.agent} plays no episodes; limit it by steps or minutes")
-    agent.attach(source.env)
-
-
-def _loop(
-    run: Run, recipe: EnvRecipe, collector: Collector, watchers: Watchers, render: bool
-) -> Loop:
-    if run._config.workers:
-        if render:
-            raise InputError("workers cannot render; use `ecmem evaluate --render` on the run")
-        # By name, as agents are, since that package stands on this one.
-        return locate("ecmem.distributed.loop:RemoteLoop", "part")(run, collector, None, watchers)
-    borrows = not run._config.eval_episodes or (render and run.agent.offline)
-    spare = None if borrows else recipe.make_another()
-    return Loop(run, collector, None if spare is None else source_of(spare), watchers)
-
-
 def _restored(
     folder: RunFolder, file: Path, settings: Mapping[str, Any], env: Any
 ) -> tuple[Run, dict[str, Any]]:
     config, state = RunConfig.pick(settings), checkpoint.read(file)
     with sealed.interpreting(file):
         spaces = spaces_of(state)
-    run = Run(_agent(config, settings, *spaces), config, env, folder.path)
+    run = Run(agent_for(config, settings, *spaces), config, env, folder.path)
     with sealed.interpreting(file):
         load_policy_state(run, state)
     return run, state
@@ -226,7 +167,7 @@ def _resumable(
     folder: RunFolder, settings: Mapping[str, Any], env: Any, source: Source
 ) -> tuple[Run, dict[str, Any] | None]:
     if checkpoint.never_committed(folder):
-        run = _new_run(RunConfig.pick(settings), settings, env, source)
+        run = new_run(RunConfig.pick(settings), settings, env, source)
         run.folder = folder.path
         return run, None
     memory = load_memory(folder.path, directory=settings.get("memory_dir"))

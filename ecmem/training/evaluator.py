@@ -50,6 +50,8 @@ def _value_figures(agent: Agent, steps: list[Transition]) -> Episode:
     Where the episode was cut off, only its first half counts, and the critic's last value stands
     in for what was never seen.
     """
+    if not agent.learns_rewards:
+        return {}
     batch = {}
     for name, space in (("obs", agent.observation_space), ("action", agent.action_space)):
         fields = SpaceFields(name, space)

@@ -1,4 +1,5 @@
 import shutil
+from importlib.util import find_spec
 
 import gymnasium
 import numpy as np
@@ -39,6 +40,7 @@ def test_the_time_is_appended(remaining):
         assert all(map(env.observation_space.contains, seen))
 
 
+@pytest.mark.skipif(not find_spec("panda_gym"), reason="PyBullet has no wheel for this Python")
 def test_a_pybullet_task_runs_through_its_module():
     arguments = (
         "train",

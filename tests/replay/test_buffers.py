@@ -110,15 +110,21 @@ def test_any_array_like_and_any_record_is_taken_and_saved():
     assert (rows["b"]["y"].tolist(), rows["c"][0, 0]["key"].tolist()) == ([[[2, 3]]] * 2, [1, 1])
 
 
-def test_a_pickle_holds_filled_rows_priorities_and_waiting_steps():
-    buffer = replay.PrioritizedReplayBuffer(10**6, STEP, Nstep=N_STEP, seed=0)
+class Mine(replay.PrioritizedReplayBuffer):
+    def __init__(self, name):
+        super().__init__(10**6, STEP, Nstep=N_STEP, seed=0)
+        self.name = name
+
+
+def test_a_pickle_holds_filled_rows_priorities_waiting_steps_and_a_subclass_s_own():
+    buffer = Mine("mine")
     buffer.add(obs=range(5), rew=1, next_obs=range(1, 6), done=0, priorities=range(1, 6))
     assert len(pickle.dumps(buffer)) < 3000
     twin = copy.deepcopy(buffer)
     for each in (buffer, twin):
         each.on_episode_end()
     np.testing.assert_equal(buffer.sample(9), twin.sample(9))
-    assert twin.get_max_priority() == 5
+    assert (twin.get_max_priority(), twin.name) == (5, "mine")
 
 
 @pytest.mark.parametrize(

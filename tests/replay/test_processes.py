@@ -34,7 +34,9 @@ def test_a_write_that_is_cut_at_any_line_is_all_there_or_not_at_all():
     def cut_at(count):
         def tracer(frame, event, argument):
             nonlocal count
-            if not frame.f_code.co_filename.endswith(("buffers.py", "processes.py")):
+            if not frame.f_code.co_filename.endswith(
+                ("buffers.py", "prioritized.py", "processes.py")
+            ):
                 return None
             count -= event == "line"
             if count == 0:
@@ -70,7 +72,8 @@ def test_a_buffer_travels_by_pickle_and_leaves_nothing_behind_a_kill():
     script = (
         "import os, pickle, ecmem.replay; pickle.load(open('handle', 'rb')).add(a=7);"
         "own = ecmem.replay.MPReplayBuffer(5, {'a': {}}); own.add(a=1);"
-        "open('handle', 'wb', 0).write(pickle.dumps(own)); print(own._segment._path); os.kill(os.getpid(), 9)"
+        "open('handle', 'wb', 0).write(pickle.dumps(own));"
+        "print(own._segment._path); os.kill(os.getpid(), 9)"
     )
     assert (
         python("-c", script, env={"PYTHONUNBUFFERED": "1"}).stdout == "None\n"

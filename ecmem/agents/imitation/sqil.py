@@ -2,6 +2,9 @@
 Rewards". Half of each batch is demonstrations, which earn 1. The agent's own steps earn 0.
 """
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
@@ -13,15 +16,25 @@ from ecmem.memory.demonstrations import DemonstrationBuffer
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.fields import joined, rows_of
 from ecmem.memory.graph import Batch
+from ecmem.settings import setting
+
+
+@dataclass(frozen=True)
+class SQILSettings(OverlaySettings):
+    own_weight: float = setting(1.0, "λ: the weight of the agent's own half of a batch.", above=0)
 
 
 class SQIL(Imitator, OffPolicyAgent):
-    Own = OverlaySettings
+    Own = SQILSettings
     BASES = "an off-policy agent, such as sac, em-td3 or dqn"
 
     @classmethod
     def suits(cls, base: type[Agent]) -> bool:
         return super().suits(base) and issubclass(base, OffPolicyAgent) and not base.draws_by_itself
+
+    @classmethod
+    def defaults_over(cls, base: type[Agent]) -> dict[str, Any]:
+        return {"prioritized": False}
 
     def take_data(self, data: EpisodicMemory) -> None:
         super().take_data(data)
@@ -31,10 +44,8 @@ class SQIL(Imitator, OffPolicyAgent):
         half = (rows + 1) // 2
         own, shown = (self.draw_from(each, half) for each in (self.memory, self.demonstrations))
         shown["id"] = -2 - shown["id"]
-        for batch in (own, shown):
-            batch["weight"] /= batch["weight"].mean()
-            if self.config.gamma < 1:  # no policy earns more, and without this the values run away
-                np.minimum(batch["target"], 1 / (1 - self.config.gamma), out=batch["target"])
+        for batch, weight in ((own, self.own.own_weight), (shown, 1)):
+            batch["weight"] *= weight / batch["weight"].mean()
         in_turn = np.arange(rows) // 2 + np.arange(rows) % 2 * half
         return rows_of(joined([shown, own]), in_turn)
 

@@ -15,7 +15,7 @@ STAND_INS = (
     r"|gym(nasium)?\.spaces\.\w+\.(Box|Discrete|MultiDiscrete|MultiBinary|Dict)"
     r"|numpy\.random\.(_pickle\.__\w+_ctor|_pcg64\.PCG64|_mt19937\.MT19937"
     r"|bit_generator\.(__pyx_unpickle_)?SeedSequence)"
-    r"|torch\.device"
+    r"|torch\.device|stable_baselines3\.her\.\w+\.GoalSelectionStrategy"
 )
 
 
