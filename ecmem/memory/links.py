@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy import ndarray
 
+from ecmem.compiled import kernel
 from ecmem.memory.fields import Columns, Field, rows_of
 from ecmem.memory.store import Store
 
@@ -56,13 +57,14 @@ class Links:
                 return False
         return True
 
-    def extend(self, tail: int, slot: int, next_obs: Columns) -> None:
-        """Make the new step in `slot` the successor of the one in `tail`."""
+    def extend(self, tail: int, slot: int, next_obs: Columns, count: int = 1) -> None:
+        """Let the `count` new steps from `slot` on follow the one in `tail`, and each other."""
         columns = self._store.columns
         row = columns["tail"][tail]
-        columns["successor"][tail], columns["tail"][tail] = slot, -1
-        columns["predecessor"][slot] = tail
-        self._set_tail(row, slot, self.kept(next_obs))
+        last = _link_run(
+            columns["successor"], columns["predecessor"], columns["tail"], tail, slot, count
+        )
+        self._set_tail(row, last, self.kept(next_obs))
 
     def append(self, slots: ndarray, previous: ndarray, obs: Columns, next_obs: Columns) -> None:
         """Link new steps, each to its slot of `previous`: a tail, another of them, or -1."""
@@ -89,7 +91,7 @@ class Links:
         if stop == first + 1:
             self._evict(store.slots(first))
         elif stop > first:
-            self._evict_all(store.slots(np.arange(first, stop)), stop)
+            self._evict_all(store.slots(first), stop - first)
         store.next_id += count
 
     def restore(self, successors: ndarray, tail_slots: ndarray, final_obs: Columns) -> None:
@@ -113,10 +115,9 @@ class Links:
         else:
             self._drop_tail(slot)
 
-    def _evict_all(self, slots: ndarray, first_kept_id: int) -> None:
-        successors = self._store.columns["successor"][slots]
-        for slot in slots[(successors < 0) | (self._store.ids(successors) >= first_kept_id)]:
-            self._evict(int(slot))
+    def _evict_all(self, first: int, count: int) -> None:
+        for slot in _leaving(self._store.columns["successor"], first, count).tolist():
+            self._evict(slot)
 
     def _drop_tail(self, slot: int) -> None:
         self.tail_count -= 1
@@ -129,6 +130,27 @@ class Links:
         self.tail_slots[row] = slot
         for name, column in self.final_obs.items():
             column[row] = final_obs[name]
+
+
+@kernel
+def _link_run(
+    successors: ndarray, predecessors: ndarray, tails: ndarray, tail: int, slot: int, count: int
+) -> int:
+    for _ in range(count):
+        successors[tail], tails[tail], predecessors[slot] = slot, -1, tail
+        tail, slot = slot, slot + 1 if slot + 1 < len(successors) else 0
+    return tail
+
+
+@kernel
+def _leaving(successors: ndarray, first: int, count: int) -> ndarray:
+    """Of the `count` slots from `first` on, those whose successor is not among them."""
+    found, size, slot = np.empty(count, np.int64), 0, first
+    for _ in range(count):
+        found[size], onward = slot, successors[slot]
+        size += onward < 0 or onward - first + len(successors) * (onward < first) >= count
+        slot = slot + 1 if slot + 1 < len(successors) else 0
+    return found[:size]
 
 
 def _grown(array: ndarray, size: int) -> ndarray:

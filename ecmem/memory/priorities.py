@@ -63,7 +63,11 @@ class Priorities:
         return self._inverse
 
     def check(self, priorities: Any, rows: int) -> ndarray:
-        plain = type(priorities) is ndarray and priorities.dtype in ("f4", "f8")
+        plain = (
+            type(priorities) is ndarray
+            and priorities.dtype.char in "fd"
+            and priorities.dtype.isnative
+        )
         if plain and priorities.shape == (rows,):
             values, sound = _floored(priorities, self._most)
             if sound:
@@ -85,6 +89,15 @@ class Priorities:
         _assign(*state, slots, priorities, counted, self.alpha, self._offset, self._peaks)
         if self._inverse:
             self._inverse.assign(slots, priorities, given=False)
+
+    def try_assign(self, slots: ndarray, priorities: ndarray, oldest: int, count: int) -> bool:
+        """`check` and `assign` in one compiled call, for the `count` slots from `oldest` on.
+
+        False says that something is amiss, and that nothing has changed.
+        """
+        state = self.values, self.masses, self._least, self._given
+        limits = oldest, count, self._most, self.alpha, self._offset, self._peaks
+        return not self._inverse and _try_assign(*state, slots, priorities, limits)
 
     def admit(self, slots: ndarray, priorities: ndarray | None = None) -> None:
         """Hand `slots` over to new rows. Those with no priority, or NaN, inherit one."""
@@ -192,9 +205,13 @@ def _assign(
 ) -> None:
     new, half = np.empty(len(slots)), len(given) // 2
     for index in range(len(slots)):
-        values[slots[index]] = priorities[index]
-    for index in range(len(slots)):
-        new[index] = min(max((priorities[index] + offset) ** alpha, 1 / _MOST_MASS), _MOST_MASS)
+        slot, priority = slots[index], priorities[index]
+        if index and priority == priorities[index - 1]:
+            new[index] = new[index - 1]
+        else:
+            new[index] = min(max((priority + offset) ** alpha, 1 / _MOST_MASS), _MOST_MASS)
+        # The leaves are written here too, so that the waits for them pass during the powers.
+        values[slot], masses[half + slot], least[half + slot] = priority, new[index], new[index]
     trees.assign(masses, trees.SUM, slots, new)
     trees.assign(least, trees.LEAST_POSITIVE, slots, new)
     if peaks:
@@ -204,6 +221,29 @@ def _assign(
             given[half + slots[index]] = max(given[half + slots[index]], counted[index])
         counted = given[half + slots]
     trees.assign(given, trees.MAX, slots, counted)
+
+
+@kernel
+def _try_assign(
+    values: ndarray,
+    masses: ndarray,
+    least: ndarray,
+    given: ndarray,
+    slots: ndarray,
+    priorities: ndarray,
+    limits: tuple[int, int, float, float, float, bool],
+) -> bool:
+    oldest, count, most, alpha, offset, peaks = limits
+    (floored, sound), kept, size = _floored(priorities, most), np.empty(len(slots), np.int64), 0
+    for index in range(len(slots)):
+        slot = np.int64(slots[index])
+        sound &= 0 <= slot < len(values)
+        kept[size], floored[size] = slot, floored[index]
+        size += slot - oldest + len(values) * (slot < oldest) < count
+    if sound:
+        taken = floored[:size]
+        _assign(values, masses, least, given, kept[:size], taken, taken, alpha, offset, peaks)
+    return sound
 
 
 @kernel

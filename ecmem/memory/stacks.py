@@ -72,8 +72,9 @@ class StackedLinks(Links):
         self.earlier.pop(slot, None)
         super()._evict(slot)
 
-    def _evict_all(self, slots: ndarray, first_kept_id: int) -> None:
+    def _evict_all(self, first: int, count: int) -> None:
+        slots = (first + np.arange(count)) % self._store.capacity
         firsts = slots[self._store.columns["predecessor"][slots] < 0]
-        super()._evict_all(slots, first_kept_id)
+        super()._evict_all(first, count)
         for slot in firsts:
             self.earlier.pop(slot, None)

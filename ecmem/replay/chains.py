@@ -44,32 +44,36 @@ class Chain:
             else Links(self.store, self._kept)
         )
         self._odd: dict[int, ndarray] = {}  # next stacks that are not their stack moved on
-        self._expected: ndarray | None = None  # what a row must be to follow the newest
+        self._expected: bytes | None = None  # what a row must be to follow the newest
 
     def add(self, rows: Columns) -> None:
-        """At most `capacity` rows."""
-        store, values = self.store, self._inward(rows[self._name])
+        """Rows that end before the ring does."""
+        store, links, values = self.store, self._links, self._inward(rows[self._name])
         after = self._inward(rows[self._next_name]) if self._next_name else np.roll(values, -1, 1)
-        known = slice(None) if self._next_name else slice(-1)  # else the newest frame is to come
-        ids = store.next_id + np.arange(len(values))
-        self._links.make_room(len(ids))
-        slots = store.slots(ids)
+        first_id, count = store.next_id, len(values)
+        links.make_room(count)
+        slot = store.slots(first_id)
+        store.columns["obs"][slot : slot + count] = links.kept({"obs": values})["obs"]
 
-        follows = np.zeros(len(ids), bool)
-        follows[1:] = _same(_part(values[1:], known), _part(after[:-1], known))
-        if self._expected is not None and ids[0] > store.first_id:
-            follows[0] = _same(_part(values[:1], known), _part(self._expected, known))[0]
-        self._expected = after[-1:].copy()
-        if self._stacked and self._next_name:
-            for slot in slots if self._odd else ():
-                self._odd.pop(slot, None)
-            for row in np.flatnonzero(~_same(values[:, 1:], after[:, :-1])):
-                self._odd[slots[row]], follows[row + 1 : row + 2] = after[row].copy(), False
-                self._expected = None if row == len(ids) - 1 else self._expected
+        # With no next value, only the older frames of the following stack are known.
+        begins, leads = (values, after) if self._next_name else (values[:, :-1], after[:, :-1])
+        odd = self._keep_odd(slot, values, after) if self._stacked and self._next_name else []
+        joins = first_id > store.first_id and begins[0].tobytes() == self._expected
+        self._expected = None if count - 1 in odd else leads[-1].tobytes()
+        if joins and not odd and begins[1:].tobytes() == leads[:-1].tobytes():
+            links.extend(store.slots(first_id - 1), slot, {"obs": after[-1]}, count)
+            return
+        follows, slots = np.r_[joins, _same(begins[1:], leads[:-1]), False], slot + np.arange(count)
+        follows[1:][odd] = False
+        previous = np.where(follows[:-1], (slots - 1) % store.capacity, -1)
+        links.append(slots, previous, {"obs": values}, {"obs": after})
 
-        store.write(slots, self._links.kept({"obs": values}))
-        previous = np.where(follows, store.slots(ids - 1), -1)
-        self._links.append(slots, previous, {"obs": values}, {"obs": after})
+    def _keep_odd(self, slot: int, values: ndarray, after: ndarray) -> list[int]:
+        for taken in range(slot, slot + len(values)) if self._odd else ():
+            self._odd.pop(taken, None)
+        odd = np.flatnonzero(~_same(values[:, 1:], after[:, :-1])).tolist()
+        self._odd |= {slot + row: after[row].copy() for row in odd}
+        return odd
 
     def read(self, slots: ndarray) -> Columns:
         found = [self._links.obs(slots)["obs"]]
@@ -85,10 +89,6 @@ class Chain:
     def _inward(self, rows: ndarray) -> ndarray:
         """cpprb stacks along the last axis, and the links along the first of a row."""
         return np.moveaxis(rows, -1, 1) if self._stacked else rows
-
-
-def _part(rows: ndarray, frames: slice) -> ndarray:
-    return rows[:, frames] if frames.stop else rows
 
 
 def _same(one: ndarray, other: ndarray) -> ndarray:

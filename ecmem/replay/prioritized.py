@@ -14,6 +14,7 @@ from ecmem.replay.buffers import ReplayBuffer
 from ecmem.replay.layout import as_indexes, rows_from
 
 PRIORITIES = "priorities"  # travels beside the rows on their way in; NaN stands for inherited
+_USUAL = {(np.dtype(i), np.dtype(f)) for i in ("u8", "i8") for f in ("f4", "f8")}
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
@@ -66,16 +67,26 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         """Of an index given twice, the last wins. One that holds no row yet is skipped."""
         if priorities is None:
             raise TypeError("priorities must not be None")
-        store, slots = self._store, as_indexes(indexes).ravel()
+        store, pool = self._store, self._priorities
+        first_id = store.first_id
+        span = (
+            store.slots(first_id),
+            (self._sampled_at if self._check_for_update else store.next_id) - first_id,
+        )
+        usual = type(indexes) is type(priorities) is ndarray and indexes.ndim == 1
+        usual = (
+            usual
+            and (indexes.dtype, priorities.dtype) in _USUAL
+            and len(indexes) == priorities.size
+        )
+        if usual and pool.try_assign(indexes, priorities.ravel(), *span):
+            return
+        slots = as_indexes(indexes).ravel()
         priorities = self._checked(priorities, len(slots))
-        highest = slots.view(np.uint64).max(initial=0)  # which a negative one is, seen so
-        if highest >= store.capacity:
+        if ((slots < 0) | (slots >= store.capacity)).any():
             raise IndexError(f"an index is outside the buffer's {store.capacity} rows")
-        if highest >= len(store) or (self._check_for_update and self._sampled_at < store.next_id):
-            stale_from = self._sampled_at if self._check_for_update else store.next_id
-            kept = (slots < len(store)) & (store.ids(slots) < stale_from)
-            slots, priorities = slots[kept], priorities[kept]
-        self._priorities.assign(slots, priorities)
+        kept = (slots - span[0]) % store.capacity < span[1]
+        pool.assign(slots[kept], priorities[kept])
 
     def get_max_priority(self) -> float:
         """The highest priority ever given to a row that is still stored, and at least 1."""

@@ -92,7 +92,8 @@ class MPReplayBuffer(ReplayBuffer):
     def _write_run(self, rows: Columns, slot: int, length: int) -> None:
         for name, column in self._journal.items():
             column[:length] = rows[name]
-        self._journal_priorities[:length] = rows.get(PRIORITIES, np.nan)
+        if PRIORITIES in rows:
+            self._journal_priorities[:length] = rows[PRIORITIES]
         self._header[JOURNAL_FROM] = self._store.next_id
         self._header[JOURNAL_ROWS] = length
         self._commit(rows)

@@ -53,6 +53,9 @@ def calls_of(module, kind, options):
         )
         indexes, priorities = (itertools.cycle(list(x)) for x in (np.sort(fresh[0]), fresh[1]))
         calls["update 256"] = lambda: buffer.update_priorities(next(indexes), next(priorities))
+        calls["sample and update"] = lambda: buffer.update_priorities(
+            buffer.sample(BATCH)["indexes"], next(priorities)
+        )
     return calls
 
 

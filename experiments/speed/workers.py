@@ -17,7 +17,7 @@ from ecmem.distributed.cluster import connected
 from ecmem.distributed.loop import RemoteLoop
 
 RESULTS = Path(__file__).resolve().parents[1] / "results/speed_workers.csv"
-SECONDS = 8
+SECONDS = 6
 
 
 class Waiting(gymnasium.Wrapper):

@@ -6,6 +6,7 @@ Each size has a process of its own. A peak is over what the process held before 
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -33,7 +34,10 @@ def measure(size: int, path: str) -> dict[str, float]:
     def once(name, call):
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before, began = megabytes("VmRSS:"), time.perf_counter()
+        own = os.times().user
         call()
+        if name == "load":  # the rest is the system's, mostly in handing out new pages
+            figures[f"{name}: seconds in ecmem"] = os.times().user - own
         figures[f"{name}: seconds"] = time.perf_counter() - began
         figures[f"{name}: peak MB"] = megabytes("VmHWM:") - before
 
