@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -21,3 +22,4 @@ pytest.register_assert_rewrite("tests.comparisons")
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    gc.freeze()  # or each collection would walk all the graphs that earlier tests have left

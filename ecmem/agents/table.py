@@ -140,5 +140,7 @@ def check_settings(
     for key in settings:
         if key not in known:
             owners = [other for other in BUILT_IN if key in resolve(other)[0].setting_names()]
-            way_out = f"it belongs to {', '.join(owners)}" if owners else hint(key, known)
+            owners.sort(key=lambda other: other not in name and name not in other)  # its twin first
+            some = ", ".join(owners[:5]) + " and others" * (len(owners) > 5)
+            way_out = f"it belongs to {some}" if owners else hint(key, known)
             raise InputError(f"{name} has no setting {key!r}; {way_out}")

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NoReturn
 
 import ecmem
@@ -35,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = build_parser().parse_args(arguments)
         with warnings.catch_warnings():
             warnings.simplefilter("always", DataWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, warnings.showwarning)
             options.command(options)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -170,8 +171,11 @@ def _count(least: int) -> Callable[[str], int]:
     return count
 
 
-def _show_warning(message: Warning | str, *_where: object, **_more: object) -> None:
-    print("ecmem: warning:", *str(message).split(), file=sys.stderr)
+def _show_warning(usual: Callable[..., None], message: Warning | str, *where: object) -> None:
+    if isinstance(message, DataWarning):
+        print("ecmem: warning:", *str(message).split(), file=sys.stderr)
+    else:
+        usual(message, *where)
 
 
 def _fail(message: str, status: int) -> int:

@@ -35,7 +35,7 @@ def test_double_lets_the_online_network_choose(double):
     online, target = q(agent, agent.policy_network), q(agent, agent.target_network)
     assert (online.argmax(axis=1) != target.argmax(axis=1)).any()
     chosen = (online if double else target).argmax(axis=1)
-    values, distance = agent.estimate(OBS, np.zeros(32, int))
+    values, distance, _ = agent.estimate(OBS, np.zeros(32, int))
     np.testing.assert_allclose(values[:, 0], target[range(32), chosen], atol=1e-5)
     np.testing.assert_array_equal(distance, chosen != 1)
 

@@ -1,7 +1,7 @@
 """What holds for every line of the table of agents."""
 
 import copy
-import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -48,24 +48,34 @@ def state_of(run):
     return copy.deepcopy((run.agent.state_dict(), snapshot(run.memory), run.episodes))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+def every(names, thorough):
+    return [pytest.param(x, marks=[pytest.mark.thorough] * thorough(x)) for x in names]
+
+
+# One of each family is always tested, and `make test-all` tests them all.
+ALWAYS = ("em-td3", "em-dqn", "mfec", "ppo", "rs-mpc", "vem", "sqil", "ddpgfd")
+
+
+@pytest.mark.parametrize("name", every(BUILT_IN, lambda name: name not in ALWAYS))
 def test_it_learns_is_traced_once_resumes_exactly_and_its_config_survives(name, monkeypatch):
-    settings, traced, trace = quick(name) | {"memory_size": 500}, [], Compiled._trace
-    stopped = ecmem.train(STEER, name, 563, out="run", **settings | {"eval_episodes": 0})
-    resumed, states = ecmem.resume("run", 700, progress=False), {}
-    assert resumed.agent.updates > stopped.agent.updates > 0
+    settings, traced, trace, states = quick(name), [], Compiled._trace, {}
+    settings |= {"memory_size": 500, "eval_every": 700, "checkpoint_every": 563}
 
     def keep(run, row):
-        states[row["step"]] = state_of(run) if row["step"] == 700 else None
+        if row["step"] == 700:
+            states[700] = state_of(run)
+            shutil.copytree("run", "stopped")  # with its checkpoint from mid-episode
 
     monkeypatch.setattr(Compiled, "_trace", lambda *given: traced.append(given[0]) or trace(*given))
-    more = {"steps": 2100, "eval_every": 700, "eval_episodes": 10, "progress": False}
-    whole = ecmem.train(config="run/config.json", on_evaluation=keep, **more)
-    np.testing.assert_equal(state_of(resumed), states[700])
+    whole = ecmem.train(STEER, name, 2100, out="run", on_evaluation=keep, **settings)
     assert whole.progress[-1]["eval_return"] > -2  # chance scores -8
     assert len(traced) == len(set(traced)) >= (name != "mfec")
-    saved = json.loads(Path("run/config.json").read_text())
-    assert whole.config | {"progress": False} == saved | more
+
+    changes = {"steps": 700, "eval_episodes": 0}
+    resumed = ecmem.resume("stopped", progress=False, **changes)
+    assert "from step 563" in Path("stopped/log.txt").read_text()
+    np.testing.assert_equal(state_of(resumed), states[700])
+    assert resumed.config == whole.config | changes
 
 
 @pytest.mark.thorough
@@ -78,16 +88,11 @@ def test_it_learns_with_no_option_on(name):
     assert np.ptp(run.memory.priorities(run.memory.ids())) == 0
 
 
-FAMILIES = ("em-td3", "dqn", "ppo", "bear", "gail")
+FAMILIES = ("em-td3",)
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(x, marks=[] if x in FAMILIES else pytest.mark.thorough)
-        for x in BUILT_IN
-        if x != "mfec"
-    ],
+    "name", every([x for x in BUILT_IN if x != "mfec"], lambda x: x not in FAMILIES)
 )
 def test_fused_updates_equal_single_ones_and_touch_only_what_is_saved(name, monkeypatch):
     calls, call = {}, Fused.__call__

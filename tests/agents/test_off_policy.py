@@ -20,7 +20,9 @@ def q(critics, obs, action):
     return np.hstack([critic(np.float32(np.c_[obs, action])) for critic in critics])
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(x, marks=pytest.mark.thorough) for x in (1, 2))]
+)
 def test_em_td3_solves_pendulum_with_its_defaults(seed):
     run = ecmem.train("Pendulum-v1", "em-td3", 15_000, seed, eval_every=0, progress=False)
     assert run.progress[-1]["eval_return"] >= -200
