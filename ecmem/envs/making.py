@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from ecmem.envs import wrappers as own_wrappers
 from ecmem.envs.legacy import FromGym, takes_seed
-from ecmem.envs.registry import BAD_ARGUMENTS, from_id
+from ecmem.envs.registry import BAD_ARGUMENTS, from_id, register
 from ecmem.envs.state import layers
 from ecmem.errors import InputError, hint
 from ecmem.imports import import_path, locate
@@ -43,6 +43,8 @@ class EnvRecipe:
         if self.is_object and kwargs:
             raise InputError("env_kwargs cannot change an environment that is already made")
         self._source, self._kwargs, self._delay = source, kwargs, reward_delay
+        if isinstance(source, str):
+            register(source)  # first, since a wrapper may come from the same package
         self._wrappers = [_resolve_wrapper(entry) for entry in wrappers]
         self._bare: list[Any] = []
 

@@ -37,7 +37,7 @@ def usual_settings(env_id: str) -> dict[str, Any]:
 
 def from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
     module, _, name = env_id.rpartition(":")
-    _register(name)
+    register(env_id)
     try:
         if module:
             importlib.import_module(module)
@@ -64,7 +64,9 @@ def from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
         raise InputError(f"cannot make {env_id} with env_kwargs {kwargs}: {cause}") from error
 
 
-def _register(name: str) -> None:
+def register(env_id: str) -> None:
+    """Import the package that an id is known to come from, or name the extra that has it."""
+    name = env_id.rpartition(":")[2]
     for pattern, module, extra in _PACKAGES:
         if re.fullmatch(pattern, name) and name not in gymnasium.registry:
             try:

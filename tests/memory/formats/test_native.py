@@ -180,7 +180,7 @@ def test_the_safe_reader_gives_what_pickle_gives(protocol):
     contents = {"arrays": arrays, "rest": (np.float32(1.5), np.array(True), "é", b"\xff", 2**70)}
     FILE.write_bytes(pickle.dumps(contents, protocol))
     with FILE.open("rb") as file:
-        np.testing.assert_equal(safe_pickle.load(file), contents)
+        np.testing.assert_equal(safe_pickle.read("a file", file), contents)
 
 
 @pytest.mark.parametrize(
