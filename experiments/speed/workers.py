@@ -2,7 +2,7 @@
 
     python experiments/speed/workers.py
 
-The agent is apex-td3 on HalfCheetah-v5, with one update for every 100 steps, so that collecting is
+The agent is apex-td3 on HalfCheetah-v5, with 4 updates every 400 steps, so that collecting is
 the limit. It also reports what a step costs the driver, and the bytes that travel.
 """
 
@@ -37,12 +37,13 @@ def measure(workers: int) -> str:
 
     def watch(run, episode):
         """Times from when every worker has sent, and the learner has compiled."""
-        if len(heard) == workers and run.agent.updates > 2 * workers:
+        if len(heard) == workers and len(sizes) > 3 * workers and run.agent.updates:
             marks.append((time.perf_counter(), time.process_time(), run.agent.steps))
         return bool(marks) and marks[-1][0] - marks[0][0] > SECONDS
 
     RemoteLoop._take_chunk = counted
     settings = {"warmup_steps": 0, "updates_per_step": 0.01, "eval_episodes": 0, "threads": 1}
+    settings |= {"train_every": 400}
     settings |= {"wrappers": [Waiting], "env_kwargs": {"max_episode_steps": 50}, "progress": False}
     run = ecmem.train(
         "HalfCheetah-v5", "apex-td3", 10**7, workers=workers, on_episode=watch, **settings

@@ -74,7 +74,8 @@ class OffPolicyAgent(NeuralAgent):
         )
         rows = self.targets.rows_evaluated(self.config.round_updates * self.config.batch_size)
         self._evaluate = InChunks(self.evaluate_targets, rows, self._device)
-        self._critique = InChunks(self.critique, CHUNK_ROWS, self._device)
+        rows = min(CHUNK_ROWS, self.memory.capacity)  # a worker's copy holds just one chunk
+        self._critique = InChunks(self.critique, rows, self._device)
 
     @abstractmethod
     def estimate(self, next_obs: Any, next_action: Any = None) -> Verdict:
