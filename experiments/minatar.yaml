@@ -1,4 +1,4 @@
-# Learning from pixels. A random policy scores about 0.4.
+# Learning from pixels.
 steps: 60_000
 seeds: [0, 1, 2]
 eval_every: 5000
