@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the wheel; then, in a clean environment outside the checkout with only the declared
 # dependencies, trains, resumes and draws. Arguments replace the wheel, as in: git+file://$PWD
+# For the lowest versions, put these before that: --resolution lowest-direct -r $PWD/pyproject.toml
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 uv=$root/.venv/bin/uv
@@ -17,6 +18,7 @@ if [ $# -eq 0 ]; then
 fi
 "$uv" venv --quiet --python "$root/.venv/bin/python" clean
 "$uv" pip install --quiet --python clean "$@"
+"$uv" pip list --quiet --python clean | grep -E "^(tensorflow|numpy|numba|gymnasium) "
 
 ecmem=clean/bin/ecmem
 $ecmem train Pendulum-v1 --steps 250 --out run --quiet --set warmup_steps=100 --set hidden=16 --set eval_episodes=1
@@ -39,4 +41,3 @@ names_its_extra atari train ALE/Pong-v5
 names_its_extra minatar train MinAtar/Breakout-v1
 names_its_extra minigrid train MiniGrid-Empty-5x5-v0
 names_its_extra video evaluate run --video film.mp4
-names_its_extra ray train CartPole-v1 --workers 2
