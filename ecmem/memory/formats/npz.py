@@ -11,11 +11,14 @@ from ecmem.errors import InputError
 from ecmem.memory.formats import safe_pickle
 from ecmem.memory.formats.limits import require_believable, require_fitting
 
+_LONGEST_ENDING = 22 + 0xFFFF
+
 
 def read(name: object, file: IO[bytes]) -> dict[str, Any]:
     """Every array, by name. One that holds a single object gives that object."""
     size, arrays = file.seek(0, 2), {}
     with zipfile.ZipFile(file) as archive:
+        _require_whole_directory(file, archive)
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         claimed = sum(member.file_size for member in members)
         require_believable(claimed, size)
@@ -26,6 +29,16 @@ def read(name: object, file: IO[bytes]) -> dict[str, Any]:
                     name, stream, member.file_size
                 )
     return arrays
+
+
+def _require_whole_directory(file: IO[bytes], archive: zipfile.ZipFile) -> None:
+    """The directory has no checksum, and damage to it could hide an array."""
+    file.seek(max(file.seek(0, 2) - _LONGEST_ENDING, 0))
+    stated = int.from_bytes(file.read().rpartition(b"PK\x05\x06")[2][6:8], "little")
+    if stated != min(len(archive.infolist()), 0xFFFF):
+        raise zipfile.BadZipFile(f"it lists {len(archive.infolist())} of its {stated} arrays")
+    for member in archive.infolist():
+        archive.open(member).close()  # compares its name with the one beside its data
 
 
 def _array(name: object, stream: IO[bytes], size: int) -> Any:
