@@ -35,9 +35,12 @@ def measured(name: str) -> str:
 def experiment(argument: str) -> str:
     """With "groups" after the name, its aggregates too."""
     name, *groups = argument.split()
-    lines = tabulate(read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name))
-    rows = as_text([line for line in lines if groups or "(normalised)" not in line.task])
-    return table([row if groups else row[:4] + row[5:] for row in rows])
+    plan = read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name)
+    rows = as_text([line for line in tabulate(plan) if groups or "(normalised)" not in line.task])
+    parts = [table([row if groups else row[:4] + row[5:] for row in rows])] if rows[1:] else []
+    if (done := sum(job.finished for job in plan.jobs)) < len(plan.jobs):
+        parts.append(f"Only {done} of its {len(plan.jobs)} runs have been made.")
+    return "\n\n".join(parts)
 
 
 def settings(_: str) -> str:
