@@ -236,7 +236,7 @@ def _try_assign(
     oldest, count, most, alpha, offset, peaks = limits
     (floored, sound), kept, size = _floored(priorities, most), np.empty(len(slots), np.int64), 0
     for index in range(len(slots)):
-        slot = np.int64(slots[index])
+        slot: Any = np.int64(slots[index])
         sound &= 0 <= slot < len(values)
         kept[size], floored[size] = slot, floored[index]
         size += slot - oldest + len(values) * (slot < oldest) < count
