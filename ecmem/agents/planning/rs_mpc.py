@@ -28,7 +28,6 @@ class RandomShooting(Modelled):
     def build(self) -> None:
         self.build_model()
         self._imagine = Compiled(self.imagine, self._device)
-        self._fixed_plans = self.plans(np.random.RandomState(0))
 
     def encode_actions(self, actions: ndarray) -> ndarray:
         return self.scale.to_unit(actions)
@@ -53,7 +52,10 @@ class RandomShooting(Modelled):
         start = flat(self._obs_fields.batch_of_one(obs))
         if not (deterministic or self.updates):
             return self.scale.from_unit(self.rng.uniform(-1, 1, self.scale.size))
-        plans = self._fixed_plans if deterministic else self.plans(self.rng)
+        # Seeded by the observation: one fixed set of plans would err the same way at every step.
+        plans = self.plans(
+            np.random.default_rng(start.view(np.uint32)[0]) if deterministic else self.rng
+        )
         (steps,), (length, count, _) = self._imagine({"obs": start, "plans": plans}), plans.shape
         self.require_finite("an imagined step", steps)
         rows = steps.reshape(length * count, -1)
