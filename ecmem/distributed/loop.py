@@ -19,7 +19,6 @@ from ecmem.distributed.shards import NothingStoredError, ShardedMemory, end_epis
 from ecmem.distributed.worker import Blueprint, Chunk, Worker
 from ecmem.envs.state import State
 from ecmem.errors import InputError, WorkersFailedError
-from ecmem.memory.fields import SpaceFields
 from ecmem.returns import rules
 from ecmem.training.loop import Loop
 from ecmem.training.progress import Row
@@ -123,7 +122,7 @@ class RemoteLoop(Loop):
         self._seen = chunk.statistics if hand.index == 0 or not self._seen else self._seen
         if self._shards:
             self._shards.add(hand.index, pickled, len(steps), hand.prefix)
-            fields = SpaceFields("obs", agent.observation_space)
+            fields = agent._obs_fields
             agent.absorb_batch(fields.nest(fields.flatten([s.obs for s in steps], len(steps))))
         for row, step in enumerate(steps):
             columns = {name: values[row] for name, values in chunk.columns.items()}

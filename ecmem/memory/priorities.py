@@ -122,11 +122,11 @@ class Priorities:
 
     def draw_strata(self, shares: ndarray, beta: float) -> tuple[ndarray, ndarray]:
         """A slot from each of N equal parts of the mass, `shares` [N] of the way in; its weight."""
-        return _draw_strata(self.masses, self._least[1], shares, beta)
+        return _draw_strata(self.masses, self.least, shares, beta)
 
     def weights(self, masses: ndarray, beta: float) -> ndarray:
         """(N·P)^-β, scaled so that the least likely live row would have 1."""
-        return np.minimum(self._least[1] / masses, 1.0) ** beta
+        return np.minimum(self.least / masses, 1.0) ** beta
 
 
 def draw_across(
@@ -137,7 +137,7 @@ def draw_across(
     Without replacement the draw is systematic, which gives each row a known chance: rows that are
     heavy enough are taken for sure, and the others in proportion to their mass.
     """
-    least = min(pool._least[1] for pool in pools if pool.masses[1])
+    least = min(pool.least for pool in pools if pool.masses[1])
     if replace:
         owners, slots, masses = _find_across(pools, rng.random(count))
         return owners, slots, np.minimum(least / masses, 1.0) ** beta

@@ -17,7 +17,7 @@ from ecmem.replay.chains import Chain
 from ecmem.replay.layout import as_indexes, fields_of, names_in, rows_from
 from ecmem.replay.n_step import NStep
 
-# Any other attribute is a subclass's, and is pickled as it is.
+# These are made again on unpickling. Any other attribute is pickled as it is.
 _OWN = {"_arguments", "_given", "_n_step", "_fields", "_allocate", "_chains", "_store", "_direct"}
 _OWN |= {"_priorities"}
 
@@ -141,11 +141,11 @@ class ReplayBuffer:
         state = {"rows": self._read(store.slots(np.arange(store.first_id, store.next_id)))}
         state |= {"waiting": self._n_step.waiting if self._n_step else {}}
         state["attributes"] = {k: v for k, v in vars(self).items() if k not in _OWN}
-        place = store.origin, store.first_id, self._episode_from, self._rng
+        place = store.origin, store.first_id
         return _rebuilt, (type(self), *self._arguments), (state, place, self._more_state())
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
-        state, (origin, first_id, self._episode_from, self._rng), _ = saved
+        state, (origin, first_id), _ = saved
         vars(self).update(state["attributes"])
         rows, count = rows_from(state["rows"], self._fields)
         for store in (self._store, *(chain.store for chain in self._chains)):

@@ -98,12 +98,11 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         super().__setstate__(saved)
-        values, given, self._sampled_at = saved[2]
-        self._priorities.rebuild(values, given)
+        self._priorities.rebuild(*saved[2])
 
     def _more_state(self) -> Any:
         count = len(self._store)
-        return self._priorities.values[:count], self._priorities.given(count), self._sampled_at
+        return self._priorities.values[:count], self._priorities.given(count)
 
     def _checked(self, priorities: Any, count: int) -> ndarray:
         return self._priorities.check(as_numbers("priorities", priorities).ravel(), count)

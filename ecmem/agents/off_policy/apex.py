@@ -37,6 +37,7 @@ class ApeX(Overlay, OffPolicyAgent):
     default_workers = 2
     takes_hindsight = False
 
+    scale: ActionScale  # the base's, where actions are a Box
     shards: Any = None
     _exploration = 0.0  # 0: as the base agent does
 
@@ -68,9 +69,8 @@ class ApeX(Overlay, OffPolicyAgent):
         if isinstance(space, spaces.Discrete):
             explores = self.rng.random() < self._exploration
             return int(space.start + self.rng.integers(space.n)) if explores else action
-        scale = ActionScale(space)
-        noise = self._exploration * self.normal(scale.size)
-        return scale.from_unit(scale.to_unit(action[None])[0] + noise)
+        noise = self._exploration * self.normal(self.scale.size)
+        return self.scale.from_unit(self.scale.to_unit(action[None])[0] + noise)
 
     def annotate(self, chunk: EpisodicMemory) -> dict[str, ndarray]:
         """Each step's first priority: its n-step error, by the worker's own networks."""
