@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ecmem.errors import InputError, number_within, whole_number
 from ecmem.memory.episodic import EpisodicMemory
@@ -59,15 +60,15 @@ class DemonstrationBuffer:
             owners = rows >= len(self.memory)
             slots = rows - owners * len(self.memory)
         ids = [each._store.ids(slots) for each in both]
-        return self.get(np.where(owners, -2 - ids[1], ids[0]), n_step) | {"weight": weights}
+        return self.get(np.where(owners, mirrored(ids[1]), ids[0]), n_step) | {"weight": weights}
 
     def get(self, ids: Any, n_step: int | None = None) -> Batch:
         ids, n_step = as_ids(ids), None if n_step is None else whole_number("n_step", n_step)
         demo = ids < 0
         own = self.memory._read_ahead(self.memory._live_slots(ids[~demo]), n_step)
         shown = self.demonstrations
-        theirs = shown._read_ahead(shown._live_slots(-2 - ids[demo]), n_step)
-        theirs["next_id"] = np.where(theirs["next_id"] < 0, -1, -2 - theirs["next_id"])
+        theirs = shown._read_ahead(shown._live_slots(mirrored(ids[demo])), n_step)
+        theirs["next_id"] = mirrored(theirs["next_id"])
         del own["target"], theirs["target"]
         both = joined(
             [{name: part[name] for name in own if name in theirs} for part in (own, theirs)]
@@ -81,9 +82,14 @@ class DemonstrationBuffer:
         ids, given = as_ids(ids), as_numbers("priorities", priorities)
         given = np.full(len(ids), given) if given.ndim == 0 else given
         values, demo = self.memory._prioritized().check(given, len(ids)), ids < 0
-        self.demonstrations._live_slots(-2 - ids[demo])
+        self.demonstrations._live_slots(mirrored(ids[demo]))
         self.memory.update_priorities(ids[~demo], values[~demo])
-        self.demonstrations.update_priorities(-2 - ids[demo], values[demo] + self.bonus)
+        self.demonstrations.update_priorities(mirrored(ids[demo]), values[demo] + self.bonus)
+
+
+def mirrored(ids: ndarray) -> ndarray:
+    """From demonstrations' own ids to those in a batch, and back. -1, for no step, stays."""
+    return -2 - ids
 
 
 def _layout(memory: EpisodicMemory) -> dict[str, tuple[int, ...]]:

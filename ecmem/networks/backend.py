@@ -29,10 +29,12 @@ def _native_output_held_back() -> Iterator[None]:
             os.close(original)
 
 
-if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+# XLA would use half of an AVX-512 register. Other processors ignore this.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")
+
+if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
     import tensorflow as tf
 else:
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     with _native_output_held_back():
         import tensorflow as tf
 

@@ -261,6 +261,20 @@ def test_dqfd_s_margin_applies_to_demonstrations_alone():
     assert_close(agent.update_critics(batch(action=CHOICE, demo=demo))[0], expected)
 
 
+@pytest.mark.parametrize(("fixed_target", "shown"), [(True, 4), (False, 1 + 0.75 * 20)])
+def test_sqil_s_batch_is_half_demonstrations_which_alone_earn(monkeypatch, fixed_target, shown):
+    agent = agent_for("sqil", base="td3", gamma=0.75, own_weight=0.3, fixed_target=fixed_target)
+    data = ecmem.EpisodicMemory(9, STATES, PUSHES)
+    data.add_episode(OBS[:3], ACTION[:2], [2, 4], terminated=False)
+    agent.take_data(data)
+    agent.observe(OBS[5], ACTION[5], 7.0, OBS[6], False, True)
+    monkeypatch.setattr(agent, "_evaluate", lambda obs, _: np.full((len(obs), 4), 20.0))
+    rows = agent.draw(6)
+    assert list(rows["id"] < -1) == [True, False] * 3
+    assert_close(rows["target"], [shown, 0.75 * 20] * 3)
+    assert_close(rows["weight"], [1, 0.3] * 3)
+
+
 def test_ddpgfd_s_priority_and_target(monkeypatch):
     agent = agent_for(
         "ddpgfd", actor_priority=3, pretrain_updates=0, n_step=2, gamma=0.5, critic_norm=False

@@ -6,10 +6,22 @@ from gymnasium import spaces
 
 import ecmem
 from tests.comparisons import snapshot
-from tests.probes import STEER, TINY, Steer
+from tests.probes import STEER, TINY, Steer, python
 from tests.twins import ACTIONS, OBSERVATIONS, counting_memory
 
 LOPSIDED = spaces.Box(np.float32([0, -100, 3]), np.float32([1, 300, 3]))
+
+COUNTING_BYTES = """
+import psutil, ecmem, ecmem.networks.xla
+from tests.probes import STEER, TINY
+
+def report(*_):
+    print(psutil.heap_info().heap_used + psutil.heap_info().mmap_used)
+
+ecmem.networks.xla.cpu_threads = lambda: 2
+settings = TINY | {"memory_size": 500, "train_every": 4, "batch_size": 1024, "hidden": 8}
+ecmem.train(STEER, steps=4000, eval_every=1000, on_evaluation=report, progress=False, **settings)
+"""
 
 
 def agent_for(name="td3", observations=OBSERVATIONS, actions=ACTIONS, **settings):
@@ -28,18 +40,13 @@ def test_em_td3_solves_pendulum_with_its_defaults(seed):
     assert run.progress[-1]["eval_return"] >= -200
 
 
-def test_ram_stays_flat_once_the_memory_is_full(monkeypatch):
-    monkeypatch.setattr("ecmem.networks.xla.cpu_threads", lambda: 2)
-    settings = TINY | {"memory_size": 500, "train_every": 4, "batch_size": 1024, "hidden": 8}
-    resident = []
-    ecmem.train(
-        STEER,
-        steps=4000,
-        eval_every=1000,
-        on_evaluation=lambda *_: resident.append(psutil.Process().memory_info().rss),
-        **settings,
-    )
-    assert resident[-1] - resident[1] < 10e6  # keeping each round's rows would add over 100 MB
+@pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="the allocator cannot be asked here")
+def test_ram_stays_flat_once_the_memory_is_full():
+    """In a process of its own, and by bytes in use: resident pages swing by 80 MB with no leak."""
+    result = python("-c", COUNTING_BYTES)
+    assert result.returncode == 0, result.stderr
+    _, second, _, last = map(int, result.stdout.split())
+    assert last - second < 2e6  # keeping each round's rows would add over 100 MB
 
 
 def test_a_loop_of_ones_own_learns_on_schedule():

@@ -1,5 +1,8 @@
 """SQIL: Reddy, Dragan and Levine (2020), "Imitation Learning via Reinforcement Learning with Sparse
 Rewards". Half of each batch is demonstrations, which earn 1. The agent's own steps earn 0.
+
+A state's mean reward falls as the agent visits it, which draws the agent away from where the expert
+stays. A fixed target for demonstrations (Al-Hafez et al., 2023) makes every such detour a loss.
 """
 
 from dataclasses import dataclass
@@ -12,7 +15,8 @@ from ecmem.agents.agent import Agent
 from ecmem.agents.imitation.imitator import Imitator
 from ecmem.agents.off_policy.learner import LEAST_PRIORITY, OffPolicyAgent
 from ecmem.agents.overlay import OverlaySettings
-from ecmem.memory.demonstrations import DemonstrationBuffer
+from ecmem.errors import InputError
+from ecmem.memory.demonstrations import DemonstrationBuffer, mirrored
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.fields import joined, rows_of
 from ecmem.memory.graph import Batch
@@ -22,6 +26,9 @@ from ecmem.settings import setting
 @dataclass(frozen=True)
 class SQILSettings(OverlaySettings):
     own_weight: float = setting(1.0, "λ: the weight of the agent's own half of a batch.", above=0)
+    fixed_target: bool = setting(
+        True, "Value a demonstration at 1 / (1 - gamma), without bootstrapping."
+    )
 
 
 class SQIL(Imitator, OffPolicyAgent):
@@ -36,6 +43,11 @@ class SQIL(Imitator, OffPolicyAgent):
     def defaults_over(cls, base: type[Agent]) -> dict[str, Any]:
         return {"prioritized": False}
 
+    def build(self) -> None:
+        if self.own.fixed_target and self.config.gamma == 1:
+            raise InputError("fixed_target needs a gamma below 1; lower it, or turn that off")
+        super().build()  # type: ignore[safe-super]
+
     def take_data(self, data: EpisodicMemory) -> None:
         super().take_data(data)
         self.demonstrations.update(self.demonstrations.ids(), reward=1.0)
@@ -43,7 +55,9 @@ class SQIL(Imitator, OffPolicyAgent):
     def draw(self, rows: int) -> Batch:
         half = (rows + 1) // 2
         own, shown = (self.draw_from(each, half) for each in (self.memory, self.demonstrations))
-        shown["id"] = -2 - shown["id"]
+        shown["id"] = mirrored(shown["id"])
+        if self.own.fixed_target:
+            shown["target"] = np.full_like(shown["target"], 1 / (1 - self.config.gamma))
         for batch, weight in ((own, self.own.own_weight), (shown, 1)):
             batch["weight"] *= weight / batch["weight"].mean()
         in_turn = np.arange(rows) // 2 + np.arange(rows) % 2 * half
