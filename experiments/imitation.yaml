@@ -1,5 +1,5 @@
 # Imitation from ten episodes, over sac. make_data.sh records them.
-steps: 20_000
+steps: 50_000
 hidden: 128,128
 seeds: [0, 1, 2]
 eval_every: 2500

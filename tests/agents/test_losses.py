@@ -77,13 +77,23 @@ def test_soft_values_and_the_policy_s_loss_pay_for_their_cost(name):
         cost, budget = squashed_log_density(mean, std, raw), 2
     else:
         cost, budget = kl(mean, std, *gaussian(agent.behaviour, OBS)), 2 * agent.config.kl_budget
-        cloned = squashed_log_density(*gaussian(agent.behaviour, OBS), np.arctanh(ACTION))
-        assert_close(agent.cloning_loss(batch())[0], -cloned.mean())
+        blurred = np.arctanh(ACTION) + 0.1 * noise
+        cloned = squashed_log_density(*gaussian(agent.behaviour, OBS), blurred)
+        assert_close(agent.cloning_loss(batch(noise=noise))[0], -cloned.mean())
     values = q(agent.target_critics, OBS, np.tanh(raw)) - 0.3 * cost[:, None]
     assert_close(agent.evaluate_targets(OBS, noise), np.c_[values, np.tanh(mean), -0.3 * cost])
     expected = np.mean(0.3 * cost - q(agent.critics, OBS, np.tanh(raw)).min(axis=1))
     assert_close(agent.update_policy(batch(noise=noise)), expected)
     assert (float(agent.temperature.value) > 0.3) == (cost.mean() > budget)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("sac", {"target_entropy": None, "temperature": 0.05}), ("sqil", {})]
+)
+def test_a_temperature_with_no_target_stays(name, settings):
+    agent = agent_for(name, **settings)
+    agent.update_policy(batch(noise=normal(2)))
+    assert float(agent.temperature.value) == pytest.approx(0.05)
 
 
 def test_em_sac_counts_the_entropy_of_every_step_that_a_return_passes(monkeypatch):
@@ -156,7 +166,8 @@ def test_bcq_s_perturbation_climbs_the_first_critic():
     assert_close(agent.update_policy(batch(noise=noise)), expected)
 
 
-def test_bear_s_policy_pays_for_its_mmd():
+@pytest.mark.parametrize("narrow", [True, False])
+def test_bear_s_policy_pays_for_its_mmd_and_may_stray_as_far_as_the_data(narrow):
     agent, noise, latents = agent_for("bear", mmd_width=0.5), normal(4, 2), normal(4, 4)
     own = [proposed(agent, agent.policy_network, noise[:, i]) for i in range(4)]
     typical = [
@@ -168,16 +179,17 @@ def test_bear_s_policy_pays_for_its_mmd():
 
     mmd = np.sqrt(kernel(own, own) - 2 * kernel(own, typical) + kernel(typical, typical)).mean()
     expected = 10 * mmd - q(agent.critics, OBS, own[0]).min(axis=1).mean()
-    assert_close(agent.update_policy(batch(noise=noise, latents=latents)), expected)
-    assert mmd > agent.config.mmd_budget
-    assert agent.multiplier.value > 10
+    action = np.float32(typical[0] if narrow else ACTION)
+    assert_close(agent.update_policy(batch(action=action, noise=noise, latents=latents)), expected)
+    assert (float(agent.multiplier.value) > 10) == narrow
 
 
 def test_vem_learns_an_expectile_and_clones_by_advantage():
     agent = agent_for("vem", expectile=0.8, sharpness=1.0)
     gaps = TARGET - q(agent.critics, OBS)
     errors = np.mean((np.tanh(run(agent.policy_network, OBS)) - ACTION) ** 2, axis=1)
-    assert_close(agent.update_policy(batch()), softmax(stats.zscore(gaps.mean(axis=1))) @ errors)
+    weights = softmax(stats.zscore(gaps.mean(axis=1)).clip(-1, 1))
+    assert_close(agent.update_policy(batch()), weights @ errors)
     expected = np.mean(WEIGHT[:, None] * np.abs(0.8 - (gaps < 0)) * gaps**2)
     assert_close(agent.update_critics(batch())[0], expected)
     assert_close(agent.evaluate_targets(OBS)[:, :2], q(agent.target_critics, OBS))
@@ -314,3 +326,30 @@ def test_the_discriminator_s_loss_and_reward(name, base):
         agent.update_discriminator(rows)[0],
         -np.log(np.r_[expit(logit[:8]), 1 - expit(logit[8:])]).mean(),
     )
+
+
+@pytest.mark.parametrize("name", ["gail", "airl"])
+def test_the_discriminator_pays_for_its_slope_in_all_that_it_reads(name):
+    free, paying = (
+        ecmem.make_agent(name, STATES, PUSHES, seed=0, gradient_penalty=cost) for cost in (0, 50)
+    )
+    share, step = WEIGHT[:8, None], 1e-8
+    inputs = np.c_[OBS, ACTION, AFTER]
+    between = np.float64(share * inputs[:8] + (1 - share) * inputs[8:])
+
+    def network(index, x):
+        layers = free.discriminators[index].layers
+        for layer in layers:
+            x = (x if layer is layers[0] else x.clip(0)) @ layer["kernel"].numpy()
+            x += layer["bias"].numpy()
+        return x
+
+    def score(x):
+        shaping = 0.99 * network(1, x[:, 5:]) - network(1, x[:, :3]) if name == "airl" else 0
+        return network(0, x[:, :5]) + shaping
+
+    slopes = [(score(between + d) - score(between)) / step for d in step * np.eye(8)]
+    rows = batch(next_obs=AFTER, taken=ACTION, going=np.ones((ROWS, 1), "f"), share=WEIGHT[:, None])
+    del rows["weight"]
+    cost = paying.update_discriminator(rows)[0] - free.update_discriminator(rows)[0]
+    assert float(cost) == pytest.approx(50 * np.square(slopes).sum() / 8, rel=1e-3)

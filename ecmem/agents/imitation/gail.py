@@ -73,12 +73,11 @@ class GAIL(Imitator):
         def loss() -> tuple[Tensor, Tensor]:
             losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, self.logit(batch))
             with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(inputs := [between["obs"], between["action"]])
+                tape.watch(inputs := [between[name] for name in ("obs", "action", "next_obs")])
                 scores = self.score(between)
-            slopes = tf.reduce_sum(tf.square(tf.concat(tape.gradient(scores, inputs), 1)), axis=1)
-            return tf.reduce_mean(losses) + self.own.gradient_penalty * tf.reduce_mean(
-                slopes
-            ), losses
+            slopes = [slope for slope in tape.gradient(scores, inputs) if slope is not None]
+            penalty = tf.reduce_sum(tf.square(tf.concat(slopes, axis=1))) / half
+            return tf.reduce_mean(losses) + self.own.gradient_penalty * penalty, losses
 
         return self.discriminator_optimizer.minimize(loss)
 

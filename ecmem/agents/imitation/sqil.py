@@ -41,7 +41,9 @@ class SQIL(Imitator, OffPolicyAgent):
 
     @classmethod
     def defaults_over(cls, base: type[Agent]) -> dict[str, Any]:
-        return {"prioritized": False}
+        # A learnt α would soar against the critic's spike at an expert's exact action.
+        steady = {"temperature": 0.05, "target_entropy": None}
+        return {"prioritized": False} | (steady if "target_entropy" in base.setting_names() else {})
 
     def build(self) -> None:
         if self.own.fixed_target and self.config.gamma == 1:

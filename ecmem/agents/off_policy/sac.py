@@ -31,7 +31,9 @@ class SoftConfig(CriticsConfig):
 
 @dataclass(frozen=True)
 class SACConfig(SoftConfig):
-    target_entropy: float = setting(-1.0, "The entropy that α aims at, for each action dimension.")
+    target_entropy: float | None = setting(
+        -1.0, "The entropy that α aims at, for each action dimension. null: α stays as it is."
+    )
 
 
 class SAC(CriticsAgent):
@@ -54,9 +56,10 @@ class SAC(CriticsAgent):
         """What α weighs against the value [N]."""
         return squashed_log_prob(output, raw)
 
-    def budget(self) -> float:
-        """The mean cost that α aims at."""
-        return -self.config.target_entropy * self.scale.size
+    def budget(self) -> float | None:
+        """The mean cost that α aims at, if it is learnt."""
+        entropy = self.config.target_entropy
+        return None if entropy is None else -entropy * self.scale.size
 
     def log_prob(self, obs: Tensor, action: Tensor) -> Tensor:
         return squashed_log_prob(self.policy_network(obs), unsquashed(action))
@@ -80,7 +83,8 @@ class SAC(CriticsAgent):
             return self.temperature.value * cost - tf.reduce_mean(values), cost
 
         total, cost = self.policy_optimizer.minimize(loss)
-        self.temperature.update(cost - self.budget())
+        if (budget := self.budget()) is not None:
+            self.temperature.update(cost - budget)
         return total
 
 

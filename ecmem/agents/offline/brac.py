@@ -21,7 +21,10 @@ class BRACConfig(OfflineCriticsConfig, SoftConfig):
     temperature: float = changed(SoftConfig, "temperature", 1.0)
     exploration_noise: float = changed(OfflineCriticsConfig, "exploration_noise", 0.0)
     kl_budget: float = setting(
-        0.5, "The mean KL that α aims at, for each action dimension.", least=0
+        0.1, "The mean KL that α aims at, for each action dimension.", least=0
+    )
+    clone_noise: float = setting(
+        0.1, "The deviation by which the data's actions are blurred, before tanh.", least=0
     )
 
 
@@ -45,7 +48,8 @@ class BRAC(SAC):
         return self.config.kl_budget * self.scale.size
 
     def cloning_loss(self, batch: Tensors) -> tuple[Tensor, None]:
-        log_prob = squashed_log_prob(self.behaviour(batch["obs"]), unsquashed(batch["action"]))
+        blurred = unsquashed(batch["action"]) + self.config.clone_noise * batch["noise"]
+        log_prob = squashed_log_prob(self.behaviour(batch["obs"]), blurred)
         return -tf.reduce_mean(log_prob), None
 
     def update_critics(self, batch: Tensors) -> tuple[Tensor, Tensor]:

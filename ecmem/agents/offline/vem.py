@@ -18,14 +18,14 @@ from ecmem.networks.perceptron import Norm, Perceptron
 from ecmem.networks.xla import Tensors
 from ecmem.settings import changed, setting
 
-_MOST_EXPONENT = 4.0
+_MOST_EXPONENT = 1.0  # or the rare states of narrow data, whose values err most, go unlearnt
 
 
 @dataclass(frozen=True)
 class VEMConfig(OfflineCriticsConfig):
     policy_delay: int = changed(OfflineCriticsConfig, "policy_delay", 1)
     expectile: float = setting(0.7, "τ: the weight of a return above the value.", above=0, most=1)
-    sharpness: float = setting(3.0, "Multiplies a standardised advantage in the exponent.", least=0)
+    sharpness: float = setting(1.0, "Multiplies a standardised advantage in the exponent.", least=0)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ class VEM(CriticsAgent):
         advantages = (advantages - tf.reduce_mean(advantages)) / (
             tf.math.reduce_std(advantages) + 1e-6
         )
-        weights = tf.nn.softmax(tf.minimum(self.config.sharpness * advantages, _MOST_EXPONENT))
+        exponents = self.config.sharpness * advantages
+        weights = tf.nn.softmax(tf.clip_by_value(exponents, -_MOST_EXPONENT, _MOST_EXPONENT))
 
         def loss() -> tuple[Tensor, None]:
             gaps = tf.tanh(self.policy_network(batch["obs"])) - batch["action"]
