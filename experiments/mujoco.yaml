@@ -17,4 +17,5 @@ tasks:
 agents:
   - td3
   - em-td3
+  - {agent: td3, n_step: 20, label: td3 20-step, seeds: [0, 1, 2], tasks: [delayed]}
   - {agent: gem, seeds: [0, 1, 2], tasks: [Hopper-v5]}

@@ -13,3 +13,4 @@ agents:
   - {agent: td3, n_step: 5, label: 5-step}
   - {agent: td3, n_step: 10, label: 10-step}
   - {agent: td3, n_step: 20, label: 20-step}
+  - {agent: td3, n_step: 40, label: 40-step}

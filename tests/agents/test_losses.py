@@ -166,9 +166,12 @@ def test_bcq_s_perturbation_climbs_the_first_critic():
     assert_close(agent.update_policy(batch(noise=noise)), expected)
 
 
-@pytest.mark.parametrize("narrow", [True, False])
-def test_bear_s_policy_pays_for_its_mmd_and_may_stray_as_far_as_the_data(narrow):
-    agent, noise, latents = agent_for("bear", mmd_width=0.5), normal(4, 2), normal(4, 4)
+@pytest.mark.parametrize(
+    ("narrow", "budget", "tightens"), [(True, 9, True), (False, 9, False), (False, 0.1, True)]
+)
+def test_bear_pays_for_its_mmd_within_its_budget_and_the_data_s_own(narrow, budget, tightens):
+    agent = agent_for("bear", mmd_width=0.5, mmd_budget=budget)
+    noise, latents = normal(4, 2), normal(4, 4)
     own = [proposed(agent, agent.policy_network, noise[:, i]) for i in range(4)]
     typical = [
         np.tanh(run(agent.vae.decoder, OBS, latents[:, i].clip(-0.5, 0.5))) for i in range(4)
@@ -181,7 +184,7 @@ def test_bear_s_policy_pays_for_its_mmd_and_may_stray_as_far_as_the_data(narrow)
     expected = 10 * mmd - q(agent.critics, OBS, own[0]).min(axis=1).mean()
     action = np.float32(typical[0] if narrow else ACTION)
     assert_close(agent.update_policy(batch(action=action, noise=noise, latents=latents)), expected)
-    assert (float(agent.multiplier.value) > 10) == narrow
+    assert (float(agent.multiplier.value) > 10) == tightens
 
 
 def test_vem_learns_an_expectile_and_clones_by_advantage():

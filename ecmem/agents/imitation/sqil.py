@@ -42,7 +42,7 @@ class SQIL(Imitator, OffPolicyAgent):
     @classmethod
     def defaults_over(cls, base: type[Agent]) -> dict[str, Any]:
         # A learnt α would soar against the critic's spike at an expert's exact action.
-        steady = {"temperature": 0.05, "target_entropy": None}
+        steady = {"temperature": 0.05, "target_entropy": None, "learning_rate": 5e-4}
         return {"prioritized": False} | (steady if "target_entropy" in base.setting_names() else {})
 
     def build(self) -> None:

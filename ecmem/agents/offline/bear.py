@@ -2,8 +2,8 @@
 Error Reduction". The policy may go anywhere within the data's support, as measured by the MMD
 between a few of its actions and a few of a VAE's.
 
-It may stray from the VAE's as far as the data's own actions do. No fixed distance suits both an
-expert's narrow data and broad data.
+It may never stray further from the VAE's than the data's own actions do: a budget that suits broad
+data would let it leave an expert's altogether.
 """
 
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from ecmem.settings import setting
 class BEARConfig(ProposalConfig):
     mmd_samples: int = setting(4, "The actions of each side that the MMD compares.", least=1)
     mmd_width: float = setting(10.0, "σ of its kernel, exp(-|x - y|₁ / 2σ).", above=0)
-    mmd_budget: float = setting(0.0, "ε: the mean MMD that is allowed beyond the data's own.")
+    mmd_budget: float = setting(0.1, "ε: the most mean MMD that is allowed.", least=0)
 
 
 class BEAR(ProposalAgent):
@@ -70,7 +70,7 @@ class BEAR(ProposalAgent):
 
         total, distance = self.policy_optimizer.minimize(loss)
         usual = tf.reduce_mean(mmd(batch["action"][:, None], typical, config.mmd_width))
-        self.multiplier.update(distance - usual - config.mmd_budget)
+        self.multiplier.update(distance - tf.minimum(config.mmd_budget, usual))
         return total
 
 

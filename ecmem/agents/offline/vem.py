@@ -24,6 +24,7 @@ _MOST_EXPONENT = 1.0  # or the rare states of narrow data, whose values err most
 @dataclass(frozen=True)
 class VEMConfig(OfflineCriticsConfig):
     policy_delay: int = changed(OfflineCriticsConfig, "policy_delay", 1)
+    actor_norm: bool = changed(OfflineCriticsConfig, "actor_norm", False)
     expectile: float = setting(0.7, "τ: the weight of a return above the value.", above=0, most=1)
     sharpness: float = setting(1.0, "Multiplies a standardised advantage in the exponent.", least=0)
 
@@ -31,6 +32,7 @@ class VEMConfig(OfflineCriticsConfig):
 @dataclass(frozen=True)
 class VEMTargets(WindowTargets):
     target_rule: str = changed(WindowTargets, "target_rule", "max")
+    window: int = changed(WindowTargets, "window", 10)
 
 
 class VEM(CriticsAgent):
