@@ -12,8 +12,6 @@ EXPERIMENTS = PLOTS.parent / "experiments"
 # The figure, its experiment, its column of progress.csv, and the panels in a row.
 FIGURES = [
     ("pendulum", "pendulum", "eval_return", 1),
-    ("mujoco_short", "mujoco_short", "eval_return", 3),
-    ("mujoco_short_value_bias", "mujoco_short", "eval_value_bias", 3),
     ("mujoco", "mujoco", "eval_return", 3),
     ("mujoco_value_bias", "mujoco", "eval_value_bias", 3),
     ("rules", "rules", "eval_return", 2),
