@@ -2,7 +2,7 @@
 Rewards". Half of each batch is demonstrations, which earn 1. The agent's own steps earn 0.
 
 A state's mean reward falls as the agent visits it, which draws the agent away from where the expert
-stays. A fixed target for demonstrations (Al-Hafez et al., 2023) makes every such detour a loss.
+stays. A fixed target for demonstrations (Al-Hafez et al., 2023) weakens that pull.
 """
 
 from dataclasses import dataclass
@@ -56,10 +56,15 @@ class SQIL(Imitator, OffPolicyAgent):
 
     def draw(self, rows: int) -> Batch:
         half = (rows + 1) // 2
-        own, shown = (self.draw_from(each, half) for each in (self.memory, self.demonstrations))
-        shown["id"] = mirrored(shown["id"])
+        own, config = self.draw_from(self.memory, half), self.config
         if self.own.fixed_target:
-            shown["target"] = np.full_like(shown["target"], 1 / (1 - self.config.gamma))
+            shown = self.demonstrations.sample(
+                half, prioritized=config.prioritized, beta=config.priority_beta
+            )
+            shown["target"] = np.full_like(own["target"], 1 / (1 - config.gamma))
+        else:
+            shown = self.draw_from(self.demonstrations, half)
+        shown["id"] = mirrored(shown["id"])
         for batch, weight in ((own, self.own.own_weight), (shown, 1)):
             batch["weight"] *= weight / batch["weight"].mean()
         in_turn = np.arange(rows) // 2 + np.arange(rows) % 2 * half
