@@ -36,6 +36,7 @@ class Agent(ABC):
     takes_workers: ClassVar[bool] = False  # whether it can learn from steps of older policies
     learns_rewards: ClassVar[bool] = True  # the environment's, and not some of its own
     default_workers: ClassVar[int] = 0
+    _shard_count = 0  # the actors that its memory is spread over, when it has workers
 
     def __init__(
         self,

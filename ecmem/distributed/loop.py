@@ -43,8 +43,7 @@ class RemoteLoop(Loop):
 
     def train(self, saved: dict[str, Any] | None = None) -> None:
         config, agent = self._config, self._agent
-        own = getattr(agent, "own", None)
-        self._shard_count = min(getattr(own, "shards", 0), config.workers or 1)
+        self._shard_count = min(agent._shard_count, config.workers or 1)
         self._lives = saved.get("lives", 0) if saved else 0
         self._waiting: deque[tuple[Any, ...]] = deque()
         self._judging: tuple[Row, dict[str, Any], Any] | None = None

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,8 +30,9 @@ def _native_output_held_back() -> Iterator[None]:
 
 # XLA would use half of an AVX-512 register. Other processors ignore this.
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":  # the user wants the notices
     import tensorflow as tf
 else:
     with _native_output_held_back():

@@ -52,7 +52,7 @@ def prepare(run: Run, source: Source) -> None:
         raise InputError(
             f"{config.agent} cannot learn from workers' steps; use an off-policy agent, or impala"
         )
-    if config.workers and "shards" in agent.settings and agent.config.memory_dir:
+    if config.workers and agent._shard_count and agent.config.memory_dir:
         raise InputError("shards keep their steps in RAM; leave memory_dir out, or set workers=0")
     if config.address and not config.workers:
         raise InputError("address says where workers run; give their number too")

@@ -54,6 +54,7 @@ class ApeX(Overlay, OffPolicyAgent):
             raise InputError(
                 "a shard cannot sweep the whole memory; use em-td3 or em-dqn, unmerged"
             )
+        self._shard_count = self.own.shards
         super().build()  # type: ignore[safe-super]
 
     def explore_as(self, worker: int, workers: int) -> None:
