@@ -25,14 +25,19 @@ HERE = Path(__file__).resolve().parent
 PEERS = HERE.parents[1] / ".venv-peers"
 RESULTS = HERE.parent / "results/speed_learners.csv"
 
+# TD3 with plain 256-256 networks, batches of 256, one update a step and a policy delay of 2.
+THEIRS = {"batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
+OURS = {"batch_size": 256, "hidden": (256, 256), "updates_per_step": 1, "policy_delay": 2}
+OURS |= dict.fromkeys(("critic_norm", "actor_norm", "observation_norm", "prioritized"), False)
+
 CASES: dict[str, dict[str, Any]] = {
-    "Stable-Baselines3": {"package": "stable_baselines3"},
-    "SBX": {"package": "sbx"},
-    "td3": {"agent": "td3", "stored": 10_000},
-    "em-td3": {"agent": "em-td3", "stored": 10_000},
-    "td3, 1,000,000 stored": {"agent": "td3", "stored": 1_000_000},
-    "em-td3, 1,000,000 stored": {"agent": "em-td3", "stored": 1_000_000},
-    "td3, bfloat16": {"agent": "td3", "precision": "bfloat16"},
+    "Stable-Baselines3": {"peer": "stable_baselines3.TD3", **THEIRS},
+    "SBX": {"peer": "sbx.TD3", **THEIRS},
+    "td3": {"agent": "td3", "stored": 10_000, **OURS},
+    "em-td3": {"agent": "em-td3", "stored": 10_000, **OURS},
+    "td3, 1,000,000 stored": {"agent": "td3", "stored": 1_000_000, **OURS},
+    "em-td3, 1,000,000 stored": {"agent": "em-td3", "stored": 1_000_000, **OURS},
+    "td3, bfloat16": {"agent": "td3", "precision": "bfloat16", **OURS},
 }
 EVERY_STEP = ("Stable-Baselines3", "SBX", "td3", "em-td3")  # also timed with train_every=1
 
@@ -89,7 +94,7 @@ def main() -> None:
         for name, train_every in cases:
             timed = options.steps if train_every > 1 else options.steps // 2
             request = CASES[name] | {"train_every": train_every, "timed": timed}
-            result = measure(peers if "package" in request else sys.executable, request)
+            result = measure(peers if "peer" in request else sys.executable, request)
             results[name, train_every].append(result)
             print(name, train_every, result, file=sys.stderr)
 

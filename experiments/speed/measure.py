@@ -1,7 +1,6 @@
 """One timed training run of one library, in a process of its own. `learners.py` calls this.
 
-Every library does the same work: TD3 on HalfCheetah-v5, plain 256-256 networks, batches of 256, one
-update a step, policy delay 2, a buffer of 1,000,000, no evaluation and no files.
+It trains on HalfCheetah-v5, with a buffer of 1,000,000, no evaluation and no files.
 """
 
 import json
@@ -28,7 +27,7 @@ class Stopwatch(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-def train_ecmem(env: Stopwatch, steps: int, train_every: int, agent: str, **options: Any) -> None:
+def train_ecmem(env: Stopwatch, steps: int, agent: str, **options: Any) -> None:
     import ecmem
 
     stored = options.pop("stored", 0)
@@ -39,36 +38,28 @@ def train_ecmem(env: Stopwatch, steps: int, train_every: int, agent: str, **opti
             observations = np.vstack([first["obs"], first["next_obs"][-1:]])
             run.memory.add_episode(observations, first["action"], first["reward"], False)
 
-    plain = {"critic_norm": False, "actor_norm": False, "observation_norm": False}
-    work = {"hidden": (256, 256), "batch_size": 256, "updates_per_step": 1, "policy_delay": 2}
-    work |= {"warmup_steps": WARMUP, "train_every": train_every, "prioritized": False}
-    ecmem.train(
-        env,
-        agent,
-        steps,
-        eval_episodes=0,
-        progress=False,
-        on_episode=fill,
-        **plain,
-        **work,
-        **options,
-    )
+    quiet = {"eval_episodes": 0, "progress": False}
+    ecmem.train(env, agent, steps, warmup_steps=WARMUP, on_episode=fill, **quiet, **options)
 
 
-def train_peer(env: Stopwatch, steps: int, train_every: int, package: str) -> None:
+def train_peer(
+    env: Stopwatch, steps: int, train_every: int, peer: str, updates: int = 1, **options: Any
+) -> None:
+    """`peer` is a class such as sbx.TD3, which makes `updates` for each step."""
     from stable_baselines3.common.noise import NormalActionNoise
 
-    __import__(package).TD3(
+    package, algorithm = peer.split(".")
+    if algorithm == "TD3":
+        options["action_noise"] = NormalActionNoise(np.zeros(6), np.full(6, 0.1))
+    getattr(__import__(package), algorithm)(
         "MlpPolicy",
         env,
-        batch_size=256,
         learning_starts=WARMUP,
         train_freq=train_every,
-        gradient_steps=train_every,
-        action_noise=NormalActionNoise(np.zeros(6), np.full(6, 0.1)),
-        policy_kwargs={"net_arch": [256, 256]},
+        gradient_steps=train_every * updates,
         seed=0,
         device="cpu",
+        **options,
     ).learn(steps)
 
 
@@ -76,7 +67,7 @@ def main() -> None:
     request = json.loads(sys.argv[1])
     launched, timed, env = request.pop("launched"), request.pop("timed"), Stopwatch()
     first = WARMUP + SETTLING
-    (train_peer if "package" in request else train_ecmem)(env, first + timed + 1, **request)
+    (train_peer if "peer" in request else train_ecmem)(env, first + timed + 1, **request)
     result = {
         "steps_per_second": timed / (env.times[first + timed] - env.times[first]),
         "startup_seconds": env.times[WARMUP + request["train_every"]] - launched,
