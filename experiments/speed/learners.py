@@ -10,11 +10,15 @@ import argparse
 import csv
 import itertools
 import json
+import operator
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import venv
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -72,25 +76,33 @@ def operations_per_step() -> float:
 
 
 def operations_per_second() -> float:
-    """The best that NumPy's BLAS does on large float32 products, with all cores."""
-    matrix, seconds = np.ones((2048, 2048), np.float32), []
-    for _ in range(10):
-        began = time.perf_counter()
-        matrix @ matrix
-        seconds.append(time.perf_counter() - began)
+    """The best that NumPy or TensorFlow does on large float32 products, with all cores.
+
+    NumPy's BLAS alone would not do: on a processor that it does not know, it leaves AVX-512 unused.
+    """
+    from ecmem.networks.backend import tf
+
+    ones = np.ones((2048, 2048), np.float32)
+    with tf.device("CPU:0"):
+        seconds = [
+            min(timeit.repeat(partial(operator.matmul, matrix, matrix), number=1, repeat=10))
+            for matrix in (ones, tf.constant(ones))
+        ]
     return 2 * 2048**3 / min(seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=1000, help="timed steps of each run")
+    parser.add_argument("--steps", type=int, default=2000, help="timed steps of each run")
+    parser.add_argument("--out", type=Path, default=RESULTS)
     options, peers = parser.parse_args(), install_peers()
     cases = [(name, 50) for name in CASES] + [(name, 1) for name in EVERY_STEP]
     results: dict[tuple[str, int], list[dict[str, float]]] = {case: [] for case in cases}
     limit = 0.0
     for _ in range(options.repeats):
-        limit = max(limit, operations_per_second() / operations_per_step())
+        with ProcessPoolExecutor(1) as pool:  # our own peak RAM would count in each case's
+            limit = max(limit, pool.submit(operations_per_second).result() / operations_per_step())
         for name, train_every in cases:
             timed = options.steps if train_every > 1 else options.steps // 2
             request = CASES[name] | {"train_every": train_every, "timed": timed}
@@ -107,11 +119,11 @@ def main() -> None:
         rows.append(
             row | {"limit": round(limit), "share_of_limit": round(median(speeds) / limit, 2)}
         )
-    with RESULTS.open("w", newline="") as file:
+    with options.out.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-    print(RESULTS.read_text())
+    print(options.out.read_text())
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ class Stopwatch(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-def train_ecmem(env: Stopwatch, steps: int, agent: str, **options: Any) -> None:
+def train_ecmem(env: Stopwatch, steps: int, agent: str, **options: Any) -> Any:
     import ecmem
 
     stored = options.pop("stored", 0)
@@ -39,7 +39,7 @@ def train_ecmem(env: Stopwatch, steps: int, agent: str, **options: Any) -> None:
             run.memory.add_episode(observations, first["action"], first["reward"], False)
 
     quiet = {"eval_episodes": 0, "progress": False}
-    ecmem.train(env, agent, steps, warmup_steps=WARMUP, on_episode=fill, **quiet, **options)
+    return ecmem.train(env, agent, steps, warmup_steps=WARMUP, on_episode=fill, **quiet, **options)
 
 
 def train_peer(
