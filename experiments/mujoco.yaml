@@ -19,4 +19,3 @@ agents:
   - em-td3
   - {agent: td3, n_step: 20, label: td3 20-step, seeds: [0, 1, 2], tasks: [delayed]}
   - {agent: gem, seeds: [0, 1, 2], tasks: [Hopper-v5]}
-  - {agent: em-sac, seeds: [0, 1, 2], tasks: [dense]}

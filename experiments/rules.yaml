@@ -1,6 +1,6 @@
-# Each rule's return, and its value error against true returns, on tuning seeds.
+# Each rule's return, and its value error against true returns, on a tuning seed.
 steps: 50_000
-seeds: [102, 103]
+seeds: [102]
 eval_every: 5000
 eval_episodes: 5
 tasks:
