@@ -1,5 +1,7 @@
 import gc
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
@@ -23,3 +25,16 @@ pytest.register_assert_rewrite("tests.comparisons")
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     gc.freeze()  # or each collection would walk all the graphs that earlier tests have left
+
+
+@pytest.fixture
+def launch(request):
+    """Starts the ecmem command, and kills it after the test, even one that fails."""
+
+    def start(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(request.config.rootpath)}
+        process = subprocess.Popen([sys.executable, "-m", "ecmem", *arguments], env=environment)
+        request.addfinalizer(process.kill)
+        return process
+
+    return start

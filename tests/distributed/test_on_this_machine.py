@@ -1,8 +1,5 @@
 import ipaddress
-import os
 import signal
-import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,15 +7,14 @@ from pathlib import Path
 import psutil
 
 import ecmem
-from tests.probes import DRIFTER, ROOT, STEER, python
+from tests.probes import DRIFTER, STEER, python
 
 
-def started(*arguments):
+def started(launch, *arguments):
     """The command, once it has passed another checkpoint, and all the processes below it."""
     memory = Path("run/episodic_memory.pkl")
     before = len(ecmem.load_memory(memory)) if memory.exists() else 0
-    command = [sys.executable, "-m", "ecmem", *arguments, "--steps=1e9", "--quiet"]
-    process = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    process = launch(*arguments, "--steps=1e9", "--quiet")
     while not (memory.exists() and len(ecmem.load_memory(memory)) > before):
         assert process.poll() is None
         time.sleep(0.2)
@@ -39,10 +35,10 @@ def survivors(processes):
     return list(living())
 
 
-def test_ray_starts_on_loopback_leaves_nothing_and_a_killed_driver_resumes():
+def test_ray_starts_on_loopback_leaves_nothing_and_a_killed_driver_resumes(launch):
     settings = "--set=checkpoint_every=500", "--set=eval_episodes=0"
     driver, family = started(
-        "train", STEER, "--agent", DRIFTER, "--workers=1", "--out=run", *settings
+        launch, "train", STEER, "--agent", DRIFTER, "--workers=1", "--out=run", *settings
     )
     sockets = [x for member in family if member.is_running() for x in member.net_connections("tcp")]
     hosts = {ipaddress.ip_address(x.laddr.ip) for x in sockets if x.status == psutil.CONN_LISTEN}
@@ -52,7 +48,7 @@ def test_ray_starts_on_loopback_leaves_nothing_and_a_killed_driver_resumes():
     assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts), hosts
     assert not survivors(family)
 
-    driver, family = started("resume", "run")
+    driver, family = started(launch, "resume", "run")
     driver.send_signal(signal.SIGINT)
     assert driver.wait(60) == 130
     assert not survivors(family)

@@ -2,8 +2,6 @@ import csv
 import json
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -16,7 +14,7 @@ import ecmem
 from ecmem.cli.main import main
 from ecmem.diagnostics.statistics import improvement, interquartile_mean
 from tests.comparisons import assert_same_run
-from tests.probes import DRIFTER, ROOT, STEER, UNEVEN, drift
+from tests.probes import DRIFTER, STEER, UNEVEN, drift
 
 COMMAND = ["experiment", "grid.json", "--out", "grid"]
 ONE = {"tasks": [{"env": STEER, "name": "steer"}], "agents": [{"agent": DRIFTER, "label": "a"}]}
@@ -73,13 +71,9 @@ def test_more_steps_extend_the_runs_but_other_settings_are_not_mixed_in(capsys):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_runs_save_and_end_with_their_driver(number, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+def test_runs_save_and_end_with_their_driver(number, launch):
     Path("grid.json").write_text(json.dumps(ONE | {"steps": None, "minutes": 3, "eval_every": 50}))
-    driver, folder = (
-        subprocess.Popen([sys.executable, "-m", "ecmem", *COMMAND]),
-        Path("grid/steer/a/seed-0"),
-    )
+    driver, folder = launch(*COMMAND), Path("grid/steer/a/seed-0")
     while not (folder / "checkpoint/best.pkl").exists():
         assert driver.poll() is None
         time.sleep(0.05)
