@@ -3,16 +3,20 @@
 import json
 import pickle
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ecmem
+from tests.promises.freeze import RESUMED, next_draw, outcome
 from tests.promises.surface import SNAPSHOT, breaks, surface
 
 STORED = Path(__file__).with_name("version-1")
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+FROZEN = zipfile.Path(STORED / "everything.zip")
+ALWAYS = ("em-td3", "td3", "em-dqn", "dqfd")  # `make test-all` resumes every agent
 
 
 def test_no_public_name_argument_setting_or_flag_has_changed():
@@ -62,3 +66,28 @@ def test_a_config_of_version_1_still_says_the_same():
     run = ecmem.train(config=STORED / "config.yaml", steps=0, progress=False)
     stored = json.loads((STORED / "em-td3/config.json").read_text())
     assert (stored | {"steps": 0}).items() <= run.config.items()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(entry.name, marks=[pytest.mark.thorough] * (entry.name not in ALWAYS))
+        for entry in FROZEN.iterdir()
+        if entry.is_dir()
+    ],
+)
+def test_every_agent_of_version_1_goes_on_learning_as_it_did(name):
+    shutil.unpack_archive(STORED / "everything.zip")
+    found = outcome(ecmem.resume(name, RESUMED, progress=False))
+    expected = np.load(f"{name}/expected.npz")
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():  # processors round differently
+        np.testing.assert_allclose(found[key], values, rtol=1e-3, atol=1e-4, err_msg=key)
+
+
+@pytest.mark.parametrize("name", [x.stem for x in FROZEN.iterdir() if x.suffix == ".pkl"])
+def test_every_pickled_buffer_of_version_1_goes_on_drawing_as_it_did(name):
+    buffer = pickle.loads((FROZEN / f"{name}.pkl").read_bytes())
+    assert type(buffer).__name__ == name
+    with (FROZEN / f"{name}.npz").open("rb") as file:
+        np.testing.assert_equal(next_draw(buffer), dict(np.load(file)))

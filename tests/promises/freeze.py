@@ -1,0 +1,113 @@
+"""Stores a tiny run of every agent, and a pickle of every buffer, as a release writes them.
+
+    PYTHONPATH=RELEASE python -P tests/promises/freeze.py tests/promises/version-N
+
+Beside each lies what that release did next, which every later one must do too.
+"""
+
+import pickle
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import ecmem
+from ecmem import replay
+from ecmem.agents.table import BUILT_IN, resolve
+
+STOPPED, RESUMED = 90, 150
+DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec")
+TINY = {"hidden": (6,), "batch_size": 8, "warmup_steps": 30, "train_every": 20, "memory_size": 200}
+TINY |= {"model_hidden": (6,), "discriminator_hidden": (6,), "pretrain_updates": 20}
+TINY |= {"rollouts": 8, "policy_steps": 2, "lookahead": 3, "epsilon_steps": 40}
+
+
+def outcome(run):
+    """What a run has done and learnt."""
+    steps = run.memory.get(run.memory.ids())
+    weights = run.agent.state_dict().get("weights", {})
+    return {"action": steps["action"], "reward": steps["reward"]} | weights
+
+
+def next_draw(buffer):
+    if isinstance(buffer, replay.SumSegmentTree | replay.MinSegmentTree):
+        return {"leaves": buffer[np.arange(len(buffer))]}
+    return buffer.sample(5)
+
+
+def freeze_agent(name, folder):
+    env = "CartPole-v1" if name in DISCRETE else "Pendulum-v1"
+    kind = resolve(name)[0]
+    settings = {key: value for key, value in TINY.items() if key in kind.setting_names()}
+    settings |= {"env_kwargs": {"max_episode_steps": 12}, "reward_delay": 3, "workers": 0}
+    if kind.needs_data:
+        settings["data"] = [filled(ecmem.EpisodicMemory(40, *spaces_of(env)), env)]
+    if "offline_steps" in kind.setting_names():
+        del settings["warmup_steps"]
+    ecmem.train(env, name, STOPPED, out=folder, eval_episodes=0, progress=False, **settings)
+    shutil.rmtree(folder / "tensorboard")
+    for diary in ("provenance.json", "log.txt", ".lock"):
+        (folder / diary).unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(folder, Path(scratch, "run"))
+        np.savez(folder / "expected.npz", **outcome(ecmem.resume(copy, RESUMED, progress=False)))
+
+
+def spaces_of(env):
+    made = gymnasium.make(env)
+    return made.observation_space, made.action_space
+
+
+def filled(buffer, env="Pendulum-v1"):
+    made = gymnasium.make(env, max_episode_steps=6)
+    made.action_space.seed(0)
+    obs = made.reset(seed=0)[0]
+    for _ in range(40):
+        action = made.action_space.sample()
+        next_obs, reward, terminated, truncated, _ = made.step(action)
+        if isinstance(buffer, replay.ReplayBuffer):
+            buffer.add(obs=obs, rew=reward, next_obs=next_obs, done=terminated)
+        else:
+            buffer.add(obs, action, reward, next_obs, terminated, truncated)
+        obs = made.reset()[0] if terminated or truncated else next_obs
+    return buffer
+
+
+def buffers():
+    """Those for several processes are left out: their pickles only name live shared memory."""
+    both = spaces_of("Pendulum-v1")
+    fields = {"obs": {"shape": 3}, "next_obs": {"shape": 3}, "rew": {}, "done": {}}
+    n_step = {"size": 3, "rew": "rew", "next": "next_obs"}
+
+    def memory():
+        return filled(ecmem.EpisodicMemory(32, *both, seed=0))
+
+    found = {
+        "EpisodicMemory": memory(),
+        "ReplayBuffer": filled(replay.ReplayBuffer(32, fields, Nstep=n_step, seed=0)),
+        "PrioritizedReplayBuffer": filled(replay.PrioritizedReplayBuffer(32, fields, seed=0)),
+        "EpisodeBuffer": filled(replay.EpisodeBuffer(32, *both, stack=2, seed=0)),
+        "RolloutBuffer": filled(replay.RolloutBuffer(64, *both, seed=0)),
+        "DemonstrationBuffer": replay.DemonstrationBuffer(memory(), memory()),
+        "Normalized": replay.Normalized(memory(), reward="running"),
+        "SumSegmentTree": replay.SumSegmentTree(5),
+        "MinSegmentTree": replay.MinSegmentTree(5),
+    }
+    found["PrioritizedReplayBuffer"].update_priorities([1, 2], [5.0, 9.0])
+    found["RolloutBuffer"].update_priorities([1, 2], [5.0, 9.0])
+    found["Normalized"].sample(1)
+    found["SumSegmentTree"][np.arange(5)] = found["MinSegmentTree"][np.arange(5)] = np.arange(5.0)
+    return found
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, buffer in buffers().items():
+            Path(scratch, f"{name}.pkl").write_bytes(pickle.dumps(buffer))
+            np.savez(Path(scratch, f"{name}.npz"), **next_draw(buffer))
+        for name in BUILT_IN:
+            freeze_agent(name, Path(scratch, name))
+        shutil.make_archive(str(Path(sys.argv[1], "everything")), "zip", scratch)
