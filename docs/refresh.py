@@ -38,7 +38,7 @@ def experiment(argument: str) -> str:
     plan = read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name)
     rows = as_text([line for line in tabulate(plan) if groups or "(normalised)" not in line.task])
     parts = [table([row if groups else row[:4] + row[5:] for row in rows])] if rows[1:] else []
-    if (done := sum(job.finished for job in plan.jobs)) < len(plan.jobs):
+    if (done := len(plan.finished())) < len(plan.jobs):
         parts.append(f"It is not complete: {done} of its {len(plan.jobs)} runs have been made.")
     return "\n\n".join(parts)
 

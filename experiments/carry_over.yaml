@@ -1,4 +1,5 @@
 # Does the gain under delay hold on a task, and at delays, that played no part in choosing defaults?
+format_version: 1  # the agents have the defaults of that version
 steps: 50_000
 seeds: [0, 1, 2]
 eval_every: 5000

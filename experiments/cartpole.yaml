@@ -1,4 +1,5 @@
 # The agents for discrete actions, with their defaults.
+format_version: 1  # the agents have the defaults of that version
 steps: 50_000
 seeds: [0, 1, 2]
 eval_every: 2500

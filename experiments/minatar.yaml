@@ -1,4 +1,5 @@
 # Learning from pixels.
+format_version: 1  # the agents have the defaults of that version
 steps: 60_000
 seeds: [0, 1, 2]
 eval_every: 5000

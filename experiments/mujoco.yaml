@@ -1,4 +1,5 @@
 # Does the memory help? Every agent has its defaults, which were chosen on seeds 100 and up.
+format_version: 1  # the agents have the defaults of that version
 steps: 100_000
 seeds: [0, 1, 2, 3, 4]
 eval_every: 10_000

@@ -1,4 +1,5 @@
 # Finds the one n_step that serves td3 best when rewards are late, on tuning seeds.
+format_version: 1  # the agents have the defaults of that version
 steps: 50_000
 seeds: [102]
 eval_every: 5000

@@ -1,5 +1,6 @@
 # Does it pay to join trajectories that come close? A ball starts anywhere in a maze with one goal,
 # and earns 1 for reaching it. The return is the share of episodes that do.
+format_version: 1  # the agents have the defaults of that version
 steps: 20_000
 seeds: [0, 1, 2]
 eval_every: 2000

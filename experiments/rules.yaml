@@ -1,4 +1,5 @@
 # Each rule's return, and its value error against true returns, on a tuning seed.
+format_version: 1  # the agents have the defaults of that version
 steps: 50_000
 seeds: [102]
 eval_every: 5000

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from ecmem.diagnostics.curves import draw_curves, read_curves
+from ecmem.diagnostics.curves import curve_of, draw_curves
 from ecmem.grids.plan import read_plan
 
 PLOTS = Path(__file__).resolve().parent
@@ -28,9 +28,8 @@ def main() -> None:
     for figure, name, column, across in FIGURES:
         plan = read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name)
         curves = [
-            read_curves([job.folder.path], y=column)[0]._replace(task=job.task.name)
-            for job in plan.jobs
-            if job.finished
+            curve_of(job.task.name, job.settings["label"], job.settings, result.curve, y=column)
+            for job, result in plan.finished()
         ]
         if curves:
             draw_curves(curves, PLOTS / f"{figure}.png", y=column, columns=across)

@@ -111,7 +111,6 @@ def test_the_docs_say_what_the_code_and_the_results_do():
 @pytest.mark.parametrize(
     "file", sorted(ROOT.glob("experiments/*.yaml")), ids=lambda path: path.stem
 )
-def test_committed_results_were_made_with_todays_defaults(file):
+def test_committed_results_were_made_with_the_settings_that_their_files_give(file):
     plan = read_plan(file, ROOT / "experiments/results" / file.stem)  # refuses other settings
-    stored = set((ROOT / "experiments/results" / file.stem).rglob("result.json"))
-    assert stored == {job.folder.result for job in plan.jobs if job.finished}
+    assert plan.stored().keys() == {job.name for job, _ in plan.finished()}

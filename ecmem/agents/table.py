@@ -1,5 +1,6 @@
 """The agents by name. Reading the table imports none of them."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,18 +16,24 @@ class Entry(NamedTuple):
     agent: "str | type[Agent]"
     summary: str
     defaults: Mapping[str, Any] = MappingProxyType({})
+    tuned: Mapping[str, Any] = MappingProxyType({})  # defaults that a stored config does not get
 
 
-def _entry(path: str, summary: str, **defaults: Any) -> Entry:
-    return Entry(f"ecmem.agents.{path}", summary, defaults)
+def _entry(path: str, summary: str, *tuned: Mapping[str, Any], **defaults: Any) -> Entry:
+    return Entry(f"ecmem.agents.{path}", summary, defaults, dict(ChainMap(*map(dict, tuned))))
+
+
+# A config class keeps the defaults of format version 1, and a new setting's default there is the
+# value that changes nothing. Better defaults go here, so that stored runs go on as they were.
+_CREDIT = {"redistribute": True}
 
 
 # fmt: off
 BUILT_IN = {
-    "em-td3": _entry("off_policy.td3:EpisodicTD3", "TD3 with episodic targets"),
-    "em-ddpg": _entry("off_policy.ddpg:EpisodicDDPG", "DDPG with episodic targets"),
-    "em-sac": _entry("off_policy.sac:EpisodicSAC", "SAC with episodic targets"),
-    "em-dqn": _entry("off_policy.dqn:EpisodicDQN", "DQN with episodic targets"),
+    "em-td3": _entry("off_policy.td3:EpisodicTD3", "TD3 with episodic targets", _CREDIT),
+    "em-ddpg": _entry("off_policy.ddpg:EpisodicDDPG", "DDPG with episodic targets", _CREDIT),
+    "em-sac": _entry("off_policy.sac:EpisodicSAC", "SAC with episodic targets", _CREDIT),
+    "em-dqn": _entry("off_policy.dqn:EpisodicDQN", "DQN with episodic targets", _CREDIT),
     "gem": _entry("off_policy.gem:GEM", "Generalizable episodic memory"),
     "mfec": _entry("mfec:MFEC", "Model-free episodic control"),
     "emac": _entry("off_policy.emac:EMAC", "Episodic memory actor-critic"),
@@ -49,7 +56,7 @@ BUILT_IN = {
     "gail": _entry("imitation.gail:GAIL", "Imitation: a discriminator's reward"),
     "airl": _entry("imitation.airl:AIRL", "Imitation: adversarial inverse RL"),
     "sqil": _entry("imitation.sqil:SQIL", "Imitation: a reward of 1 for demonstrations"),
-    "dqfd": _entry("imitation.dqfd:DQfD", "DQN from demonstrations"),
+    "dqfd": _entry("imitation.dqfd:DQfD", "DQN from demonstrations", {"td_weight": 2.0}),
     "ddpgfd": _entry("imitation.ddpgfd:DDPGfD", "DDPG from demonstrations"),
     "apex-dqn": _entry("off_policy.apex:ApeX", "Ape-X over DQN, on workers", base="dqn"),
     "apex-td3": _entry("off_policy.apex:ApeX", "Ape-X over TD3, on workers", base="td3"),
@@ -82,11 +89,12 @@ def register_agent(
     if not isinstance(name, str) or not name or ":" in name or name in BUILT_IN:
         raise InputError(f"{name!r} is taken, or is no name for an agent; choose another")
     check_settings(name, resolve(agent, defaults)[0], defaults)
-    kind, inherited = _looked_up(agent)
+    kind, inherited, tuned = _looked_up(agent)
     if callable(defaults.get("target_rule")):
         register_rule(name, defaults["target_rule"])
         defaults["target_rule"] = name
-    _registered[name] = Entry(kind, summary or f"based on {kind.__name__}", inherited | defaults)
+    summary = summary or f"based on {kind.__name__}"
+    _registered[name] = Entry(kind, summary, inherited | defaults, tuned)
 
 
 def make_agent(
@@ -97,6 +105,7 @@ def make_agent(
 
     kind, defaults = resolve(name, settings, as_gymnasium(action_space))
     check_settings(name, kind, settings, ("frame_stack",))
+    settings.pop("format_version", None)
     return kind(observation_space, action_space, seed=seed, **(defaults | settings))
 
 
@@ -106,19 +115,22 @@ def resolve(
     """The class and the defaults that a name, a "module:Class" or a class stands for.
 
     An overlay is mixed into the `base` that the settings name, or that suits the action space.
+    Settings that state a `format_version` were stored, and get the defaults of that version.
     """
+    settings = dict(settings or {})
     kind: Any
-    kind, defaults = _looked_up(agent)
-    if not hasattr(kind, "over"):
-        return kind, defaults
-    name = (defaults | dict(settings or {})).get("base") or kind.default_base(action_space)
-    base, inherited = _looked_up(name)
-    if hasattr(base, "over") or not kind.suits(base):
-        raise InputError(f"{agent} cannot have the base {name!r}; use {kind.BASES}")
-    return kind.over(base), inherited | kind.defaults_over(base) | defaults | {"base": name}
+    kind, defaults, tuned = _looked_up(agent)
+    if hasattr(kind, "over"):
+        name = (defaults | settings).get("base") or kind.default_base(action_space)
+        base, inherited, tuned = _looked_up(name)
+        if hasattr(base, "over") or not kind.suits(base):
+            raise InputError(f"{agent} cannot have the base {name!r}; use {kind.BASES}")
+        kind, defaults = kind.over(base), inherited | kind.defaults_over(base) | defaults
+        defaults["base"] = name
+    return kind, defaults if "format_version" in settings else tuned | defaults
 
 
-def _looked_up(agent: "str | type[Agent]") -> tuple["type[Agent]", dict[str, Any]]:
+def _looked_up(agent: "str | type[Agent]") -> tuple["type[Agent]", dict[str, Any], dict[str, Any]]:
     from ecmem.agents.agent import Agent
 
     entry = entries().get(agent, Entry(agent, "")) if isinstance(agent, str) else Entry(agent, "")
@@ -129,7 +141,7 @@ def _looked_up(agent: "str | type[Agent]") -> tuple["type[Agent]", dict[str, Any
         kind = locate(kind, "agent")
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"{agent!r:.80} is not a subclass of ecmem.Agent")
-    return kind, dict(entry.defaults)
+    return kind, dict(entry.defaults), dict(entry.tuned)
 
 
 def check_settings(
@@ -138,7 +150,7 @@ def check_settings(
     """Refuse a setting that is neither the agent's nor among `others`, and say whose it is."""
     known = [*kind.setting_names(), *others]
     for key in settings:
-        if key not in known:
+        if key not in known and key != "format_version":
             owners = [other for other in BUILT_IN if key in resolve(other)[0].setting_names()]
             owners.sort(key=lambda other: other not in name and name not in other)  # its twin first
             some = ", ".join(owners[:5]) + " and others" * (len(owners) > 5)

@@ -140,7 +140,8 @@ def experiment(options: Namespace) -> None:
 
     out = as_path(options.out)
     plan = read_plan(as_path(options.file), out)
-    failed = [] if options.table_only else run_all(plan.jobs, options.workers, options.address)
+    failed = [] if options.table_only else run_all(plan, options.workers, options.address)
+    plan.gather()
     if rows := tabulate(plan):
         write_table(out / "table.csv", rows)
         _print_table(as_text(rows))

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,23 +47,34 @@ def read_curves(paths: Sequence[Path], x: str = "steps", y: str = "eval_return")
     folders = [RunFolder(path) for path in find_runs(paths)]
     configs = [folder.read_config() for folder in folders]
     tasks = [_task(folder, config) for folder, config in zip(folders, configs, strict=True)]
-    column, unit, _ = AXES[x]
     curves = []
     for folder, config, task, label in zip(folders, configs, tasks, _labels(configs), strict=True):
-        table = read_progress(folder.progress, [column, y])
-        known = np.isfinite(table[column]) & np.isfinite(table[y])
-        if known.any():
-            points, level = (table[column][known] / unit, table[y][known]), None
-            if y.endswith("_return") and has_column(folder.progress, "data_return"):
-                level = float(read_progress(folder.progress, ["data_return"])["data_return"][-1])
-            curves.append(
-                Curve(task, label, *points, level, config.get("offline_steps", 0) is None)
-            )
+        names = [AXES[x][0], y] + ["data_return"] * has_column(folder.progress, "data_return")
+        curve = curve_of(task, label, config, read_progress(folder.progress, names), x, y)
+        if len(curve.x):
+            curves.append(curve)
         else:
             logging.getLogger("ecmem").warning("%s has no %s yet", folder.progress, y)
     if not curves:
         raise InputError(f"there is no {y} to plot; wait for a first evaluation")
     return curves
+
+
+def curve_of(
+    task: str,
+    label: str,
+    config: Mapping[str, Any],
+    columns: Mapping[str, ndarray],
+    x: str = "steps",
+    y: str = "eval_return",
+) -> Curve:
+    """One run's, from the columns of its progress.csv."""
+    column, unit, _ = AXES[x]
+    known = np.isfinite(columns[column]) & np.isfinite(columns[y])
+    with_data = y.endswith("_return") and "data_return" in columns and known.any()
+    level = float(columns["data_return"][-1]) if with_data else None
+    offline = config.get("offline_steps", 0) is None
+    return Curve(task, label, columns[column][known] / unit, columns[y][known], level, offline)
 
 
 def band(curves: Sequence[Curve]) -> tuple[ndarray, ndarray, ndarray, ndarray]:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import joined, rows_of
 from ecmem.distributed.cluster import Crew
 from ecmem.errors import WorkersFailedError
 from ecmem.memory.copying import copy_steps, join_memories
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import joined, rows_of
 from ecmem.memory.graph import Batch
 from ecmem.returns.rules import Estimates, Rule
 
@@ -35,6 +35,9 @@ class Shard:
 
     def end_episodes(self, prefix: str) -> None:
         end_episodes(self._memory, prefix)
+
+    def update_credit(self) -> dict[str, float]:
+        return self._memory.update_credit()
 
     def masses(self) -> tuple[int, float, float]:
         """The count of its steps, their total mass, and the least."""
@@ -118,13 +121,18 @@ class ShardedMemory:
             options = window, prioritized, beta
             rows = self._ask({i: ("draw_windows", count, options) for i, count in counts.items()})
             whole, ends = estimate(joined(rows)), np.cumsum([len(part["reward"]) for part in rows])
-            spans = map(slice, [0, *ends], ends)
-            each = [Estimates(*(x if x is None else x[span] for x in whole)) for span in spans]
+            each = [whole.of_rows(span) for span in map(slice, [0, *ends], ends)]
             return self._ask(
                 {i: ("sweep_windows", x, rule) for i, x in zip(counts, each, strict=True)}
             )
 
         return self._draw(n, prioritized, beta, draw)
+
+    def update_credit(self) -> dict[str, float]:
+        """Each shard fits its own steps. These are the means of what they report."""
+        calls = dict.fromkeys(range(len(self.actors)), ("update_credit",))
+        reports = self._retrying(lambda: self._ask(calls))
+        return {name: float(np.mean([each[name] for each in reports])) for name in reports[0]}
 
     def snapshot(self) -> EpisodicMemory:
         """All shards in one memory, which becomes `saved`."""

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from ecmem.agents.table import check_settings, resolve
 from ecmem.errors import InputError, hint
+from ecmem.grids.results import Result, read_results, result_in, write_results
 from ecmem.settings import Settings, setting
-from ecmem.structured_text import read_mapping
 from ecmem.training.config import LIMITS, RunConfig, as_saved, task_name, with_preprocessing
-from ecmem.training.folder import RunFolder
+from ecmem.training.folder import RunFolder, read_config
 from ecmem.training.run import recipe_for
 
 _FREE_TO_DIFFER = (*LIMITS, "threads", "device", "checkpoint_every", "address")
@@ -43,31 +43,53 @@ class Job(NamedTuple):
     task: Task
     settings: dict[str, Any]  # as config.json will hold them
     folder: RunFolder
+    actions: Any = None  # the task's action space
+
+    @property
+    def name(self) -> str:
+        """Its folder, below the experiment's."""
+        return "/".join(self.folder.path.parts[-3:])
 
     @property
     def limits(self) -> dict[str, Any]:
         return {name: self.settings[name] for name in LIMITS}
 
-    @property
-    def finished(self) -> bool:
-        result = self.folder.result
-        return result.exists() and read_mapping(result).get("limits") == self.limits
-
 
 class Plan(NamedTuple):
     jobs: list[Job]  # seed by seed, so that a grid that is stopped early is still balanced
     baseline: str
+    out: Path
+
+    def stored(self) -> dict[str, Result]:
+        """All results in the folder. A run's own folder, where it is kept, is the newer word."""
+        own = {job.name: found for job in self.jobs if (found := result_in(job.folder))}
+        return read_results(self.out) | own
+
+    def finished(self) -> list[tuple[Job, Result]]:
+        """The jobs that have run to their limits, with their results."""
+        stored = self.stored()
+        pairs = [(job, stored[job.name]) for job in self.jobs if job.name in stored]
+        return [(job, x) for job, x in pairs if job.limits.items() <= x.settings.items()]
+
+    def gather(self) -> None:
+        """Bring the tables of results up to date with the runs' folders."""
+        if stored := self.stored():
+            write_results(self.out, stored)
 
 
 def read_plan(path: Path, out: Path) -> Plan:
     """Every setting, environment and earlier run is checked before any run begins."""
-    contents = read_mapping(path)
+    contents = read_config(path)
     try:
         plan = _plan(contents, out)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    stored = read_results(out)
     for job in plan.jobs:
-        _require_alike(job)
+        if job.folder.config.exists():
+            _require_alike(job, job.folder.read_config())
+        elif job.name in stored:
+            _require_alike(job, stored[job.name].settings)
     return plan
 
 
@@ -103,7 +125,7 @@ def _plan(contents: dict[str, Any], out: Path) -> Plan:
     labels = [job.settings["label"] for job in jobs]
     if grid.baseline not in (None, *labels):
         raise InputError(f"unknown baseline {grid.baseline!r}; {hint(grid.baseline, set(labels))}")
-    return Plan(jobs, grid.baseline or labels[0])
+    return Plan(jobs, grid.baseline or labels[0], out)
 
 
 def _entry(entry: Any, key: str) -> dict[str, Any]:
@@ -135,25 +157,34 @@ def _job(task: Task, settings: dict[str, Any], actions: Any, out: Path) -> Job:
     config = RunConfig.pick({"label": settings["agent"]} | with_preprocessing(settings))
     if not config.eval_episodes:
         raise InputError("eval_episodes must be at least 1, since runs are scored by evaluation")
-    kind, defaults = resolve(config.agent, settings, actions)
     if config.workers is None:
-        config = replace(config, workers=kind.default_workers)
-    check_settings(config.agent, kind, settings, tuple(RunConfig.names()))
+        config = replace(
+            config, workers=resolve(config.agent, settings, actions)[0].default_workers
+        )
+    folder = out / _slug(task.name) / _slug(str(config.label)) / f"seed-{config.seed}"
+    resolved = _agent_settings(config.agent, settings, actions)
+    return Job(task, as_saved(config, resolved), RunFolder(folder), actions)
+
+
+def _agent_settings(agent: str, settings: dict[str, Any], actions: Any) -> dict[str, Any]:
+    kind, defaults = resolve(agent, settings, actions)
+    check_settings(agent, kind, settings, tuple(RunConfig.names()))
     resolved: dict[str, Any] = {}
     for part in kind.setting_classes():
         resolved |= part.pick({"threads": 1} | defaults | settings).as_dict()
-    folder = out / _slug(task.name) / _slug(str(config.label)) / f"seed-{config.seed}"
-    return Job(task, as_saved(config, resolved), RunFolder(folder))
+    return resolved
 
 
-def _require_alike(job: Job) -> None:
-    if job.folder.config.exists():
-        for name, stored in _without(job.folder.read_config(), _FREE_TO_DIFFER).items():
-            if (wanted := job.settings.get(name)) != stored:
-                raise InputError(
-                    f"{job.folder.path} was run with {name}={stored}, and not {wanted}; "
-                    "choose another label or folder"
-                )
+def _require_alike(job: Job, stored: dict[str, Any]) -> None:
+    if stored.get("agent") == job.settings["agent"]:  # settings that are newer than the run
+        then = _agent_settings(stored["agent"], stored, job.actions)
+        stored = stored | _without(as_saved(RunConfig(), then), [*stored, *RunConfig.names()])
+    for name, value in _without(stored, _FREE_TO_DIFFER).items():
+        if (wanted := job.settings.get(name)) != value:
+            raise InputError(
+                f"{job.folder.path} was run with {name}={value}, and not {wanted}; "
+                "choose another label or folder"
+            )
 
 
 def _without(mapping: Mapping[str, Any], names: Any) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
 from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -15,18 +14,17 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from ecmem.errors import DivergenceError, InputError, WorkersFailedError
-from ecmem.grids.plan import Job
+from ecmem.grids.plan import Job, Plan
 from ecmem.machine import usable_cores
 from ecmem.training.api import resume, train
 from ecmem.training.folder import RunFolder, write_json
 from ecmem.training.signals import deferred_signals
 
 
-def run_all(
-    jobs: Sequence[Job], workers: int | None = None, address: str | None = None
-) -> list[Job]:
+def run_all(plan: Plan, workers: int | None = None, address: str | None = None) -> list[Job]:
     """Run or resume what is not finished, and return the jobs that failed."""
-    waiting = deque(job for job in jobs if not job.finished)
+    jobs, finished = plan.jobs, {job.name for job, _ in plan.finished()}
+    waiting = deque(job for job in jobs if job.name not in finished)
     done = len(jobs) - len(waiting)
     print(f"{done} of {len(jobs)} runs are finished", file=sys.stderr)
     if address and waiting:
@@ -44,6 +42,7 @@ def run_all(
                 ended = wait(running, timeout=0.5)
                 for process, job in [running.pop(key) for key in list(running) if key in ended]:
                     process.join()
+                    plan.gather()
                     done += 1
                     failed += [job] if process.exitcode else []
                     outcome = (

@@ -1,7 +1,5 @@
 """An experiment's table: each agent on each task, and on each group of tasks."""
 
-import csv
-import io
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,10 +10,8 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.diagnostics.statistics import Estimate, improvement, interquartile_mean
-from ecmem.files import write_text
-from ecmem.grids.plan import Job, Plan, Task
-from ecmem.structured_text import read_mapping
-from ecmem.training.progress import read_progress
+from ecmem.grids.plan import Plan, Task
+from ecmem.spreadsheets import write_sheet
 
 Scores = dict[str, list[ndarray]]  # for each label, the runs' scores on each task
 
@@ -41,17 +37,18 @@ class Line(NamedTuple):
 def tabulate(plan: Plan) -> list[Line]:
     """A run's score is its last evaluation. A group lists the agents that ran all of its tasks."""
     returns: dict[Task, dict[str, list[float]]] = {job.task: defaultdict(list) for job in plan.jobs}
-    for job in plan.jobs:
-        if job.finished:
-            result = read_mapping(job.folder.result)
-            returns[job.task][job.settings["label"]].append(result["eval_return"])
+    steps: dict[tuple[Task, str], list[float]] = defaultdict(list)
+    for job, result in plan.finished():
+        label, curve = job.settings["label"], result.curve
+        returns[job.task][label].append(curve["eval_return"][-1])
+        if job.task.solved is not None:
+            solving = curve["step"][curve["eval_return"] >= job.task.solved]
+            steps[job.task, label].append(float(solving.min(initial=math.inf)))
     lines = []
     for task, by_label in returns.items():
         scores = {label: [np.array(runs)] for label, runs in by_label.items()}
         for line in _lines(task.name, scores, plan.baseline):
-            jobs = [j for j in plan.jobs if (j.task, j.settings["label"]) == (task, line.agent)]
-            steps = [_steps_to_solve(j) for j in jobs if j.finished and task.solved is not None]
-            lines.append(line._replace(steps_to_solve=tuple(steps)))
+            lines.append(line._replace(steps_to_solve=tuple(steps[task, line.agent])))
     for group in dict.fromkeys(task.group for task in returns):
         members = [task for task in returns if task.group == group]
         if len(members) > 1:
@@ -65,15 +62,14 @@ def tabulate(plan: Plan) -> list[Line]:
 
 
 def write_table(path: Path, lines: Sequence[Line]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
     figures = [f"{name}{end}" for name in ("iqm", "improvement") for end in ("", "_low", "_high")]
-    writer.writerow(["task", "agent", "runs", *figures, "solved", "median_steps_to_solve"])
+    header = ["task", "agent", "runs", *figures, "solved", "median_steps_to_solve"]
+    rows = []
     for line in lines:
-        numbers = [f"{value:.6g}" for value in (*line.score, *(line.better or ()))]
-        numbers += [""] * (len(figures) - len(numbers))
-        writer.writerow([_inert(line.task), _inert(line.agent), line.runs, *numbers, *line.solving])
-    write_text(path, text.getvalue())
+        numbers = [float(f"{value:.6g}") for value in (*line.score, *(line.better or ()))]
+        cells = [line.task, line.agent, line.runs, *numbers, *[None] * (6 - len(numbers))]
+        rows.append(dict(zip(header, [*cells, *line.solving], strict=True)))
+    write_sheet(path, rows)
 
 
 def as_text(lines: Sequence[Line]) -> list[tuple[str, ...]]:
@@ -88,11 +84,6 @@ def as_text(lines: Sequence[Line]) -> list[tuple[str, ...]]:
         (x.task, x.agent, str(x.runs), _shown(x.score), _shown(x.better), *x.solving) for x in lines
     ]
     return [row if any(x.steps_to_solve for x in lines) else row[:-2] for row in rows]
-
-
-def _steps_to_solve(job: Job) -> float:
-    columns = read_progress(job.folder.progress, ["step", "eval_return"])
-    return float(columns["step"][columns["eval_return"] >= job.task.solved].min(initial=math.inf))
 
 
 def _lines(name: str, scores: Scores, baseline: str) -> list[Line]:
@@ -122,8 +113,3 @@ def _shown(estimate: Estimate | None) -> str:
     digits = 0 if max(map(abs, estimate)) >= 100 else 2
     value, low, high = (f"{number:.{digits}f}" for number in estimate)
     return f"{value} [{low}, {high}]"
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

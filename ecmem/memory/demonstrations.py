@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import joined, rows_of
 from ecmem.errors import InputError, number_within, whole_number
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import as_numbers, joined, rows_of
+from ecmem.memory.fields import as_numbers
 from ecmem.memory.graph import Batch, as_ids
 from ecmem.memory.priorities import draw_across
 from ecmem.memory.sampling import require_enough

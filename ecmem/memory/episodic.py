@@ -1,15 +1,16 @@
 """The episodic memory: sweeps over linked transitions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import rows_of
 from ecmem.errors import InputError, whole_number
 from ecmem.files import PathLike, as_path
 from ecmem.memory import trees
-from ecmem.memory.fields import Field, as_numbers, rows_of
+from ecmem.memory.fields import Field, as_numbers
 from ecmem.memory.formats import native, sealed
 from ecmem.memory.graph import Batch
 from ecmem.memory.hindsight import Hindsight
@@ -19,6 +20,7 @@ from ecmem.memory.windows import blurred_masses, draw_windows
 from ecmem.returns.rules import Estimates, Rule, RuleFunction, Steps
 
 ValueFunction = Callable[[Any], Any]
+Estimator = Callable[[Batch], Estimates]  # is given `next_obs` and `next_action`
 
 
 class Windows(NamedTuple):
@@ -42,6 +44,7 @@ class EpisodicMemory(SearchedGraph):
 
     A batch is a dict of arrays: `id`, `obs`, `action`, `reward`, `next_obs`, `terminated`,
     `truncated`, `next_id` (-1: none), `target` (NaN until swept), `mc_return` and extra columns.
+    After `redistribute`, it holds `credit` too.
     """
 
     def sweep(
@@ -59,7 +62,11 @@ class EpisodicMemory(SearchedGraph):
         `value_fn(next_obs)` is called on batches and returns [N], or [N, 2] for the twin rule. In
         its place you can give the values themselves, one for each of `ids()`.
         """
-        self._sweep(value_fn, Rule(rule, horizon, blend, floor, rise))
+        chosen = Rule(rule, horizon, blend, floor, rise)
+        if callable(value_fn):
+            return self._sweep(_estimator(value_fn), chosen)
+        values, oldest = _shaped(value_fn, len(self), chosen), self._store.oldest_slot
+        self._sweep(Estimates(np.roll(values, oldest, 0) if oldest else values), chosen)
 
     def sample_targets(
         self,
@@ -84,11 +91,31 @@ class EpisodicMemory(SearchedGraph):
             raise InputError(f"value_fn must be a function of next_obs, not {value_fn!r:.60}")
         chosen, (n, beta) = Rule(rule, horizon, blend, floor, rise), self._check_draw(n, beta)
         if self.merge:
-            self._sweep(value_fn, chosen)
+            self._sweep(_estimator(value_fn), chosen)
             return self.sample(n, prioritized=prioritized, beta=beta)
-        return self._sample_windows(
-            n, lambda rows: Estimates(value_fn(rows["next_obs"])), chosen, window, prioritized, beta
-        )
+        return self._sample_windows(n, _estimator(value_fn), chosen, window, prioritized, beta)
+
+    def redistribute(self) -> ndarray:
+        """Work out which steps earned the rewards, and return each one's credit, as `ids()` runs.
+
+        From then on, sweeps and n-step sums use `credit`, and batches hold it. `reward` and
+        `mc_return` stay as they were paid. Credit equals reward unless held-out payments show that
+        earlier steps earned them. Steps that are added later get credit by the last fit.
+        """
+        credit = self._credited()
+        credit.fit()
+        return np.roll(credit.values(), -self._store.oldest_slot)
+
+    def update_credit(self) -> dict[str, float]:
+        """`redistribute`, if a fifth of the steps are new. It is cheap to call at every step.
+
+        Returns `credit_explained`, the share of held-out payments' variance that the last fit
+        explained, and `credit_in_use`, which is 1 while credit differs from reward.
+        """
+        credit = self._credited()
+        if credit.due:
+            credit.fit()
+        return {"credit_explained": credit.explained, "credit_in_use": float(credit.in_use)}
 
     def save(self, path: PathLike, format: str = "ecmem") -> None:
         """Write a file for `load_memory`. An earlier one stays whole until this one is.
@@ -108,29 +135,25 @@ class EpisodicMemory(SearchedGraph):
             return super().__reduce__()  # type: ignore[return-value]
         return native.restore, (EpisodicMemory, native.contents(self), None)
 
-    def _sweep(self, value_fn: ValueFunction | ndarray, rule: Rule) -> None:
+    def _sweep(self, estimate: Estimator | Estimates, *rules: Rule) -> None:
+        """Store each step's target, or with several rules the mean of theirs."""
         if self.merge:
-            rule.require_mergeable()
-        if not len(self):
-            return
-        store = self._store
-        if not callable(value_fn):
-            value_fn = _shaped(value_fn, len(self), rule)
-            value_fn = np.roll(value_fn, store.oldest_slot, 0) if store.oldest_slot else value_fn
-        targets = self._targets(value_fn, rule, store.live("reward"))
-        self._shape_targets(rule.value_shape)
-        store.fill("target", targets)
+            rules[0].require_mergeable()
+        if len(self):
+            targets = self._targets(estimate, rules, self._earned())
+            self._shape_targets(rules[0].value_shape)
+            self._store.fill("target", targets)
 
-    def _reach(self, value_fn: ValueFunction, rule: Rule) -> ndarray:
+    def _reach(self, estimate: Estimator, *rules: Rule) -> ndarray:
         """How many rewards each step's target looks ahead, in the order of `ids()`.
 
         Adding ε to every reward raises an h-step return by ε·(1 - γ^h) / (1 - γ). That is solved
         for h, so it serves any rule, and a mixture of horizons gets one in between.
         """
-        values, rewards = self._values(value_fn, rule), self._store.live("reward")
-        plain = self._targets(values, rule, rewards)
+        estimates, rewards = self._estimates(estimate, rules[0]), self._earned()
+        plain = self._targets(estimates, rules, rewards)
         nudge = 1e-7 * (1 + np.abs(plain).max())
-        gains = (self._targets(values, rule, rewards + nudge) - plain) / nudge
+        gains = (self._targets(estimates, rules, rewards + nudge) - plain) / nudge
         gains = np.roll(gains.reshape(len(self), -1)[:, 0], -self._store.oldest_slot)
         if 0 < self.gamma < 1:
             gains = np.log(np.maximum(1 - gains * (1 - self.gamma), 1e-6)) / np.log(self.gamma)
@@ -140,24 +163,29 @@ class EpisodicMemory(SearchedGraph):
         """Monte Carlo returns in the order of `ids()`, with a value for any tail never seen."""
         rule, values = Rule("blend", blend=1), np.zeros(len(self))
         tails = self._links.tail_slots[: self._links.tail_count].astype(np.int64)
-        values[tails] = self._values(value_fn, rule, tails)
-        returns = self._targets(values, rule, self._store.live("reward"))
+        values[tails] = self._estimates(_estimator(value_fn), rule, tails).values
+        returns = self._targets(Estimates(values), [rule], self._earned())
         return np.roll(returns, -self._store.oldest_slot)
 
-    def _targets(self, value_fn: ValueFunction | ndarray, rule: Rule, rewards: ndarray) -> ndarray:
+    def _targets(
+        self, estimate: Estimator | Estimates, rules: Sequence[Rule], rewards: ndarray
+    ) -> ndarray:
         """Every step's target. All arrays are in slot order."""
         if self.merge:
-            return self._merged_targets(value_fn, rule, rewards)
-        steps, values = self._steps()._replace(rewards=rewards), self._values(value_fn, rule)
-        self._require_finite(values, steps.terminated)
-        return rule.targets(steps, Estimates(values), self.gamma)
+            return self._merged_targets(estimate, rules[0], rewards)
+        steps = self._steps()._replace(rewards=rewards)
+        estimates = self._estimates(estimate, rules[0])
+        self._require_finite(estimates.values, steps.terminated)
+        whole = self._read(np.arange(len(self))) if rules[0].reads_steps else None
+        each = [rule.targets(steps, estimates, self.gamma, whole) for rule in rules]
+        return np.mean(each, axis=0) if len(each) > 1 else each[0]
 
     def _steps(self) -> Steps:
         live = self._store.live
         return Steps(live("reward"), live("terminated"), live("successor"), self._store.oldest_slot)
 
     def _merged_targets(
-        self, value_fn: ValueFunction | ndarray, rule: Rule, rewards: ndarray
+        self, estimate: Estimator | Estimates, rule: Rule, rewards: ndarray
     ) -> ndarray:
         from ecmem.returns.fixed_point import build_graph, onward_values  # SciPy is slow to load
 
@@ -167,31 +195,41 @@ class EpisodicMemory(SearchedGraph):
         arrivals = np.full(count, -1)  # for each node, one step that goes on to it
         arrivals[next_nodes[going]] = np.flatnonzero(going)
         slots, values = arrivals[arrivals >= 0], np.zeros(count)
-        values[arrivals >= 0] = found = self._values(value_fn, rule, slots)
+        values[arrivals >= 0] = found = self._estimates(estimate, rule, slots).values
         self._require_finite(found, ~going[slots], slots)
         discounts = self.gamma * going
         graph = build_graph(count, nodes, options, rewards, discounts, next_nodes)
         onward = onward_values(graph, values, *rule.weights, rule.horizon)
         return rewards + discounts * onward[next_nodes]
 
-    def _values(
-        self, value_fn: ValueFunction | ndarray, rule: Rule, slots: ndarray | None = None
-    ) -> ndarray:
-        """The values after those slots, or after all."""
-        if not callable(value_fn):
-            return value_fn if slots is None else value_fn[slots]
-        slots = np.arange(len(self)) if slots is None else slots
-        values, size = np.empty((len(slots), *rule.value_shape)), self._batch_rows()
+    def _estimates(
+        self, estimate: Estimator | Estimates, rule: Rule, slots: ndarray | None = None
+    ) -> Estimates:
+        """Those after those slots, or after all."""
+        if isinstance(estimate, Estimates):
+            return estimate if slots is None else estimate.of_rows(slots)
+        slots, size = np.arange(len(self)) if slots is None else slots, self._batch_rows()
+        found = {"values": np.empty((len(slots), *rule.value_shape))}
         for begin in range(0, len(slots), size):
             part = slots[begin : begin + size]
-            next_obs = self._obs.nest(self._links.next_obs(part))
-            values[begin : begin + size] = _shaped(value_fn(next_obs), len(part), rule)
-        return values
+            some = estimate(self._ahead(part, self._store.columns["successor"][part]))
+            some = some._replace(values=_shaped(some.values, len(part), rule))
+            for name, rows in some._asdict().items():
+                if rows is not None:
+                    found[name] = found[name] if name in found else np.empty(len(slots))
+                    found[name][begin : begin + size] = rows
+        return Estimates(**found)
+
+    def _ahead(self, slots: ndarray, successors: ndarray) -> Batch:
+        """What an `Estimator` is given. Without a successor, `next_action` means nothing."""
+        actions = self._store.read(self._action.fields, np.maximum(successors, 0))
+        next_obs = self._obs.nest(self._links.next_obs(slots))
+        return {"next_obs": next_obs, "next_action": self._action.nest(actions)}
 
     def _sample_windows(
         self,
         n: int,
-        estimate: Callable[[Batch], Estimates],
+        estimate: Estimator,
         rule: Rule,
         window: int,
         prioritized: bool,
@@ -220,12 +258,11 @@ class EpisodicMemory(SearchedGraph):
             masses = blurred_masses(*links, trees.leaves(tree), slots, following, width)
             weight = self._prioritized().weights(masses, beta)
 
+        rows = self._ahead(slots, slots[following])
         if hindsight:
-            rows = hindsight.relabel(self, slots, following)
+            rows |= hindsight.relabel(self, slots, following)
         else:
-            rows = {"next_obs": self._obs.nest(self._links.next_obs(slots))}
-            rows |= store.read(("reward", "terminated"), slots)
-        rows["next_action"] = self._action.nest(store.read(self._action.fields, slots[following]))
+            rows |= {"reward": self._earned()[slots], **store.read(["terminated"], slots)}
         return Windows(slots, following, weight[:n], rows)
 
     def _sweep_windows(self, windows: Windows, estimates: Estimates, rule: Rule) -> Batch:
@@ -234,7 +271,8 @@ class EpisodicMemory(SearchedGraph):
         values = _shaped(estimates.values, len(slots), rule)
         steps = Steps(rows["reward"], rows["terminated"], following)
         self._require_finite(values, steps.terminated, slots)
-        targets = rule.targets(steps, estimates._replace(values=values), self.gamma)
+        whole = rule.reads_steps and (rows if hindsight else self._read(slots))
+        targets = rule.targets(steps, estimates._replace(values=values), self.gamma, whole or None)
         self._shape_targets(rule.value_shape)
         own = np.flatnonzero(~rows["relabelled"][:n]) if hindsight else slice(n)
         store.columns["target"][slots[own]] = targets[own]
@@ -261,6 +299,10 @@ class EpisodicMemory(SearchedGraph):
         if self._store.columns["target"].shape[1:] != shape:
             self._store.add_column("target", Field.of("target", (float, shape)))
             self._store.live("target")[:] = np.nan
+
+
+def _estimator(value_fn: ValueFunction) -> Estimator:
+    return lambda rows: Estimates(value_fn(rows["next_obs"]))
 
 
 def _shaped(values: Any, rows: int, rule: Rule) -> ndarray:

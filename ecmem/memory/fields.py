@@ -1,7 +1,7 @@
 """Typed fields, which check values on their way into a store."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,26 +75,6 @@ class Field:
             index = np.unravel_index(np.argmin(good), good.shape)
             row = "" if rows is None else f" in row {index[0]}"
             raise InputError(f"{self.name} holds {array[index]}{row}, but must be {wanted}")
-
-
-def rows_of(batch: Any, which: Any) -> Any:
-    """Those rows of every array in a batch, however it is nested."""
-    if isinstance(batch, dict):
-        return {name: rows_of(values, which) for name, values in batch.items()}
-    return batch[which]
-
-
-def leaves_of(batch: Any) -> list[Any]:
-    if isinstance(batch, dict):
-        return [leaf for name in sorted(batch) for leaf in leaves_of(batch[name])]
-    return [batch]
-
-
-def joined(batches: Sequence[Any]) -> Any:
-    """Batches, end to end."""
-    if isinstance(batches[0], dict):
-        return {name: joined([batch[name] for batch in batches]) for name in batches[0]}
-    return np.concatenate(batches)
 
 
 def as_numbers(name: str, value: Any) -> ndarray:

@@ -4,16 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, flatdim
 from numpy import ndarray
 
+from ecmem.batches import rows_of
 from ecmem.errors import InputError, hint, number_within, whole_number
 from ecmem.files import PathLike, as_path
-from ecmem.memory.fields import Columns, Field, SpaceFields, as_numbers, rows_of
+from ecmem.memory.credit import COLUMN as CREDIT
+from ecmem.memory.credit import Credit
+from ecmem.memory.features import flatten
+from ecmem.memory.fields import Columns, Field, SpaceFields, as_numbers
 from ecmem.memory.links import LINK_FIELDS, Links
 from ecmem.memory.priorities import Priorities
 from ecmem.memory.readers import refresh_monte_carlo
 from ecmem.memory.spaces import as_gymnasium
 from ecmem.memory.stacks import StackedLinks, frame_fields
+from ecmem.memory.step_features import MOST_INPUTS
 from ecmem.memory.store import Store
 from ecmem.returns.sweeps import trajectories
 
@@ -40,6 +46,8 @@ _RESERVED = {
 
 class TransitionGraph:
     """The storing part of `EpisodicMemory`, which documents the arguments."""
+
+    _credit: Credit | None = None
 
     def __init__(
         self,
@@ -227,8 +235,11 @@ class TransitionGraph:
             else:
                 raise InputError(f"cannot update {name!r}; {hint(name, [*fields, 'action'])}")
         self._store.write(slots, rows)
-        if "reward" in rows and len(slots):
-            self._stale_from = min(self._stale_from, int(self._store.ids(slots).min()))
+        oldest = int(self._store.ids(slots).min(initial=self._store.next_id))
+        if "reward" in columns:
+            self._stale_from = min(self._stale_from, oldest)
+        if self._credit and columns.keys() & {"reward", "action"}:
+            self._credit.outdate(oldest)
 
     def priorities(self, ids: Any) -> ndarray:
         """The priorities of those steps, before `alpha` is applied."""
@@ -329,7 +340,37 @@ class TransitionGraph:
             "next_id": np.where(successors < 0, -1, store.ids(successors)),
             **store.read(("terminated", "truncated"), ends),
             **store.read(("reward", "target", "mc_return", *self._extras), slots),
+            **({CREDIT: self._credit.values()[slots]} if self._credit else {}),
         }
+
+    def _earned(self) -> ndarray:
+        """The rewards that targets are made of, in slot order."""
+        return self._credit.values() if self._credit else self._store.live("reward")
+
+    def _credited(self) -> Credit:
+        if self._credit is None:
+            if CREDIT in self._extras:
+                raise InputError(f"credit is kept in a column {CREDIT!r}; rename your own")
+            self._credit = Credit(self._store, self._flat_inputs)
+        return self._credit
+
+    def _flat_inputs(self, slots: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+        """Those steps' observations, actions and next observations, less any part too wide."""
+        nothing = np.zeros((len(slots), 0), np.float32)
+
+        def flat(space: Any, batch: Any) -> ndarray:
+            if isinstance(batch, dict):
+                return np.concatenate([flat(space[key], batch[key]) for key in space], axis=1)
+            return flatten(space, batch) if flatdim(space) <= MOST_INPUTS else nothing
+
+        actions = self._action.nest(self._store.read(self._action.fields, slots))
+        space, action = self.observation_space, flat(self.action_space, actions)
+        if not isinstance(space, Dict) and flatdim(space) > MOST_INPUTS:
+            return nothing, action, nothing
+        obs, next_obs = (
+            self._obs.nest(read(slots)) for read in (self._links.obs, self._links.next_obs)
+        )
+        return flat(space, obs), action, flat(space, next_obs)
 
     def _refresh_monte_carlo(self) -> None:
         store = self._store

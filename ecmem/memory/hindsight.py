@@ -1,13 +1,17 @@
 """Hindsight relabelling: Andrychowicz et al. (2017), with their strategy "future"."""
 
+import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import RewardWrapper, spaces
 from numpy import ndarray
 
+from ecmem.batches import rows_of
 from ecmem.errors import InputError, number_within, whole_number
-from ecmem.memory.fields import Field, rows_of
+from ecmem.memory.fields import Field
 from ecmem.memory.graph import Batch
 from ecmem.memory.readers import chains_from, later_slots, n_step_rewards
 from ecmem.memory.sampling import SampledGraph
@@ -19,15 +23,19 @@ class Hindsight:
     """Gives `share` of the draws a goal that their trajectory went on to achieve.
 
     `env` is a goal environment: its observations hold `achieved_goal` and `desired_goal`, and it
-    has `compute_reward(achieved, desired, info)` for batches. If it also has `compute_terminated`,
-    that decides where relabelled steps end. Both are given an empty `info`.
+    or a wrapper has `compute_reward(achieved, desired, info)` for batches. The outermost one
+    counts, and any `RewardWrapper` around it is applied. A `compute_terminated` decides where
+    relabelled steps end. Both are given an empty `info`.
+
+    Where stored rewards differ from those, as under normalised or delayed rewards, all rows get the
+    computed ones, with a warning, so that a batch never mixes two scales.
     """
 
     def __init__(self, env: Any, share: float = 0.8) -> None:
-        self.share = number_within("share", share, 0, 1)
-        space, self._env = env.observation_space, getattr(env, "unwrapped", env)
+        self.share, self._env = number_within("share", share, 0, 1), env
+        space = env.observation_space
         goals = isinstance(space, spaces.Dict) and space.keys() >= _GOALS
-        if not goals or not hasattr(self._env, "compute_reward"):
+        if not goals or not _down_to(env, "compute_reward"):
             raise InputError(
                 "hindsight needs a goal environment, with compute_reward and with achieved_goal "
                 "and desired_goal in its observations; leave hindsight out"
@@ -68,21 +76,65 @@ class Hindsight:
         futures = later_slots(memory._store.live("successor"), anchors, rng.random(len(ends)))
         goals = memory._obs.nest(memory._links.next_obs(futures))["achieved_goal"]
         steps["relabelled"] = rows = np.repeat(rng.random(len(ends)) < self.share, lengths)
-        if not rows.any():
-            return steps
-        goals, achieved = (
-            np.repeat(goals, lengths, 0)[rows],
-            steps["next_obs"]["achieved_goal"][rows],
-        )
-        steps["obs"]["desired_goal"][rows] = steps["next_obs"]["desired_goal"][rows] = goals
-        rewards = self._env.compute_reward(achieved, goals, {})
-        steps["reward"][rows] = Field.of("compute_reward's result", float).check(
-            rewards, len(goals)
-        )
-        steps["target"][rows] = steps["mc_return"][rows] = np.nan
-        if ended := getattr(self._env, "compute_terminated", None):
-            steps["terminated"][rows] = [
-                ended(*pair, {}) for pair in zip(achieved, goals, strict=True)
-            ]
-            steps["truncated"] &= ~steps["terminated"]
+        self._put_on_one_scale(steps)
+        if rows.any():
+            self._give_goals(steps, rows, np.repeat(goals, lengths, 0)[rows])
+        if memory._credit:  # computed rewards are never late
+            steps["credit"] = steps["reward"].copy()
         return steps
+
+    def _give_goals(self, steps: Batch, rows: ndarray, goals: ndarray) -> None:
+        achieved = steps["next_obs"]["achieved_goal"][rows]
+        steps["obs"]["desired_goal"][rows] = steps["next_obs"]["desired_goal"][rows] = goals
+        steps["reward"][rows] = self._rewards(achieved, goals)
+        steps["target"][rows] = steps["mc_return"][rows] = np.nan
+        if layers := _down_to(self._env, "compute_terminated"):
+            ended = partial(_without_info, layers[-1].compute_terminated)
+            steps["terminated"][rows] = list(map(ended, achieved, goals))
+            steps["truncated"] &= ~steps["terminated"]
+
+    def _put_on_one_scale(self, steps: Batch) -> None:
+        achieved, stored = steps["next_obs"]["achieved_goal"], steps["reward"]
+        computed = self._rewards(achieved, steps["obs"]["desired_goal"])
+        odd = np.flatnonzero(~np.isclose(stored, computed, atol=1e-5))
+        if len(odd):  # a goal that moves may have been judged in its new place
+            moved = self._rewards(achieved[odd], steps["next_obs"]["desired_goal"][odd])
+            odd = odd[~np.isclose(stored[odd], moved, atol=1e-5)]
+        if len(odd):
+            stored[odd] = computed[odd]
+            warnings.warn(
+                "the stored rewards are not those of compute_reward, so hindsight learns from "
+                "compute_reward alone; give the wrapper that changes rewards or goals a "
+                "compute_reward of its own",
+                stacklevel=1,
+            )
+
+    def _rewards(self, achieved: ndarray, goals: ndarray) -> ndarray:
+        *outer, source = _down_to(self._env, "compute_reward")
+        found = _without_info(source.compute_reward, achieved, goals)
+        rewards = Field.of("compute_reward's result", float).check(found, len(goals))
+        for wrapper in reversed(outer):
+            if isinstance(wrapper, RewardWrapper):
+                distinct, which = np.unique(rewards, return_inverse=True)
+                rewards = np.array([wrapper.reward(x) for x in distinct], float)[which]
+        return rewards
+
+
+def _down_to(env: Any, method: str) -> list[Any]:
+    """The wrappers from the outside in, as far as the first with that method; or else none."""
+    layers = [env]
+    while not (hasattr(type(layers[-1]), method) or method in vars(layers[-1])):
+        if "env" not in vars(layers[-1]):
+            return []
+        layers.append(layers[-1].env)
+    return layers
+
+
+def _without_info(function: Callable[..., Any], achieved: ndarray, goals: ndarray) -> Any:
+    try:
+        return function(achieved, goals, {})
+    except KeyError as error:
+        raise InputError(
+            f"the goal environment reads info[{error}], which a memory does not keep; "
+            "put that in achieved_goal, or leave hindsight out"
+        ) from error

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import rows_of
 from ecmem.compiled import kernel
-from ecmem.memory.fields import Columns, Field, rows_of
+from ecmem.memory.fields import Columns, Field
 from ecmem.memory.store import Store
 
 LINK_FIELDS = {name: Field.of(name, np.int32) for name in ("successor", "predecessor", "tail")}

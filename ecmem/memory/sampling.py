@@ -36,8 +36,9 @@ class SampledGraph(TransitionGraph):
         `replace=False` draws no step twice. `inverse` draws in inverse proportion to the masses.
 
         With `n_step`, `reward` is the discounted sum over that many steps, or up to the end of the
-        trajectory; `next_obs`, `next_id` and the end flags are those of the last of them; and
-        `discount` is what the value at `next_obs` is to be multiplied by.
+        trajectory; after `redistribute`, it sums their credit. `next_obs`, `next_id` and the end
+        flags are those of the last of them, and `discount` is what the value at `next_obs` is
+        to be multiplied by.
 
         `next_action` adds the action taken at `next_obs`, or zeros where `next_id` is -1.
         """
@@ -114,7 +115,7 @@ class SampledGraph(TransitionGraph):
         more: Batch = {}
         if n_step:
             more["reward"], more["discount"], ends = n_step_rewards(
-                store.live("reward"), store.live("successor"), slots, n_step, self.gamma
+                self._earned(), store.live("successor"), slots, n_step, self.gamma
             )
             more["discount"][store.columns["terminated"][ends]] = 0.0
         batch = self._read(slots, ends) | more

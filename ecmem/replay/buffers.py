@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import rows_of
 from ecmem.errors import InputError, whole_number
-from ecmem.memory.fields import Columns, Field, rows_of
+from ecmem.memory.fields import Columns, Field
 from ecmem.memory.formats import cpprb_files
 from ecmem.memory.store import Allocate, Store, in_ram
 from ecmem.replay.chains import Chain

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import joined, rows_of
 from ecmem.errors import InputError, whole_number
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import joined, rows_of
 from ecmem.memory.graph import Batch
 from ecmem.memory.readers import earlier_slots
 

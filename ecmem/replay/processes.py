@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ecmem.batches import rows_of
 from ecmem.errors import InputError
-from ecmem.memory.fields import Columns, rows_of
+from ecmem.memory.fields import Columns
 from ecmem.memory.shared import Segment
 from ecmem.memory.store import Allocate
 from ecmem.replay.buffers import ReplayBuffer

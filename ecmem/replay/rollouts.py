@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ecmem.batches import rows_of
 from ecmem.errors import InputError, number_within, whole_number
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import Field, rows_of
+from ecmem.memory.fields import Field
 from ecmem.memory.graph import Batch
 from ecmem.returns.advantages import gae
 

@@ -1,5 +1,7 @@
 """The rules that turn rewards and values into targets, by name."""
 
+import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import rows_of
 from ecmem.errors import InputError, hint, number_within, whole_number
 from ecmem.imports import locate
 from ecmem.returns import sweeps
 
 # (rewards [T], discounts [T], values [T]) of one trajectory, in time order -> targets [T]
-RuleFunction = Callable[[ndarray, ndarray, ndarray], ndarray]
+RuleFunction = Callable[..., ndarray]
 
 BUILT_IN = ("one-step", "max", "blend", "lean", "twin")
 _registered: dict[str, RuleFunction] = {}
@@ -23,6 +26,11 @@ def register_rule(name: str, function: RuleFunction) -> None:
 
     `function(rewards, discounts, values)` gets one trajectory or window, as three [T] arrays in
     time order, and returns its [T] targets. `values[t]` is the value at step t's next observation.
+
+    It is also given those of these keywords that it names: `steps`, the batch of the same rows;
+    `trace` [T], the factor on λ after each step; and `bonus` [T], the part of each value that the
+    successor's return lacks, such as SAC's entropy. For a rule that does not name `bonus`, that is
+    moved from the values into the rewards.
     """
     if name in BUILT_IN:
         raise InputError(f"{name!r} is a built-in rule; choose another name")
@@ -41,6 +49,9 @@ class Estimates(NamedTuple):
     values: Any
     trace: ndarray | None = None
     bonus: ndarray | None = None
+
+    def of_rows(self, rows: Any) -> "Estimates":
+        return Estimates(*(None if part is None else part[rows] for part in self))
 
 
 class Steps(NamedTuple):
@@ -72,6 +83,12 @@ class Rule:
         self._function = None if self.name in BUILT_IN else _find(self.name)
         if self._function and self.horizon:
             raise InputError("horizon works with the built-in rules only; leave it out")
+        self._keywords = _keywords_of(self._function) if self._function else set()
+
+    @property
+    def reads_steps(self) -> bool:
+        """Whether `targets` needs the steps as a batch."""
+        return "steps" in self._keywords
 
     @property
     def value_shape(self) -> tuple[int, ...]:
@@ -91,12 +108,14 @@ class Rule:
                 "with merge, use max, lean, blend or one-step"
             )
 
-    def targets(self, steps: Steps, estimates: Estimates, gamma: float) -> ndarray:
+    def targets(
+        self, steps: Steps, estimates: Estimates, gamma: float, batch: Any = None
+    ) -> ndarray:
         rewards, terminated, successors, start = steps
         values, trace, bonus = estimates
         horizon = min(self.horizon or 0, len(rewards))
         if self._function:
-            return _apply(self._function, steps, values, gamma)
+            return _apply(self._function, self._keywords, steps, estimates, gamma, batch)
         if self.name == "one-step":
             return rewards + gamma * np.where(terminated, 0.0, values)
         if self.name == "twin":
@@ -127,13 +146,38 @@ def _find(name: str | RuleFunction) -> RuleFunction:
     raise InputError(f"unknown rule {name!r}; {hint(name, [*BUILT_IN, *_registered])}")
 
 
-def _apply(function: RuleFunction, steps: Steps, values: ndarray, gamma: float) -> ndarray:
+def _keywords_of(function: RuleFunction) -> set[str]:
+    try:
+        names = list(inspect.signature(function).parameters)
+    except ValueError:  # a compiled function does not tell
+        return set()
+    return {"steps", "trace", "bonus"}.intersection(names[3:])
+
+
+def _apply(
+    function: RuleFunction,
+    keywords: set[str],
+    steps: Steps,
+    estimates: Estimates,
+    gamma: float,
+    batch: Any,
+) -> ndarray:
+    rewards, discounts = steps.rewards, gamma * ~steps.terminated
+    values, trace, bonus = estimates
+    if bonus is not None and "bonus" not in keywords:
+        rewards, values = rewards + discounts * bonus, values - bonus
+    if trace is not None and "trace" not in keywords:
+        warnings.warn("the rule takes no keyword `trace`, so traces are not cut", stacklevel=2)
+    values = np.where(steps.terminated, 0.0, values)
+    offered = {
+        "steps": batch,
+        "trace": np.ones(len(values)) if trace is None else trace,
+        "bonus": np.zeros(len(values)) if bonus is None else bonus,
+    }
     targets = np.empty(len(values))
     for rows in sweeps.trajectories(steps.successors, steps.start):
-        ended = steps.terminated[rows]
-        result = np.asarray(
-            function(steps.rewards[rows], gamma * ~ended, np.where(ended, 0.0, values[rows]))
-        )
+        more = {name: rows_of(offered[name], rows) for name in keywords}
+        result = np.asarray(function(rewards[rows], discounts[rows], values[rows], **more))
         if result.shape != rows.shape or not np.isfinite(result).all():
             raise InputError(
                 f"a rule must return one finite target for each of its {len(rows)} steps; "

@@ -55,7 +55,7 @@ def train(
     settings |= {name: value for name, value in given.items() if value is not None}
     if config is not None:
         stored = config if isinstance(config, Mapping) else read_config(as_path(config))
-        settings = {k: v for k, v in stored.items() if k != "format_version"} | settings
+        settings = dict(stored) | settings
     if env is not None:
         settings["env"] = env if isinstance(env, str) else None
     elif not settings.get("env"):

@@ -51,7 +51,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         self.require_run()
-        return read_config(self.config)
+        return {"format_version": 1} | read_config(self.config)
 
     def read_provenance(self) -> dict[str, Any]:
         if not self.provenance.exists():
@@ -78,7 +78,7 @@ class RunFolder:
 def read_config(path: Path) -> dict[str, Any]:
     """The settings in a YAML or JSON file."""
     settings = read_mapping(path)
-    require_version(path, settings.pop("format_version", VERSION), VERSION)
+    require_version(path, settings.get("format_version", VERSION), VERSION)
     return settings
 
 

@@ -267,12 +267,12 @@ def test_a_trust_region_step_gains_within_its_radius():
     assert np.mean((np.exp(agent.log_prob(OBS, ACTION) - old) - 1) * ACTION[:, 0]) > 0.01
 
 
-def test_dqfd_s_margin_applies_to_demonstrations_alone():
+def test_dqfd_s_margin_stands_beside_two_squared_errors_on_demonstrations_alone():
     agent, demo = agent_for("dqfd", CHOICES, margin_weight=2), np.float32(np.arange(ROWS) % 2)
     values = run(agent.policy_network, OBS)
     taken = values[range(ROWS), CHOICE]
     shortfall = (values + 0.8 * (np.arange(3) != CHOICE[:, None])).max(axis=1) - taken
-    expected = np.mean(WEIGHT * ((taken - TARGET[:, 0]) ** 2 + 2 * demo * shortfall))
+    expected = np.mean(WEIGHT * (2 * (taken - TARGET[:, 0]) ** 2 + 2 * demo * shortfall))
     assert_close(agent.update_critics(batch(action=CHOICE, demo=demo))[0], expected)
 
 

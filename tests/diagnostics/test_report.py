@@ -11,7 +11,7 @@ from selenium.webdriver.support.select import Select
 
 import ecmem
 from ecmem.cli.main import main
-from ecmem.returns.rules import Rule
+from ecmem.returns.rules import Estimates, Rule
 from tests.probes import STEER, TINY, drift, python
 from tests.twins import candidates, counting_memory, histories, play
 
@@ -78,12 +78,16 @@ def test_the_reach_of_the_max_rule_is_its_best_horizon(history):
         values = value_fn(np.array([step["next_obs"] for step in chain]))
         discounts = [0.9 * (not step["terminated"]) for step in chain]
         expected.append(1 + np.argmax(candidates([s["reward"] for s in chain], discounts, values)))
-    np.testing.assert_allclose(memory._reach(value_fn, Rule("max")), expected, atol=1e-3)
+    np.testing.assert_allclose(
+        memory._reach(lambda x: Estimates(value_fn(x["next_obs"])), Rule("max")),
+        expected,
+        atol=1e-3,
+    )
 
 
 def test_the_reach_of_n_step_targets_is_n():
     memory = counting_memory([5])
-    reach = memory._reach(lambda obs: obs, Rule("blend", horizon=3, blend=1))
+    reach = memory._reach(lambda x: Estimates(x["next_obs"]), Rule("blend", horizon=3, blend=1))
     np.testing.assert_allclose(reach, [3, 3, 3, 2, 1], atol=1e-4)
 
 

@@ -48,10 +48,23 @@ def test_a_grid_is_run_tabulated_and_not_run_twice(capsys):
 
     logs = {path: path.read_text() for path in Path("grid").rglob("log.txt")}
     shutil.rmtree("grid/Uneven/a/seed-1")
+    Path("grid/runs.csv").unlink()
     assert experiment(**changes) == 0
     assert "4 of 5 runs are finished" in capsys.readouterr().err
     assert all(path.read_text() == log for path, log in logs.items() if "Uneven/a" not in str(path))
     assert table() == rows
+
+
+def test_the_tables_of_results_stand_in_for_the_runs_folders(capsys):
+    assert experiment(eval_every=10) == 0
+    before = {path: path.read_text() for path in Path("grid").glob("*.csv")}
+    assert before[Path("grid/curves.csv")].count("steer/a/seed-0") == 3
+    shutil.rmtree("grid/steer")
+    assert experiment(eval_every=10) == 0
+    assert not Path("grid/steer").exists()
+    assert {path: path.read_text() for path in Path("grid").glob("*.csv")} == before
+    assert experiment(eval_every=10, gamma=0.5) == 2
+    assert "was run with gamma=0.99, and not 0.5" in capsys.readouterr().err
 
 
 def test_a_killed_run_is_reported_and_then_resumed(capsys):

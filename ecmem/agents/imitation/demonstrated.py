@@ -15,6 +15,7 @@ from ecmem.memory.demonstrations import DemonstrationBuffer
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.formats import native
 from ecmem.memory.graph import Batch
+from ecmem.returns.rules import Rule
 from ecmem.settings import changed, setting
 
 
@@ -60,10 +61,14 @@ class DemonstrationTargets(NStepTargets):
     demonstration_bonus: float = setting(1.0, "Added to a demonstration's priority.", least=0)
     pretrain_updates: int = setting(1000, "Updates on the data before the first step.", least=0)
 
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return self.rule, Rule("one-step")
+
 
 class FromDemonstrations(Demonstrated, OffPolicyAgent):
     """Draws from both memories by priority. Squared errors on the one-step and the n-step target
-    have the gradient of one on their mean, which is the target here.
+    have twice the gradient of one on their mean, which is the target here.
     """
 
     Targets = DemonstrationTargets
@@ -80,6 +85,11 @@ class FromDemonstrations(Demonstrated, OffPolicyAgent):
     def both(self) -> DemonstrationBuffer:
         bonus = self.targets.demonstration_bonus
         return DemonstrationBuffer(self.memory, self.demonstrations, bonus)
+
+    def update_credit(self) -> dict[str, float]:
+        if not self.updates:  # they never grow
+            self.demonstrations.redistribute()
+        return super().update_credit()
 
     def draw(self, rows: int) -> Batch:
         far = self.draw_from(self.both, rows)

@@ -22,6 +22,9 @@ class DQfDConfig(DQNConfig):
     epsilon_steps: int = changed(DQNConfig, "epsilon_steps", 1)
     margin: float = setting(0.8, "By how much the demonstrated action is to lead.", least=0)
     margin_weight: float = setting(1.0, "The weight of that loss.", least=0)
+    td_weight: float = setting(
+        1.0, "The weight of the error on the mean target; 2 gives the paper's two errors.", above=0
+    )
 
 
 class DQfD(FromDemonstrations, DQN):
@@ -36,4 +39,5 @@ class DQfD(FromDemonstrations, DQN):
         values, shown = self.expected(outputs), tf.one_hot(batch["action"], self.actions)
         rival = tf.reduce_max(values + self.config.margin * (1 - shown), axis=1)
         shortfall = rival - tf.reduce_sum(values * shown, axis=1)
-        return losses + self.config.margin_weight * batch["demo"] * shortfall, errors
+        margin_losses = self.config.margin_weight * batch["demo"] * shortfall
+        return self.config.td_weight * losses + margin_losses, errors

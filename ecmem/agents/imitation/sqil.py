@@ -15,10 +15,10 @@ from ecmem.agents.agent import Agent
 from ecmem.agents.imitation.imitator import Imitator
 from ecmem.agents.off_policy.learner import LEAST_PRIORITY, OffPolicyAgent
 from ecmem.agents.overlay import OverlaySettings
+from ecmem.batches import joined, rows_of
 from ecmem.errors import InputError
 from ecmem.memory.demonstrations import DemonstrationBuffer, mirrored
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import joined, rows_of
 from ecmem.memory.graph import Batch
 from ecmem.settings import setting
 

@@ -85,6 +85,9 @@ class ApeX(Overlay, OffPolicyAgent):
         if not self.shards:  # else they were absorbed on their way there
             super().absorb_observations()
 
+    def update_credit(self) -> dict[str, float]:
+        return (self.shards or self.memory).update_credit()
+
     def draw(self, rows: int) -> Batch:
         return self.draw_from(self.shards or self.memory, rows)
 

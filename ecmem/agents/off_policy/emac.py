@@ -37,22 +37,37 @@ class EMAC(DDPG):
     takes_hindsight, draws_by_itself = False, True
 
     def draw(self, rows: int) -> Batch:
-        config, memory = self.config, self.memory
-        learnt = config.embedding == "critic"
-        memory.embed(
-            self.embed if learnt else None,
-            size=config.embedding_size,
-            with_action=True,
-            refresh=learnt and self.updates % config.refresh_every < config.round_updates,
-        )
+        config = self.config
+        self._embed_steps(refresh=self.updates % config.refresh_every < config.round_updates)
         batch, returns = super().draw(rows), self.returns()
-        count, first_id = min(config.neighbours, len(memory)), memory._store.first_id
+        batch["target"] = self._with_neighbours(batch, returns)
+        return batch | {"merit": returns[batch["id"] - self.memory._store.first_id] - returns.min()}
+
+    def sweep(self) -> None:
+        super().sweep()
+        if len(self.memory):
+            self._embed_steps(refresh=False)
+            steps = self.memory.get(self.memory.ids())
+            self.memory.update(steps["id"], target=self._with_neighbours(steps, self.returns()))
+
+    def _embed_steps(self, refresh: bool) -> None:
+        learnt = self.config.embedding == "critic"
+        self.memory.embed(
+            self.embed if learnt else None,
+            size=self.config.embedding_size,
+            with_action=True,
+            refresh=learnt and refresh,
+        )
+
+    def _with_neighbours(self, batch: Batch, returns: ndarray) -> ndarray:
+        """(1 - α)·y + α·Q_M."""
+        config, memory = self.config, self.memory
+        count = min(config.neighbours, len(memory))
         near = memory.nearest(batch["obs"], count, action=batch["action"])
         squares = near["distance"].astype(float) ** 2
         weights = np.exp(squares[:, :1] - squares)
-        remembered = np.average(returns[near["id"] - first_id], axis=1, weights=weights)
-        batch["target"] += config.memory_weight * (remembered - batch["target"])
-        return batch | {"merit": returns[batch["id"] - first_id] - returns.min()}
+        remembered = np.average(returns[near["id"] - memory._store.first_id], 1, weights)
+        return batch["target"] + config.memory_weight * (remembered - batch["target"])
 
     def prioritize(self, batch: Batch, errors: ndarray) -> None:
         super().prioritize(batch, batch["merit"])

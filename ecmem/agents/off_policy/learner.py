@@ -119,11 +119,16 @@ class OffPolicyAgent(NeuralAgent):
         if self.config.hindsight and not self.hindsight:
             raise InputError("hindsight needs the environment's rewards; call agent.attach(env)")
         self.absorb_observations()
+        credit = self.update_credit() if self.targets.redistribute else {}
         batch = self.draw(self.config.round_updates * self.config.batch_size)
         figures, errors = self.learn(batch)
         if self.config.prioritized:
             self.prioritize(batch, errors)
-        return figures
+        return figures | credit
+
+    def update_credit(self) -> dict[str, float]:
+        """Refit the credit of whatever is drawn from, if that is due."""
+        return self.memory.update_credit()
 
     def draw(self, rows: int) -> Batch:
         """The rows of a round, with their targets."""

@@ -31,9 +31,16 @@ class Critic(Protocol):
 
 @dataclass(frozen=True)
 class Targets(Settings, ABC):
+    redistribute: bool = setting(False, "Give a late reward to the steps that earned it.")
+
     @property
     @abstractmethod
     def rule(self) -> Rule: ...
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """Those whose mean is learnt."""
+        return (self.rule,)
 
     @property
     def draws_chains(self) -> bool:
@@ -57,10 +64,14 @@ class Targets(Settings, ABC):
         """A batch with a fresh `target`: [rows], or [rows, 2] by the twin rule."""
 
     def sweep(self, memory: EpisodicMemory, critic: Critic) -> None:
-        memory._sweep(lambda next_obs: self._values(critic(next_obs)[0]), self.rule)
+        memory._sweep(partial(self.estimates, critic), *self.rules)
 
     def reach(self, memory: EpisodicMemory, critic: Critic) -> ndarray:
-        return memory._reach(lambda next_obs: self._values(critic(next_obs)[0]), self.rule)
+        return memory._reach(partial(self.estimates, critic), *self.rules)
+
+    def estimates(self, critic: Critic, steps: Batch) -> Estimates:
+        """What a sweep needs of the critic, for training and for pictures alike."""
+        return Estimates(self._values(critic(steps["next_obs"]).values))
 
     def _values(self, pair: ndarray) -> ndarray:
         return pair if self.rule.value_shape else np.minimum(pair[:, 0], pair[:, 1])
@@ -159,6 +170,12 @@ class WindowTargets(SweptTargets):
     def rows_evaluated(self, rows: int) -> int:
         return _NODES_AT_ONCE if self.merge else rows + self.window - 1
 
+    def estimates(self, critic: Critic, steps: Batch) -> Estimates:
+        width = self.trace_width
+        pair, distance, bonus = critic(steps["next_obs"], steps["next_action"] if width else None)
+        trace = None if distance is None else np.exp(-0.5 * (distance / width) ** 2)
+        return Estimates(self._values(pair), trace, bonus)
+
     def draw(
         self,
         memory: EpisodicMemory,
@@ -170,15 +187,7 @@ class WindowTargets(SweptTargets):
     ) -> Batch:
         if self.merge:
             return super().draw(memory, rows, critic, prioritized, beta)
-
-        def estimate(steps: Batch) -> Estimates:
-            width = self.trace_width
-            pair, distance, bonus = critic(
-                steps["next_obs"], steps["next_action"] if width else None
-            )
-            trace = None if distance is None else np.exp(-0.5 * (distance / width) ** 2)
-            return Estimates(self._values(pair), trace, bonus)
-
+        estimate = partial(self.estimates, critic)
         return memory._sample_windows(
             rows, estimate, self.rule, self.window, prioritized, beta, hindsight
         )

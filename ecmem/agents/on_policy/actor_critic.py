@@ -9,8 +9,8 @@ from numpy import ndarray
 
 from ecmem.agents.agent import AgentConfig
 from ecmem.agents.neural import CHUNK_ROWS, NeuralAgent, NeuralConfig
+from ecmem.batches import rows_of
 from ecmem.errors import InputError
-from ecmem.memory.fields import rows_of
 from ecmem.memory.graph import Batch
 from ecmem.networks.adam import Adam
 from ecmem.networks.backend import Tensor, tf

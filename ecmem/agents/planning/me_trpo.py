@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from ecmem.agents.on_policy.actor_critic import ActorCritic, OnPolicyConfig
 from ecmem.agents.planning.modelled import ModelConfig, Modelled, flat
-from ecmem.memory.fields import joined, rows_of
+from ecmem.batches import joined, rows_of
 from ecmem.memory.graph import Batch
 from ecmem.networks.backend import Tensor, tf
 from ecmem.networks.distributions import ClippedGaussian, gaussian

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from ecmem.batches import joined, leaves_of, rows_of
 from ecmem.errors import InputError
 from ecmem.files import PathLike
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import joined, leaves_of, rows_of
 from ecmem.memory.graph import Batch
 
 BLOCK_BYTES = 2 << 20

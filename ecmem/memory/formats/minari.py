@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium import spaces
 from PIL import Image
 
+from ecmem.batches import rows_of
 from ecmem.errors import InputError
 from ecmem.files import read_text
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import rows_of
 from ecmem.memory.formats import hdf5, json_spaces
 from ecmem.memory.formats.assembly import Source
 from ecmem.memory.formats.native import plain_metadata

@@ -44,6 +44,7 @@ def contents(memory: SearchedGraph) -> dict[str, Any]:
         "final_obs": {name: rows[: links.tail_count] for name, rows in links.final_obs.items()},
         "earlier_frames": links.earlier if isinstance(links, StackedLinks) else {},
         "embedding": _embedding_contents(memory._embedding),
+        "credit": memory._credit and memory._credit.state_dict(),
         "open_episodes": {name: last for name, last in memory._open.items() if store.holds(last)},
         "priorities": priorities.values[: len(store)] if priorities else None,
         "priorities_given": priorities.given(len(store)) > 0 if priorities else None,
@@ -75,6 +76,8 @@ def restore(kind: type[Memory], saved: dict[str, Any], directory: PathLike | Non
 
     if columns["target"].ndim == 2:
         store.add_column("target", Field.of("target", (float, (2,))))
+    if saved.get("credit"):
+        memory._credited().load_state_dict(saved["credit"])
     for name in store.columns.keys() - _DERIVED:
         store.fill(name, _like(store.columns[name], columns.pop(name), count, name))
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import leaves_of
 from ecmem.errors import InputError
-from ecmem.memory.fields import leaves_of
 from ecmem.memory.formats import json_spaces
 from ecmem.memory.formats.assembly import NO_ACTIONS, Source, blocks_of, same_rows
 from ecmem.memory.graph import Batch
