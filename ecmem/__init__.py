@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ecmem.agents.agent import Agent, AgentConfig
     from ecmem.agents.table import make_agent, register_agent
-    from ecmem.errors import DataWarning, DivergenceError, InputError
+    from ecmem.errors import DataWarning, DivergenceError, InputError, InputWarning
     from ecmem.memory.copying import join_memories
     from ecmem.memory.episodic import EpisodicMemory
     from ecmem.memory.loading import load_memory
@@ -23,6 +23,7 @@ __all__ = [
     "DivergenceError",
     "EpisodicMemory",
     "InputError",
+    "InputWarning",
     "Run",
     "join_memories",
     "load_memory",
@@ -37,7 +38,7 @@ __all__ = [
 _HOMES = {
     "agents.agent": ("Agent", "AgentConfig"),
     "agents.table": ("make_agent", "register_agent"),
-    "errors": ("DataWarning", "DivergenceError", "InputError"),
+    "errors": ("DataWarning", "DivergenceError", "InputError", "InputWarning"),
     "memory.copying": ("join_memories",),
     "memory.episodic": ("EpisodicMemory",),
     "memory.loading": ("load_memory",),

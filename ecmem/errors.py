@@ -15,6 +15,10 @@ class DataWarning(UserWarning):
     """Something that a file does not say had to be assumed."""
 
 
+class InputWarning(UserWarning):
+    """What was passed in works, but may not do what was meant."""
+
+
 class DivergenceError(FloatingPointError):
     """A loss, a value or a weight is no longer finite."""
 

@@ -1,18 +1,21 @@
 """Settings: frozen dataclasses that convert and check their own fields."""
 
 import dataclasses
+import inspect
 import math
 import os
+import re
 import types
 import typing
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from ecmem.errors import InputError, hint
-from ecmem.structured_text import parse
+from ecmem.errors import InputError, InputWarning, hint
+from ecmem.structured_text import as_typed, parse
 
 UNSAVED = "<not saved>"  # stands in a config for what only a Python program can supply
 
@@ -95,11 +98,49 @@ def require_known(names: Iterable[str], known: Iterable[str], owner: str) -> Non
             raise InputError(f"{owner} has no setting {name!r}; {hint(name, known)}")
 
 
+def warn_of_thousands(name: str, value: Any) -> None:
+    if re.fullmatch(r"\s*[1-9]\d{0,2}\.000\s*", text := as_typed(value)):
+        warnings.warn(
+            f"{name} is {text}, which is {float(text):.0f}; for thousands, leave the point out",
+            InputWarning,
+            stacklevel=1,
+        )
+
+
+def truth_as_meant(arguments: dict[str, Any], find_function: Callable[[], Any]) -> dict[str, Any]:
+    """The arguments, with words such as `no` as True or False where the function's default is one.
+
+    To Python any such word is true. Where the default does not tell, there is a warning.
+    """
+    words = {
+        name: _TRUTH[value.lower()]
+        for name, value in arguments.items()
+        if isinstance(value, str) and value.isalpha() and value.lower() in _TRUTH
+    }
+    if not words:
+        return arguments
+    function, meant = find_function(), dict(arguments)
+    parameters = inspect.signature(function).parameters if callable(function) else {}
+    for name, truth in words.items():
+        default = parameters[name].default if name in parameters else None
+        if isinstance(default, bool):
+            meant[name] = truth
+        elif not isinstance(default, str):
+            text = f"{name} is the text {arguments[name]!r}; for a switch, write true or false"
+            warnings.warn(text, InputWarning, stacklevel=1)
+    return meant
+
+
 def _convert(name: str, value: Any, kind: Any) -> Any:
-    if isinstance(kind, types.UnionType):
-        if value is None or (isinstance(value, str) and value.lower() in ("none", "null")):
+    if typing.get_origin(kind) in (types.UnionType, typing.Union):
+        kind, *others = typing.get_args(kind)
+        word = value.strip().lower() if isinstance(value, str) else None
+        if type(None) in others and (value is None or word in ("none", "null")):
             return None
-        kind = typing.get_args(kind)[0]
+        if word is not None and any(word in typing.get_args(other) for other in others):
+            return word
+    if kind is int:
+        warn_of_thousands(name, value)
     item_kind = (typing.get_args(kind) or (Any,))[0]
     kind = typing.get_origin(kind) or kind
     if kind not in _WANTED:
@@ -119,7 +160,7 @@ def _as(kind: type, value: Any, item_kind: Any = Any) -> Any:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(value, str | Real):
             raise TypeError
-        return str(value)
+        return as_typed(value)
     if isinstance(value, str):
         value = parse(value if kind is dict or value.lstrip().startswith("[") else f"[{value}]")
     if kind is dict:

@@ -33,6 +33,7 @@ class Agent(ABC):
 
     Config: ClassVar[type[AgentConfig]] = AgentConfig
     needs_data: ClassVar[bool] = False
+    needs_rewards: ClassVar[bool] = True  # in its data
     takes_workers: ClassVar[bool] = False  # whether it can learn from steps of older policies
     learns_rewards: ClassVar[bool] = True  # the environment's, and not some of its own
     default_workers: ClassVar[int] = 0
@@ -92,6 +93,9 @@ class Agent(ABC):
 
     def attach(self, env: Any) -> None:  # noqa: B027
         """Be shown the environment before training, for what its spaces do not tell."""
+
+    def adopt_settings(self) -> None:  # noqa: B027
+        """Be told that the state which was just loaded comes from other settings."""
 
     def take_data(self, data: EpisodicMemory) -> None:
         """Be given stored steps, in the agent's own spaces, before training."""

@@ -1,5 +1,6 @@
 """What agents with networks share: when to learn, how to act cheaply, and what to save."""
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from numpy import ndarray
 
 from ecmem.agents.agent import Agent, AgentConfig
 from ecmem.errors import DivergenceError, InputError
+from ecmem.machine import usable_ram
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.fields import SpaceFields
 from ecmem.networks.backend import Tensor, select_device, tf
@@ -27,6 +29,7 @@ class NeuralConfig(AgentConfig):
     batch_size: int = setting(128, "The rows of one update.", least=1)
     hidden: tuple[int, ...] = setting((256, 256), "The sizes of the hidden layers.", least=1)
     convolutions: bool = setting(True, "Read images through convolutional layers.")
+    channels_first: bool = setting(True, "Know a stack of channels-first images by its shape.")
     observation_norm: bool = setting(True, "Standardise observations by running statistics.")
     warmup_steps: int = setting(2500, "Random steps before learning starts.", least=0)
     train_every: int = setting(100, "Steps between rounds of updates.", least=1)
@@ -34,7 +37,9 @@ class NeuralConfig(AgentConfig):
         "float32", "The type of the hidden layers' products.", choices=("float32", "bfloat16")
     )
     device: str = setting("auto", "cpu, gpu, gpu:1 and so on; auto takes a GPU if there is one.")
-    threads: int | None = setting(None, "TensorFlow's CPU threads; by default all cores.", least=1)
+    threads: int | None = setting(
+        None, "TensorFlow's CPU threads; by default all cores.", least=1, most=4096
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,9 +64,13 @@ class NeuralAgent(Agent):
 
     def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
-        self.encoder = ObservationEncoder(self.observation_space, self.config.convolutions)
+        self.encoder = ObservationEncoder(
+            self.observation_space, self.config.convolutions, self.config.channels_first
+        )
         self._obs_fields = SpaceFields("obs", self.observation_space)
         self._absorbed = 0  # the encoder's statistics cover the ids below this
+        self._updates_ahead = 0  # of the schedule, since that was changed
+        self._require_room()
         self._device = select_device(self.config.device, self.config.threads)
         with tf.device(self._device):
             self.build()
@@ -122,9 +131,12 @@ class NeuralAgent(Agent):
         rounds = (self.steps - self.config.warmup_steps) // self.config.train_every
         return max(rounds, 0) * self.config.round_updates
 
+    def adopt_settings(self) -> None:
+        self._updates_ahead = self.updates - self.updates_due()
+
     def update(self) -> dict[str, float]:
         figures: dict[str, float] = {}
-        while self.updates < self.updates_due():
+        while self.updates < self.updates_due() + self._updates_ahead:
             figures = self.run_round()
         return figures
 
@@ -153,6 +165,7 @@ class NeuralAgent(Agent):
 
     def state_dict(self) -> dict[str, Any]:
         own = {"encoder": self.encoder.state_dict(), "absorbed": self._absorbed}
+        own["updates_ahead"] = self._updates_ahead
         return super().state_dict() | own | {"weights": self._weights(self._variables())}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -163,7 +176,7 @@ class NeuralAgent(Agent):
             if saved != wanted:
                 raise InputError(f"{name} was saved with shape {saved}; the settings give {wanted}")
         super().load_state_dict(state)
-        self._absorbed = state["absorbed"]
+        self._absorbed, self._updates_ahead = state["absorbed"], state.get("updates_ahead", 0)
         self.load_acting_state(state)
 
     def acting_state(self) -> dict[str, Any]:
@@ -176,6 +189,17 @@ class NeuralAgent(Agent):
         for name, values in state["weights"].items():
             variables[name].assign(values)
         self._copy_policy()
+
+    def _require_room(self) -> None:
+        config, width = self.config, self.encoder.size
+        weights = sum(a * b for a, b in itertools.pairwise((width, *config.hidden)))
+        rows = config.batch_size * (config.round_updates + 1)
+        for size, names in [
+            (16 * weights, "hidden"),
+            (rows * (width + 100), "batch_size, train_every or updates_per_step"),
+        ]:
+            if size > usable_ram():
+                raise InputError(f"this needs over {size / 1e9:,.0f} GB of RAM; lower {names}")
 
     def _copy_policy(self) -> None:
         if hasattr(self, "policy_network"):

@@ -26,6 +26,7 @@ def _entry(path: str, summary: str, *tuned: Mapping[str, Any], **defaults: Any) 
 # A config class keeps the defaults of format version 1, and a new setting's default there is the
 # value that changes nothing. Better defaults go here, so that stored runs go on as they were.
 _CREDIT = {"redistribute": True}
+_THEN = {"channels_first": False}  # the exception: a mended fault, which stored weights depend on
 
 
 # fmt: off
@@ -127,7 +128,9 @@ def resolve(
             raise InputError(f"{agent} cannot have the base {name!r}; use {kind.BASES}")
         kind, defaults = kind.over(base), inherited | kind.defaults_over(base) | defaults
         defaults["base"] = name
-    return kind, defaults if "format_version" in settings else tuned | defaults
+    if "format_version" not in settings:
+        return kind, tuned | defaults
+    return kind, {k: v for k, v in _THEN.items() if k in kind.setting_names()} | defaults
 
 
 def _looked_up(agent: "str | type[Agent]") -> tuple["type[Agent]", dict[str, Any], dict[str, Any]]:

@@ -12,6 +12,10 @@ from ecmem.errors import InputError, RunsFailedError
 from ecmem.files import as_path
 
 
+class NobodyReadsError(Exception):
+    """Standard output was closed, as by `head`, and not some pipe of an environment's."""
+
+
 def train(options: Namespace) -> None:
     """Train an agent, and keep the run in a folder."""
     from ecmem.training.folder import read_config
@@ -61,7 +65,7 @@ def evaluate(options: Namespace) -> None:
     if options.json:
         _print_json({"mean": returns.mean(), "std": returns.std(), "returns": returns.tolist()})
     else:
-        print(f"return {returns.mean():.1f}, std {returns.std():.1f}, episodes {len(returns)}")
+        _say(f"return {returns.mean():.1f}, std {returns.std():.1f}, episodes {len(returns)}")
 
 
 def record(options: Namespace) -> None:
@@ -72,25 +76,27 @@ def record(options: Namespace) -> None:
         options.episodes, steps=options.steps, explore=options.explore, seed=options.seed
     )
     memory.save(out, format)
-    print(f"{out}: {len(memory):,} steps, mean return {memory.metadata['mean_return']:.1f}")
+    _say(f"{out}: {len(memory):,} steps, mean return {memory.metadata['mean_return']:.1f}")
 
 
 def convert(options: Namespace) -> None:
     """Write stored steps in another format, joined or resized."""
     out, format = _destination(options)
-    memories = [ecmem.load_memory(path) for path in options.memories]
+    memories = [
+        ecmem.load_memory(x, episode_length=options.episode_length) for x in options.memories
+    ]
     alone = len(memories) == 1 and options.capacity is None
     memory = memories[0] if alone else ecmem.join_memories(memories, options.capacity)
     memory.save(out, format)
     dropped = sum(map(len, memories)) - len(memory)
-    print(f"{out}: {len(memory):,} steps" + f", without the oldest {dropped:,}" * (dropped > 0))
+    _say(f"{out}: {len(memory):,} steps" + f", without the oldest {dropped:,}" * (dropped > 0))
 
 
 def inspect(options: Namespace) -> None:
     """Say what a memory holds."""
     from ecmem.memory.summary import summarize
 
-    summary = summarize(ecmem.load_memory(options.memory))
+    summary = summarize(ecmem.load_memory(options.memory, episode_length=options.episode_length))
     if options.json:
         _print_json(summary)
     else:
@@ -112,7 +118,7 @@ def embed(options: Namespace) -> None:
     else:
         memory = ecmem.load_memory(options.source)
     draw_map(map_memory(memory, features, options.rows, options.seed % 2**32), out)
-    print(out)
+    _say(out)
 
 
 def plot(options: Namespace) -> None:
@@ -121,7 +127,7 @@ def plot(options: Namespace) -> None:
 
     curves = read_curves([as_path(run) for run in options.runs], options.x, options.y)
     draw_curves(curves, as_path(options.out), options.x, options.y)
-    print(as_path(options.out))
+    _say(as_path(options.out))
 
 
 def report(options: Namespace) -> None:
@@ -129,7 +135,7 @@ def report(options: Namespace) -> None:
     from ecmem.diagnostics.report import write_report
 
     write_report([as_path(run) for run in options.runs], as_path(options.out), options.rows)
-    print(as_path(options.out))
+    _say(as_path(options.out))
 
 
 def experiment(options: Namespace) -> None:
@@ -178,7 +184,11 @@ def _with_flags(settings: dict[str, Any], options: Namespace, *more: str) -> dic
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
-        if key.startswith("env_kwargs.") and isinstance(settings.get("env_kwargs"), dict | None):
+        if key.startswith("env_kwargs."):
+            if isinstance(settings.get("env_kwargs"), str):
+                settings["env_kwargs"] = parse(settings["env_kwargs"])
+            if not isinstance(settings.get("env_kwargs"), dict | None):
+                raise InputError("env_kwargs must be a mapping such as {key: value}")
             argument = {key.removeprefix("env_kwargs."): parse(value)}
             settings["env_kwargs"] = (settings.get("env_kwargs") or {}) | argument
         else:
@@ -209,17 +219,26 @@ def _new_folder(settings: dict[str, Any]) -> Path:
 def _print_outcome(run: "ecmem.Run") -> None:
     last = run.progress[-1]
     score = f", return {last['eval_return']:.1f}" if "eval_return" in last else ""
-    print(f"{run.folder}: step {last['step']:,}{score}")
+    _say(f"{run.folder}: step {last['step']:,}{score}")
+
+
+def _say(text: object) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        raise NobodyReadsError from None
 
 
 def _print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    from ecmem.structured_text import finite
+
+    _say(json.dumps(finite(value), indent=2))
 
 
 def _print_table(rows: list[tuple[str, ...]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        _say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _shown(value: Any) -> str:

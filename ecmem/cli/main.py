@@ -16,10 +16,12 @@ from ecmem.errors import (
     DataWarning,
     DivergenceError,
     InputError,
+    InputWarning,
     RunsFailedError,
     WorkersFailedError,
     whole_number,
 )
+from ecmem.imports import NamedModules
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,26 +30,26 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # so that module:name finds the user's own files
+    NamedModules(os.getcwd()).install()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names can outrun the locale
     try:
-        options = build_parser().parse_args(arguments)
         with warnings.catch_warnings():
             warnings.simplefilter("always", DataWarning)
             warnings.showwarning = partial(_show_warning, warnings.showwarning)
+            options = build_parser().parse_args(arguments)
             options.command(options)
-        sys.stdout.flush()
-    except BrokenPipeError:
+    except commands.NobodyReadsError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except InputError as error:
         return _fail(str(error), 2)
     except OSError as error:
-        if not error.filename and error.errno != errno.ENOSPC:
+        if not error.filename and error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
             raise
         return _fail(f"{error.filename or 'cannot write'}: {error.strerror}", 2)
+    except MemoryError as error:
+        return _fail(f"there is not enough RAM ({error}); lower the capacity or memory_size", 2)
     except DivergenceError as error:
         return _fail(f"{error}. The last checkpoint is unchanged.", 1)
     except (RunsFailedError, WorkersFailedError) as error:
@@ -117,7 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
     for each in (add, record):
         each("--best", action="store_true", help="use the best policy so far, and not the last")
 
-    add = command(commands.inspect)
+    add = inspect = command(commands.inspect)
     add("memory", metavar="MEMORY", help="a memory file, a run folder, or another tool's data")
     add("--json", action="store_true", help="print JSON")
 
@@ -125,6 +127,13 @@ def build_parser() -> argparse.ArgumentParser:
     add("memories", nargs="+", metavar="MEMORY", help="several are joined")
     add("out", metavar="DESTINATION", help="a .pkl, .npz or .hdf5, or a Minari folder")
     add("--capacity", type=_count(1), metavar="N", help="resize it; the newest steps are kept")
+    for each in (add, inspect):
+        each(
+            "--episode-length",
+            type=_count(1),
+            metavar="N",
+            help="the most rows of an episode, for a table that does not mark their ends",
+        )
     for each in (add, record):
         each("--format", metavar="NAME", help="ecmem, npz, d4rl or minari (default: by the ending)")
         each("--overwrite", action="store_true", help="replace a file that is there")
@@ -166,13 +175,16 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _count(least: int) -> Callable[[str], int]:
     def count(text: str) -> int:
+        from ecmem.settings import warn_of_thousands
+
+        warn_of_thousands("a count", text)
         return whole_number("it", float(text), least)
 
     return count
 
 
 def _show_warning(usual: Callable[..., None], message: Warning | str, *where: object) -> None:
-    if isinstance(message, DataWarning):
+    if isinstance(message, DataWarning | InputWarning):
         print("ecmem: warning:", *str(message).split(), file=sys.stderr)
     else:
         usual(message, *where)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,8 @@ _Y_TITLES = {
     "eval_value_bias": "Value \N{MINUS SIGN} true return",
     "eval_value_error": "|Value \N{MINUS SIGN} true return|",
 }
+_IGNORED = {*INCIDENTAL, "seed", "env", "env_kwargs", "reward_delay", "channels_first"}
+_OF_THE_TASK = {"wrappers", "data", "expert"}
 _DASHES = ("-", "--", ":", "-.")
 _DATA_LINE: dict[str, Any] = {"color": "0.35", "ls": "--", "lw": 1}
 
@@ -48,7 +51,7 @@ def read_curves(paths: Sequence[Path], x: str = "steps", y: str = "eval_return")
     configs = [folder.read_config() for folder in folders]
     tasks = [_task(folder, config) for folder, config in zip(folders, configs, strict=True)]
     curves = []
-    for folder, config, task, label in zip(folders, configs, tasks, _labels(configs), strict=True):
+    for folder, config, task, label in zip(folders, configs, *_apart(tasks, configs), strict=True):
         names = [AXES[x][0], y] + ["data_return"] * has_column(folder.progress, "data_return")
         curve = curve_of(task, label, config, read_progress(folder.progress, names), x, y)
         if len(curve.x):
@@ -165,13 +168,41 @@ def _task(folder: RunFolder, config: dict[str, Any]) -> str:
 
 def _labels(configs: Sequence[dict[str, Any]]) -> list[str]:
     """A run without a label goes by its agent, and the settings that set it apart from its like."""
-    ignored, labels = {*INCIDENTAL, "seed", "env", "env_kwargs", "reward_delay"}, []
-    for config in configs:
-        alike = [c for c in configs if not c.get("label") and c.get("agent") == config.get("agent")]
-        apart = [
-            f"{key}={value}"
-            for key, value in config.items()
-            if key not in ignored and any(other.get(key, value) != value for other in alike)
-        ]
-        labels.append(str(config.get("label") or " ".join([str(config.get("agent")), *apart])))
-    return labels
+    unlabelled = [config for config in configs if not config.get("label")]
+    varying = {
+        agent: _varying([config for config in unlabelled if config.get("agent") == agent])
+        for agent in {config.get("agent") for config in unlabelled}
+    }
+    return [
+        str(config.get("label") or _with(str(agent), config, varying[agent]))
+        for config in configs
+        for agent in [config.get("agent")]
+    ]
+
+
+def _apart(tasks: list[str], configs: Sequence[dict[str, Any]]) -> tuple[list[str], list[str]]:
+    """Each run's task and label, such that runs which share both differ in their seeds alone."""
+    labels = _labels(configs)
+    groups: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+    for task, label, config in zip(tasks, labels, configs, strict=True):
+        groups[task, label].append(config)
+    varying = {key: _varying(group) for key, group in groups.items()}
+    of_task: dict[str, set[str]] = defaultdict(set)
+    for (task, _), keys in varying.items():
+        of_task[task] |= keys & _OF_THE_TASK
+    return (
+        [_with(task, config, of_task[task]) for task, config in zip(tasks, configs, strict=True)],
+        [
+            _with(label, config, varying[task, label] - _OF_THE_TASK)
+            for task, label, config in zip(tasks, labels, configs, strict=True)
+        ],
+    )
+
+
+def _varying(configs: Sequence[dict[str, Any]]) -> set[str]:
+    pairs = {(key, repr(value)) for config in configs for key, value in config.items()}
+    return {key for key, count in Counter(key for key, _ in pairs).items() if count > 1} - _IGNORED
+
+
+def _with(name: str, config: dict[str, Any], keys: set[str]) -> str:
+    return " ".join([name, *(f"{key}={value}" for key, value in config.items() if key in keys)])

@@ -46,6 +46,7 @@ def map_memory(
     features, of = embed(steps) if embed else None, "the critic's embedding"
     if features is None:
         features, of = flatten(memory.observation_space, steps["obs"]), "observations"
+        features = features.astype(float)  # whose squares may not fit float32
         spread = features.std(axis=0)
         features = (features - features.mean(axis=0)) / np.where(spread > 0, spread, 1)
     trajectory = np.empty(len(ids), np.int64)

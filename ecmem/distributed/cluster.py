@@ -13,11 +13,13 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from ecmem.errors import InputError, missing_extra
+from ecmem.errors import InputError, WorkersFailedError, missing_extra
 
 # Ray reads these as it loads. The first keeps a Ray that starts here on loopback.
 _SWITCHES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-_SECONDS_TO_CONNECT = 5
+_SECONDS_TO_CONNECT, _SECONDS_TO_PLACE = 5, 120
+
+RESERVED = "ECMEM_CPUS_RESERVED"  # set in a task that has asked for the CPUs of its actors too
 
 
 def load_ray(address: str | None = None) -> Any:
@@ -66,33 +68,70 @@ def connected(address: str | None) -> Iterator[None]:
         yield
 
 
+def node_cpus(ray: Any) -> list[float]:
+    """Those of each live node that has any."""
+    each = (node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+    return list(filter(None, each))
+
+
 class Crew:
-    """Starts a run's actors, spread over the nodes, and ends them."""
+    """Starts a run's `size` actors, spread over the nodes, and ends them."""
 
     def __init__(self, size: int) -> None:
         self.ray = load_ray()
-        self._cpus = min(
-            int(100 * self.ray.cluster_resources().get("CPU", 0) / (size + 1)) / 100, 1
-        )
-        self._actors: list[Any] = []
-        self.deaths = (self.ray.exceptions.RayActorError, self.ray.exceptions.ObjectLostError)
+        self._size, self._started = size, 0
+        self._cpus = self._share(size)
+        self._actors: dict[Any, Any] = {}  # each with a call that is answered once it runs
+        errors = self.ray.exceptions
+        self.deaths = (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError)
 
     def start(self, kind: type, *arguments: Any) -> Any:
-        remote = self.ray.remote(num_cpus=self._cpus, scheduling_strategy="SPREAD")(kind)
-        self._actors.append(remote.remote(*arguments))
-        return self._actors[-1]
+        self._started += 1
+        # A replacement may have to fit in beside the others, if its node is gone.
+        cpus = self._cpus if self._started <= self._size else min(self._cpus, self._share(1))
+        remote = self.ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD")(kind)
+        actor = remote.remote(*arguments)
+        self._actors[actor] = None
+        return actor
+
+    def first_of(self, references: list[Any]) -> Any:
+        """Wait until one of them is ready, but not for an actor that Ray has no place for."""
+        while not (ready := self.ray.wait(references, timeout=_SECONDS_TO_PLACE)[0]):
+            self._require_placed()
+        return ready[0]
+
+    def _share(self, count: int) -> float:
+        """The CPUs for each of so many actors, such that all fit however the free ones lie.
+
+        Ray puts an actor whole on one node, so each node can waste just under one share.
+        """
+        if os.environ.get(RESERVED):
+            return 0
+        free = self.ray.available_resources().get("CPU", 0)
+        return min(int(100 * free / (count + len(node_cpus(self.ray)))) / 100, 1)
+
+    def _require_placed(self) -> None:
+        self._actors = {x: call or x.__ray_ready__.remote() for x, call in self._actors.items()}
+        free, calls = self.ray.available_resources().get("CPU", 0), list(self._actors.values())
+        waiting = self.ray.wait(calls, num_returns=len(calls), timeout=1)[1]
+        if waiting and free < self._cpus * len(node_cpus(self.ray)):
+            raise WorkersFailedError(
+                f"Ray has found no place for {len(waiting)} of {len(calls)} actors of "
+                f"{self._cpus:g} CPUs each, with {free:g} free in all; "
+                "add nodes, or wait for other jobs, and resume"
+            )
 
     def get(self, reference: Any) -> Any:
         """A user's mistake arrives as it was raised, and any other error with its traceback."""
         try:
-            return self.ray.get(reference)
+            return self.ray.get(self.first_of([reference]))
         except self.ray.exceptions.RayTaskError as error:
             if type(error.cause).__module__ == InputError.__module__:
                 raise error.cause from None
             raise
 
     def dismiss(self, actor: Any) -> None:
-        self._actors.remove(actor)
+        del self._actors[actor]
         self.ray.kill(actor)
 
     def close(self) -> None:
@@ -128,9 +167,11 @@ def _require_reachable(address: str) -> None:
         return
     try:
         with socket.create_connection(_host_and_port(address), _SECONDS_TO_CONNECT) as link:
+            if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+                return  # it answers only after a handshake, which Ray makes
             link.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")  # Ray speaks gRPC, which opens so
             if link.recv(9)[3:4] != b"\x04":
-                raise ConnectionError("something else answers")
+                raise ConnectionError("something else answers, or it needs RAY_USE_TLS=1")
     except OSError as error:
         raise InputError(
             f"there is no Ray at {address} ({error.strerror or error}); "

@@ -1,15 +1,16 @@
 """Work on a folder, done on any node, with no disk in common."""
 
 import os
-import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ecmem.distributed.cluster import connected, load_ray
+from ecmem.distributed.cluster import RESERVED, connected, load_ray, node_cpus
+from ecmem.errors import InputError
 from ecmem.files import replacing
+from ecmem.imports import adopt, search_path
 
 Files = dict[str, bytes]
 
@@ -20,6 +21,7 @@ class Errand(NamedTuple):
     work: Callable[[Path], None]  # is handed a copy of `folder`
     folder: Path
     inputs: Sequence[Path]  # files or folders below the working directory, which travel too
+    cores: int = 1  # its own, and those of any workers that it starts
 
 
 def run_errands(
@@ -29,20 +31,24 @@ def run_errands(
     with connected(address):
         ray = load_ray(address)
         # A process for each, since TensorFlow's threads can be set only once.
-        remote = ray.remote(num_cpus=1, max_calls=1, scheduling_strategy="SPREAD")(_perform)
+        remote = ray.remote(max_calls=1, scheduling_strategy="SPREAD")(_perform)
         waiting = list(enumerate(errands))[::-1]
         running: dict[Any, int] = {}
         try:
             while waiting or running:
-                room = most or max(int(ray.cluster_resources().get("CPU", 1)), 1)
-                while waiting and len(running) < room:
+                if not (cpus := node_cpus(ray)):
+                    raise InputError(f"the cluster at {address} has no CPUs; add a node with some")
+                while waiting and len(running) < (most or len(errands)):
+                    taken = sum(errands[index].cores for index in running.values())
+                    if running and taken + waiting[-1][1].cores > sum(cpus):
+                        break
                     index, errand = waiting.pop()
                     files = _packed(errand.folder, Path(_FOLDER))
                     for path in errand.inputs:
                         files |= _packed(path, Path("cwd", path))
-                    running[remote.remote(ray.cloudpickle.dumps(errand.work), files, sys.path)] = (
-                        index
-                    )
+                    placed = remote.options(num_cpus=min(errand.cores, max(cpus)))
+                    work = ray.cloudpickle.dumps(errand.work)
+                    running[placed.remote(work, files, search_path())] = index
                 index = running.pop(done := ray.wait(list(running))[0][0])
                 try:
                     files, fault = ray.get(done)
@@ -56,8 +62,9 @@ def run_errands(
                 ray.cancel(reference, force=True)
 
 
-def _perform(work: bytes, files: Files, paths: list[str]) -> tuple[Files, str | None]:
-    sys.path += [path for path in paths if path not in sys.path]
+def _perform(work: bytes, files: Files, search: Any) -> tuple[Files, str | None]:
+    adopt(search)
+    os.environ[RESERVED] = "1"
     with tempfile.TemporaryDirectory(prefix="ecmem-") as scratch:
         _unpack(files, Path(scratch))
         Path(scratch, "cwd").mkdir(exist_ok=True)

@@ -5,7 +5,6 @@ most one chunk a worker waits, and the learner keeps to its `updates_per_step`.
 """
 
 import pickle
-import sys
 from collections import deque
 from contextlib import closing
 from dataclasses import replace
@@ -19,6 +18,7 @@ from ecmem.distributed.shards import NothingStoredError, ShardedMemory, end_epis
 from ecmem.distributed.worker import Blueprint, Chunk, Worker
 from ecmem.envs.state import State
 from ecmem.errors import InputError, WorkersFailedError
+from ecmem.imports import search_path
 from ecmem.returns import rules
 from ecmem.training.loop import Loop
 from ecmem.training.progress import Row
@@ -97,7 +97,7 @@ class RemoteLoop(Loop):
 
     def _receive(self) -> None:
         requests = [hand.request for hand in self.hands]
-        hand = self.hands[requests.index(self._crew.ray.wait(requests)[0][0])]
+        hand = self.hands[requests.index(self._crew.first_of(requests))]
         self.hands.remove(hand)  # it goes to the back, so that no worker is favoured
         try:
             pickled = self._crew.get(hand.request)
@@ -172,7 +172,7 @@ class RemoteLoop(Loop):
 
     def _hire(self, index: int, deaths: int = 0) -> Hand:
         self._lives += 1
-        actor = self._crew.start(Worker, self._blueprint, sys.path, index, self._lives)
+        actor = self._crew.start(Worker, self._blueprint, search_path(), index, self._lives)
         return Hand(actor, index, self._lives, deaths)
 
     def _replace(self, hand: Hand) -> Hand:

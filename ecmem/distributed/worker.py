@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from ecmem.agents.agent import Agent
 from ecmem.envs import state as env_state
+from ecmem.imports import adopt
 from ecmem.returns import rules
 from ecmem.training.collector import Collector
 from ecmem.training.config import RunConfig
@@ -42,10 +42,10 @@ class Chunk(NamedTuple):
 class Worker:
     """It is set up at its first call, so that an error there comes back as any other does."""
 
-    def __init__(self, blueprint: bytes, paths: list[str], index: int, life: int) -> None:
+    def __init__(self, blueprint: bytes, search: Any, index: int, life: int) -> None:
         self._blueprint, self._index, self._life = blueprint, index, life
         self._ready = False
-        sys.path += [path for path in paths if path not in sys.path]
+        adopt(search)
 
     def pid(self) -> int:
         return os.getpid()

@@ -9,15 +9,16 @@ from typing import Any
 
 import gymnasium
 from gymnasium.utils import EzPickle
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from ecmem.envs import wrappers as own_wrappers
+from ecmem.envs.chance import GlobalGenerators
 from ecmem.envs.legacy import FromGym, takes_seed
 from ecmem.envs.registry import BAD_ARGUMENTS, from_id, register
 from ecmem.envs.state import layers
 from ecmem.errors import InputError, hint
 from ecmem.imports import import_path, locate
-from ecmem.settings import UNSAVED
+from ecmem.settings import UNSAVED, truth_as_meant
 
 _NAMED_WRAPPERS = {
     **{name: "gymnasium.wrappers" for name in gymnasium.wrappers.__all__ if name[0].isupper()},
@@ -33,8 +34,14 @@ class EnvRecipe:
     """
 
     def __init__(
-        self, source: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any], reward_delay: int = 0
+        self,
+        source: Any,
+        kwargs: Mapping[str, Any],
+        wrappers: Sequence[Any],
+        reward_delay: Any = 0,
+        seed: int = 0,
     ) -> None:
+        self._generators = GlobalGenerators(seed)
         self.is_object = _is_env(source)
         if not (self.is_object or isinstance(source, str) or callable(source)):
             raise InputError(
@@ -43,6 +50,7 @@ class EnvRecipe:
         if self.is_object and kwargs:
             raise InputError("env_kwargs cannot change an environment that is already made")
         self._source, self._kwargs, self._delay = source, kwargs, reward_delay
+        self._delayed = reward_delay not in (0, 1)
         if isinstance(source, str):
             register(source)  # first, since a wrapper may come from the same package
         self._wrappers = [_resolve_wrapper(entry) for entry in wrappers]
@@ -53,17 +61,19 @@ class EnvRecipe:
         if render:
             self._require_showable()
         shown = {"render_mode": "human"} if render else {}
-        bare = self._source if self.is_object else self._construct(**shown)
-        self._bare.append(bare)
-        return self._wrap(bare)
+        with self._generators:
+            bare = self._source if self.is_object else self._construct(**shown)
+            self._bare.append(bare)
+            return self._wrap(bare)
 
     def make_another(self) -> Any | None:
         """One more, or None where the first can be neither made again nor copied faithfully."""
-        bare = _copy_of(self._source) if self.is_object else self._construct()
-        if bare is None or any(bare is earlier for earlier in self._bare):
-            return None
-        self._bare.append(bare)
-        return self._wrap(bare)
+        with self._generators:
+            bare = _copy_of(self._source) if self.is_object else self._construct()
+            if bare is None or any(bare is earlier for earlier in self._bare):
+                return None
+            self._bare.append(bare)
+            return self._wrap(bare)
 
     def close(self) -> None:
         """Close the environments made here. The user's own object is theirs to close."""
@@ -96,7 +106,7 @@ class EnvRecipe:
 
     def _wrap(self, env: Any) -> Any:
         if isinstance(env, VectorEnv):
-            if self._wrappers or self._delay > 1:
+            if self._wrappers or self._delayed:
                 raise InputError(
                     "wrappers, frame_stack and reward_delay work on single environments; "
                     "pass an id or a factory for one, and set num_envs"
@@ -114,7 +124,7 @@ class EnvRecipe:
                 raise InputError(f"cannot apply the wrapper {name}: {cause}") from error
             if not _is_env(env):
                 raise InputError(f"the wrapper {name} returned {env!r:.60}, not an environment")
-        return own_wrappers.DelayReward(env, self._delay) if self._delay > 1 else env
+        return own_wrappers.DelayReward(env, self._delay) if self._delayed else env
 
 
 def env_name(env: Any) -> str:
@@ -131,6 +141,13 @@ def wrapper_as_text(entry: Any) -> Any:
     return {name: arguments} if arguments else name
 
 
+def wrapper_as_meant(entry: Any) -> Any:
+    """The entry, with its arguments as `truth_as_meant` reads them."""
+    wrapper, arguments = _split_wrapper(entry)
+    meant = truth_as_meant(arguments, lambda: _resolve_wrapper(entry)[0])
+    return entry if meant is arguments else {wrapper: meant}
+
+
 def _is_env(thing: Any) -> bool:
     needed = ("reset", "step", "observation_space", "action_space")
     return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
@@ -139,8 +156,12 @@ def _is_env(thing: Any) -> bool:
 def _copy_of(env: Any) -> Any | None:
     if isinstance(env, VectorEnv) and hasattr(env, "env_fns"):
         return env.env_fns[0]()
+    inner = getattr(env, "unwrapped", env)
+    if isinstance(inner, AsyncVectorEnv):  # a copy would share its pipes, and close them
+        return None
+    members = inner.envs if isinstance(inner, SyncVectorEnv) else []
     # Copying an EzPickle runs its constructor again, which would drop any change made since.
-    if any(_is_rebuilt_on_copy(layer) for layer in layers(env)):
+    if any(_is_rebuilt_on_copy(layer) for each in (env, *members) for layer in layers(each)):
         return None
     try:
         return copy.deepcopy(env)

@@ -1,14 +1,17 @@
 """From an id to an environment, with the package that it lives in."""
 
 import importlib
+import inspect
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 
 from ecmem.errors import InputError, hint, missing_extra
+from ecmem.imports import cause_of, import_named, locate, name_module
 
 BAD_ARGUMENTS = (TypeError, ValueError, AssertionError, KeyError)
 
@@ -24,11 +27,13 @@ _PACKAGES = [
 ]
 
 
-def usual_settings(env_id: str) -> dict[str, Any]:
+def usual_settings(env_id: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """The preprocessing without which nobody trains on that environment."""
     name = env_id.rpartition(":")[2]
     if re.fullmatch(_ATARI, name):  # as Mnih et al. (2015); the wrapper does the skipping
         wrappers = ["AtariPreprocessing", {"ClipReward": {"min_reward": -1, "max_reward": 1}}]
+        if kwargs.get("obs_type") == "ram":
+            return {"wrappers": wrappers[1:]}
         return {"wrappers": wrappers, "env_kwargs": {"frameskip": 1}, "frame_stack": 4}
     if name.startswith("MiniGrid-"):  # its mission is text
         return {"wrappers": ["minigrid.wrappers:ImgObsWrapper"]}
@@ -36,21 +41,21 @@ def usual_settings(env_id: str) -> dict[str, Any]:
 
 
 def from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
-    module, _, name = env_id.rpartition(":")
+    name = env_id.rpartition(":")[2]
     register(env_id)
     try:
-        if module:
-            importlib.import_module(module)
-        old_gym = sys.modules.get("gym")
-        if name not in gymnasium.registry and old_gym and name in old_gym.envs.registry:
-            return old_gym.make(name, disable_env_checker=True, **kwargs)
+        _, by_old_gym = _spec(env_id)
+        if by_old_gym:
+            make = sys.modules["gym"].make
+            checks = "disable_env_checker" in inspect.signature(make).parameters  # from 0.24 on
+            return make(name, **{"disable_env_checker": True} if checks else {}, **kwargs)
         return gymnasium.make(name, **{"disable_env_checker": True, **kwargs})
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         entry_point = str(getattr(gymnasium.registry.get(name), "entry_point", ""))
         for package, extra in _EXTRAS.items():
             if entry_point.startswith(package):
                 raise missing_extra(name, extra) from error
-        raise InputError(f"cannot make {env_id}: {error}") from error
+        raise InputError(f"cannot make {env_id}: {cause_of(error)}") from error
     except gymnasium.error.NameNotFound as error:
         known = hint(name, gymnasium.registry)
         way_out = known if known.endswith("?") else "name its package too, as in module:Env-v0"
@@ -62,6 +67,29 @@ def from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
             raise
         cause = str(error).partition(" was raised from")[0]
         raise InputError(f"cannot make {env_id} with env_kwargs {kwargs}: {cause}") from error
+
+
+def constructor_of(env_id: str) -> Any:
+    """The class or function behind an id, or None."""
+    register(env_id)
+    with suppress(ImportError, InputError):  # `from_id` will say what is wrong
+        entry_point = getattr(_spec(env_id)[0], "entry_point", None)
+        return locate(entry_point, "environment") if isinstance(entry_point, str) else entry_point
+    return None
+
+
+def _spec(env_id: str) -> tuple[Any, bool]:
+    """What is registered under the id, if anything, and whether that is in the old Gym."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_named(module)
+    spec, old_specs = gymnasium.registry.get(name), {}
+    if spec is None and (old_gym := sys.modules.get("gym")):
+        old_specs = getattr(old_gym.envs.registry, "env_specs", old_gym.envs.registry)
+        spec = old_specs[name] if name in old_specs else None  # noqa: SIM401
+    if isinstance(getattr(spec, "entry_point", None), str):
+        name_module(spec.entry_point)  # type: ignore[union-attr, arg-type]
+    return spec, name in old_specs
 
 
 def register(env_id: str) -> None:

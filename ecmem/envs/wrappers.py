@@ -1,6 +1,6 @@
 """The wrappers that come with ecmem. A config can name these, Gymnasium's, or anyone's."""
 
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
@@ -46,9 +46,10 @@ class FixedSeed(Wrapper):
 class DelayReward(Wrapper):
     """Pays the undiscounted sum of rewards every `delay` steps, and at the episode's end."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], delay: int) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], delay: int | Literal["episode"]) -> None:
         super().__init__(env)
-        self._delay, self._waited, self._owed = whole_number("delay", delay), 0, 0.0
+        self._delay = None if delay == "episode" else whole_number("delay", delay)
+        self._waited, self._owed = 0, 0.0
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self._waited, self._owed = 0, 0.0
@@ -63,19 +64,15 @@ class DelayReward(Wrapper):
 
 
 class KeepScore(Wrapper):
-    """Sums an episode's rewards beneath the other wrappers, so that none alters a result."""
+    """Sums rewards beneath the other wrappers, so that none alters a result."""
 
     score = 0.0
-
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        self.score = 0.0
-        return self.env.reset(**options)
 
     def step(self, action: Any) -> Step:
         obs, reward, terminated, truncated, info = self.env.step(action)
         if getattr(reward, "shape", ()) != () or not isinstance(reward, float | int):
             reward = float(_REWARD.check(reward))
-        self.score += reward
+        self.score += float(reward)
         return obs, reward, terminated, truncated, info
 
 

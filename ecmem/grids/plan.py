@@ -1,6 +1,7 @@
 """From an experiment file to the runs that it asks for. docs/experiments.md describes the file."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -8,14 +9,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ecmem.agents.table import check_settings, resolve
-from ecmem.errors import InputError, hint
+from ecmem.errors import InputError, InputWarning, hint
 from ecmem.grids.results import Result, read_results, result_in, write_results
 from ecmem.settings import Settings, setting
+from ecmem.structured_text import as_typed
 from ecmem.training.config import LIMITS, RunConfig, as_saved, task_name, with_preprocessing
 from ecmem.training.folder import RunFolder, read_config
 from ecmem.training.run import recipe_for
 
-_FREE_TO_DIFFER = (*LIMITS, "threads", "device", "checkpoint_every", "address")
+_FREE_TO_DIFFER = (*LIMITS, "threads", "device", "checkpoint_every", "address", "channels_first")
+_MOST_RUNS = 100_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,17 @@ class Grid(Settings):
     agents: list[Any] = setting([], "Agent names, or mappings with `agent`.")  # noqa: RUF009
     seeds: tuple[int, ...] = setting((0, 1, 2), "The seeds of each agent on each task.", least=0)
     baseline: str | None = setting(None, "The label that others are compared with.")
+
+    def __post_init__(self) -> None:
+        lone = isinstance(self.seeds, int | float) or str(self.seeds).isdigit()
+        super().__post_init__()
+        if lone and self.seeds[0] > 0:
+            warnings.warn(
+                f"seeds: {self.seeds[0]} is one run with that seed; for several, list them, "
+                "as in [0, 1, 2]",
+                InputWarning,
+                stacklevel=1,
+            )
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,8 @@ def _plan(contents: dict[str, Any], out: Path) -> Plan:
     for name in ("tasks", "agents", "seeds"):
         if not getattr(grid, name):
             raise InputError(f"an experiment needs a list of {name}")
+    if len(grid.tasks) * len(grid.agents) * len(grid.seeds) > _MOST_RUNS:
+        raise InputError(f"it asks for more than the limit of {_MOST_RUNS:,} runs")
     tasks = [_task(_entry(entry, "env"), shared) for entry in grid.tasks]
     ranked: list[tuple[int, Job]] = []
     for entry in grid.agents:
@@ -146,10 +162,10 @@ def _task(entry: dict[str, Any], shared: dict[str, Any]) -> tuple[Task, dict[str
 
 def _chosen(tasks: list[Any], names: list[Any]) -> list[Any]:
     known = {name for task, *_ in tasks for name in (task.name, task.group)}
-    for name in map(str, names):
+    for name in map(as_typed, names):
         if name not in known:
             raise InputError(f"there is no task or group {name!r}; {hint(name, known)}")
-    wanted = set(map(str, names)) or known
+    wanted = set(map(as_typed, names)) or known
     return [entry for entry in tasks if {entry[0].name, entry[0].group} & wanted]
 
 

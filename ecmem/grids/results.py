@@ -16,7 +16,7 @@ from ecmem.memory.formats.sealed import interpreting
 from ecmem.spreadsheets import read_sheet, write_sheet
 from ecmem.structured_text import read_mapping
 from ecmem.training.folder import RunFolder
-from ecmem.training.progress import read_progress
+from ecmem.training.progress import COLUMNS, read_progress
 
 RUNS, CURVES = "runs.csv", "curves.csv"
 
@@ -69,4 +69,8 @@ def _written(values: Iterable[float]) -> list[float | None]:
 
 
 def _without_empty_columns(curve: dict[str, ndarray]) -> dict[str, ndarray]:
-    return {name: values for name, values in curve.items() if not np.isnan(values).all()}
+    return {
+        name: values
+        for name, values in curve.items()
+        if name in COLUMNS or not np.isnan(values).all()
+    }

@@ -15,10 +15,14 @@ from threadpoolctl import threadpool_limits
 
 from ecmem.errors import DivergenceError, InputError, WorkersFailedError
 from ecmem.grids.plan import Job, Plan
+from ecmem.imports import adopt, search_path
 from ecmem.machine import usable_cores
+from ecmem.structured_text import finite
 from ecmem.training.api import resume, train
 from ecmem.training.folder import RunFolder, write_json
 from ecmem.training.signals import deferred_signals
+
+_SPAWN = multiprocessing.get_context("spawn")
 
 
 def run_all(plan: Plan, workers: int | None = None, address: str | None = None) -> list[Job]:
@@ -36,7 +40,7 @@ def run_all(plan: Plan, workers: int | None = None, address: str | None = None) 
             while (waiting or running) and not signals:
                 while waiting and len(running) < (workers or usable_cores()):
                     job = waiting.popleft()
-                    process = multiprocessing.get_context("spawn").Process(target=_run, args=(job,))
+                    process = _SPAWN.Process(target=_run, args=(job, search_path()))
                     process.start()
                     running[process.sentinel] = process, job
                 ended = wait(running, timeout=0.5)
@@ -64,14 +68,16 @@ def _run_on_cluster(jobs: list[Job], most: int | None, address: str) -> list[Job
     for job in jobs:
         data = [Path(path) for path in job.settings["data"]]
         near = [path for path in data if not path.is_absolute() and ".." not in path.parts]
-        errands.append(Errand(partial(_train, job), job.folder.path, near))
+        cores = 1 + job.settings["workers"]
+        errands.append(Errand(partial(_train, job), job.folder.path, near, cores))
     for done, (index, fault) in enumerate(run_errands(errands, address, most), start=1):
         failed += [jobs[index]] if fault else []
         print(f"[{done}/{len(jobs)}] {jobs[index].folder.path}: {fault or 'done'}", file=sys.stderr)
     return failed
 
 
-def _run(job: Job) -> None:
+def _run(job: Job, search: Any) -> None:
+    adopt(search)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _train(job, job.folder.path)
 
@@ -90,7 +96,7 @@ def _train(job: Job, path: Path) -> None:
         sys.exit(130)
     last = run.progress[-1]
     result = {name: last[name] for name in ("step", "seconds", "eval_return")}
-    write_json(folder.result, result | {"limits": job.limits})
+    write_json(folder.result, finite(result) | {"limits": job.limits})
 
 
 def _end_with_parent() -> None:

@@ -9,6 +9,7 @@ from ecmem.errors import InputError
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.graph import Batch
 from ecmem.memory.spaces import shapes_of, widest
+from ecmem.memory.summary import NO_REWARDS
 
 
 def join_memories(
@@ -49,7 +50,8 @@ def join_memories(
         copy_steps(memory, result, priorities=True)
     notes = [note for memory in memories for note in memory.metadata.get("notes", ())]
     result.metadata |= {"notes": list(dict.fromkeys(notes))} if notes else {}
-    result.metadata |= {"n_step": True} if any(m.metadata.get("n_step") for m in memories) else {}
+    for flaw in ("n_step", NO_REWARDS):
+        result.metadata |= {flaw: True} if any(m.metadata.get(flaw) for m in memories) else {}
     return result
 
 

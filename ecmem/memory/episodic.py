@@ -1,5 +1,6 @@
 """The episodic memory: sweeps over linked transitions."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.batches import rows_of
-from ecmem.errors import InputError, whole_number
+from ecmem.errors import InputError, InputWarning, whole_number
 from ecmem.files import PathLike, as_path
 from ecmem.memory import trees
 from ecmem.memory.fields import Field, as_numbers
@@ -127,6 +128,9 @@ class EpisodicMemory(SearchedGraph):
 
             if (name := format_for(as_path(path), format)) != "ecmem":
                 return export(self, as_path(path), name)
+        elif (ending := as_path(path).suffix.lower()) in (".npz", ".hdf5", ".h5"):
+            text = f"{path} gets ecmem's own format; for other tools, pass format={ending[1:]!r}"
+            warnings.warn(text.replace("'h5'", "'hdf5'"), InputWarning, stacklevel=2)
         sealed.write(as_path(path), native.contents(self))
 
     def __reduce__(self) -> tuple[Any, ...]:

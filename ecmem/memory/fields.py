@@ -87,6 +87,11 @@ def as_numbers(name: str, value: Any) -> ndarray:
     return array
 
 
+def tuple_keys(count: int) -> list[str]:
+    """A `Tuple`'s parts are held as a `Dict`'s, under the keys that Minari gives them."""
+    return [f"_index_{index}" for index in range(count)]
+
+
 class SpaceFields:
     """The fields that hold a space's values: one, or one for each leaf of a `Dict`."""
 
@@ -103,15 +108,13 @@ class SpaceFields:
             self.fields[name] = Field.of(self._shown_as, space)
 
     def flatten(self, value: Any, rows: int | None = None) -> Columns:
-        """Checked columns. Several `Dict` values come as a dict of arrays or a list of dicts."""
+        """Checked columns. Several `Dict` values come as a dict of arrays, or as a list."""
         if not self._parts:
             return {self._name: self.fields[self._name].check(value, rows)}
-        if rows is None or not isinstance(value, list | tuple):
-            self._require_keys(value)
-        else:
-            for row in value:
-                self._require_keys(row)
-            value = {key: [row[key] for row in value] for key in self._parts}
+        if rows is not None and self._is_list_of_rows(value):
+            each = [self._keyed(row) for row in value]
+            value = {key: [row[key] for row in each] for key in self._parts}
+        value = self._keyed(value)
         columns: Columns = {}
         for key, part in self._parts.items():
             columns |= part.flatten(value[key], rows)
@@ -127,9 +130,21 @@ class SpaceFields:
             return columns[self._name]
         return {key: part.nest(columns) for key, part in self._parts.items()}
 
-    def _require_keys(self, value: Any) -> None:
+    def _is_list_of_rows(self, value: Any) -> bool:
+        """A tuple of a `Tuple`'s arrays is a batch by parts, as a vector environment gives it."""
+        by_parts = self._is_tuple and isinstance(value, tuple) and len(value) == len(self._parts)
+        return isinstance(value, list | tuple) and not by_parts
+
+    @property
+    def _is_tuple(self) -> bool:
+        return list(self._parts) == tuple_keys(len(self._parts))
+
+    def _keyed(self, value: Any) -> Mapping[str, Any]:
+        if isinstance(value, tuple | list) and self._is_tuple:
+            value = dict(zip(tuple_keys(len(value)), value, strict=True))
         if not isinstance(value, Mapping) or value.keys() != self._parts.keys():
             found = list(value) if isinstance(value, Mapping) else type(value).__name__
             raise InputError(
                 f"{self._shown_as} must be a dict with the keys {list(self._parts)}, not {found}"
             )
+        return value

@@ -16,7 +16,7 @@ from ecmem.memory.features import flatten
 from ecmem.memory.fields import Columns, Field, SpaceFields, as_numbers
 from ecmem.memory.links import LINK_FIELDS, Links
 from ecmem.memory.priorities import Priorities
-from ecmem.memory.readers import refresh_monte_carlo
+from ecmem.memory.readers import refresh_monte_carlo, sums_to_the_end
 from ecmem.memory.spaces import as_gymnasium
 from ecmem.memory.stacks import StackedLinks, frame_fields
 from ecmem.memory.step_features import MOST_INPUTS
@@ -48,6 +48,7 @@ class TransitionGraph:
     """The storing part of `EpisodicMemory`, which documents the arguments."""
 
     _credit: Credit | None = None
+    _leaps: ndarray | None = None  # with gamma=1; see `sums_to_the_end`
 
     def __init__(
         self,
@@ -237,7 +238,7 @@ class TransitionGraph:
         self._store.write(slots, rows)
         oldest = int(self._store.ids(slots).min(initial=self._store.next_id))
         if "reward" in columns:
-            self._stale_from = min(self._stale_from, oldest)
+            self._stale_from, self._leaps = min(self._stale_from, oldest), None
         if self._credit and columns.keys() & {"reward", "action"}:
             self._credit.outdate(oldest)
 
@@ -330,7 +331,6 @@ class TransitionGraph:
     def _read(self, slots: ndarray, ends: ndarray | None = None) -> Batch:
         """A batch of the steps in `slots`, with what came next taken from those in `ends`."""
         store, ends = self._store, slots if ends is None else ends
-        self._refresh_monte_carlo()
         successors = store.columns["successor"][ends]
         return {
             "id": store.ids(slots),
@@ -339,7 +339,9 @@ class TransitionGraph:
             "next_obs": self._obs.nest(self._links.next_obs(ends)),
             "next_id": np.where(successors < 0, -1, store.ids(successors)),
             **store.read(("terminated", "truncated"), ends),
-            **store.read(("reward", "target", "mc_return", *self._extras), slots),
+            **store.read(("reward", "target"), slots),
+            "mc_return": self._monte_carlo(slots),
+            **store.read(self._extras, slots),
             **({CREDIT: self._credit.values()[slots]} if self._credit else {}),
         }
 
@@ -372,17 +374,24 @@ class TransitionGraph:
         )
         return flat(space, obs), action, flat(space, next_obs)
 
-    def _refresh_monte_carlo(self) -> None:
+    def _monte_carlo(self, slots: ndarray) -> ndarray:
         store = self._store
-        if count := min(store.next_id - self._stale_from, len(store)):
-            returns, rewards, successors, predecessors = (
-                store.live(name) for name in ("mc_return", "reward", "successor", "predecessor")
-            )
-            newest = store.slots(store.next_id - 1)
+        returns, rewards, successors = map(store.live, ("mc_return", "reward", "successor"))
+        count = min(store.next_id - self._stale_from, len(store))
+        self._stale_from = store.next_id
+        if self.gamma == 1:  # a new reward then changes the return of every step before it
+            if self._leaps is None:
+                self._leaps, count = np.zeros(self.capacity, np.int32), len(store)
+            new = store.slots(store.next_id - 1 - np.arange(count))
+            self._leaps[new] = new
+            wanted = np.concatenate([new, slots])
+            return sums_to_the_end(wanted, rewards, successors, self._leaps, returns)[count:]
+        if count:
+            newest, predecessors = store.slots(store.next_id - 1), store.live("predecessor")
             refresh_monte_carlo(
                 returns, rewards, successors, predecessors, newest, count, self.gamma
             )
-            self._stale_from = store.next_id
+        return returns[slots]
 
 
 def _flag(name: str, value: Any) -> bool:

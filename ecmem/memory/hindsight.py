@@ -10,7 +10,7 @@ from gymnasium import RewardWrapper, spaces
 from numpy import ndarray
 
 from ecmem.batches import rows_of
-from ecmem.errors import InputError, number_within, whole_number
+from ecmem.errors import InputError, InputWarning, number_within, whole_number
 from ecmem.memory.fields import Field
 from ecmem.memory.graph import Batch
 from ecmem.memory.readers import chains_from, later_slots, n_step_rewards
@@ -106,6 +106,7 @@ class Hindsight:
                 "the stored rewards are not those of compute_reward, so hindsight learns from "
                 "compute_reward alone; give the wrapper that changes rewards or goals a "
                 "compute_reward of its own",
+                InputWarning,
                 stacklevel=1,
             )
 

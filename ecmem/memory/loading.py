@@ -2,7 +2,7 @@
 
 import warnings
 
-from ecmem.errors import DataWarning, InputError
+from ecmem.errors import DataWarning, InputError, whole_number
 from ecmem.files import PathLike, as_path
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.formats import native, sealed
@@ -10,12 +10,16 @@ from ecmem.memory.formats import native, sealed
 MEMORY_FILE = "episodic_memory.pkl"  # its name in a run folder
 
 
-def load_memory(path: PathLike, *, directory: PathLike | None = None) -> EpisodicMemory:
+def load_memory(
+    path: PathLike, *, directory: PathLike | None = None, episode_length: int | None = None
+) -> EpisodicMemory:
     """Open a memory file, a run folder, or another tool's data, told by its content.
 
     No code from the file is run. Whatever had to be assumed is a `DataWarning`, and is kept in
     `metadata["notes"]`. With `directory`, the rows are kept in mapped scratch files there.
+    `episode_length` is the most rows of an episode, for a table that does not mark their ends.
     """
+    length = None if episode_length is None else whole_number("episode_length", episode_length)
     file = as_path(path)
     if (file / MEMORY_FILE).exists():
         file /= MEMORY_FILE
@@ -31,7 +35,7 @@ def load_memory(path: PathLike, *, directory: PathLike | None = None) -> Episodi
             f"{file} holds no {MEMORY_FILE} and no Minari dataset; "
             "name a memory file or a run folder"
         )
-    memory = outside.open_file(found, directory)
+    memory = outside.open_file(found, directory, length)
     for note in memory.metadata["notes"]:
         warnings.warn(f"{file}: {note}", DataWarning, stacklevel=2)
     return memory

@@ -90,3 +90,28 @@ def refresh_monte_carlo(
                 break
             returns[before] = total
             slot, before = before, predecessors[before]
+
+
+@kernel
+def sums_to_the_end(
+    slots: ndarray, rewards: ndarray, successors: ndarray, leaps: ndarray, sums: ndarray
+) -> ndarray:
+    """The sum of the rewards from each slot to its trajectory's end, in amortised O(log T).
+
+    `leaps[s]` is s or a later step, and `sums[s]` the rewards from s up to that one. As in a
+    union-find, each step that a walk passes is left leaping to where the walk ended.
+    """
+    totals, path = np.empty(len(slots)), [0]
+    for index, slot in enumerate(slots):
+        path.clear()
+        while successors[slot] >= 0:
+            if leaps[slot] == slot:
+                leaps[slot], sums[slot] = successors[slot], rewards[slot]
+            path.append(slot)
+            slot = leaps[slot]
+        onward = 0.0
+        for passed in path[::-1]:
+            onward += sums[passed]
+            leaps[passed], sums[passed] = slot, onward
+        totals[index] = onward + rewards[slot]
+    return totals

@@ -102,12 +102,11 @@ class SampledGraph(TransitionGraph):
             part = slots[begin : begin + size]
             found = q_fn(self._read(part))
             values[begin : begin + size] = Field.of("q_fn's result", float).check(found, len(part))
-        self._refresh_monte_carlo()
         lasts = np.where(store.live("successor") < 0, np.arange(len(self)), store.live("successor"))
         while not np.array_equal(further := lasts[lasts], lasts):  # doubles the reach each time
             lasts = further
         complete = store.columns["terminated"][lasts[slots]]
-        stored = store.read(("target", "mc_return"), slots)
+        stored = store.read(["target"], slots) | {"mc_return": self._monte_carlo(slots)}
         return {"id": store.ids(slots), "value": values, **stored, "complete": complete}
 
     def _read_ahead(self, slots: ndarray, n_step: int | None, next_action: bool = False) -> Batch:

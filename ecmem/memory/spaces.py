@@ -6,11 +6,14 @@ import numpy as np
 from gymnasium import spaces
 
 from ecmem.errors import InputError
-from ecmem.memory.fields import Field
+from ecmem.memory.fields import Field, tuple_keys
 
 
 def describe(space: Any) -> dict[str, Any]:
-    """A space of Gymnasium or of the old Gym, in builtin values and arrays."""
+    """A space of Gymnasium or of the old Gym, in builtin values and arrays.
+
+    A `Tuple` is described as the `Dict` that holds its values.
+    """
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Box" in kinds:
         return {"type": "Box", "low": np.array(space.low), "high": np.array(space.high)}
@@ -24,9 +27,12 @@ def describe(space: Any) -> dict[str, Any]:
         return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
     if "Dict" in kinds and space.spaces:
         return {"type": "Dict", "spaces": {k: describe(v) for k, v in space.spaces.items()}}
+    if "Tuple" in kinds and space.spaces:
+        parts = zip(tuple_keys(len(space.spaces)), map(describe, space.spaces), strict=True)
+        return {"type": "Dict", "spaces": dict(parts)}
     raise InputError(
-        f"cannot store the space {space!r}; use Box, Discrete, MultiDiscrete, MultiBinary or Dict "
-        "(the wrapper FlattenObservation turns most others into a Box)"
+        f"cannot store the space {space!r}; use Box, Discrete, MultiDiscrete, MultiBinary, Dict or "
+        "Tuple (the wrapper FlattenObservation turns most others into a Box)"
     )
 
 

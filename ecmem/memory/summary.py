@@ -9,6 +9,8 @@ from ecmem.memory.links import LINK_FIELDS
 from ecmem.memory.neighbours import SearchedGraph
 from ecmem.returns.sweeps import trajectories
 
+NO_REWARDS = "no_rewards"  # a key of `metadata`: the steps came without any
+
 
 def summarize(memory: SearchedGraph) -> dict[str, Any]:
     """Plain values, fit for JSON. `episodes` counts trajectories, open and partly evicted too."""
@@ -45,6 +47,8 @@ def mean_return(memory: SearchedGraph) -> float | None:
     """As it was recorded, or else over the trajectories that have ended, or else over all."""
     if (recorded := memory.metadata.get("mean_return")) is not None or not len(memory):
         return recorded
+    if memory.metadata.get(NO_REWARDS):
+        return None
     store = memory._store
     episodes = trajectories(store.live("successor"), store.oldest_slot)
     ended = store.live("terminated") | store.live("truncated")

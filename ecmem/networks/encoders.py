@@ -31,8 +31,13 @@ class ObservationEncoder:
 
     _LEAST_VARIANCE, _MOST_DEVIATIONS = 1e-4, 10.0
 
-    def __init__(self, space: spaces.Space[Any], find_images: bool = True) -> None:
-        leaves = [(path, leaf, find_images and image_of(leaf)) for path, leaf in _leaves(space)]
+    def __init__(
+        self, space: spaces.Space[Any], find_images: bool = True, channels_first: bool = True
+    ) -> None:
+        leaves = [
+            (path, leaf, find_images and image_of(leaf, channels_first))
+            for path, leaf in _leaves(space)
+        ]
         self.images = [image for _, _, image in leaves if image]
         self._leaves = [leaf[:2] for leaf in sorted(leaves, key=lambda leaf: not leaf[2])]
         self._pixels = sum(math.prod(image) for image in self.images)
@@ -79,7 +84,7 @@ class ObservationEncoder:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
-def image_of(space: spaces.Space[Any]) -> Image | None:
+def image_of(space: spaces.Space[Any], channels_first: bool = True) -> Image | None:
     """A Box of bytes or booleans, or of floats from 0 to 1, with a height and a width."""
     if not isinstance(space, spaces.Box):
         return None
@@ -93,11 +98,18 @@ def image_of(space: spaces.Space[Any]) -> Image | None:
             image = Image(1, height, width, channels)
         case (frames, height, width):
             image = Image(frames, height, width, 1)
+        case (frames, channels, height, width) if channels_first and _planar(*space.shape[1:]):
+            image = Image(frames * channels, height, width, 1)
         case (frames, height, width, channels):
             image = Image(frames, height, width, channels)
         case _:
             return None
     return image if min(image.height, image.width) >= _LEAST_SIDE else None
+
+
+def _planar(channels: int, height: int, width: int) -> bool:
+    """Whether the first of three axes can be the channels, and the last could hardly be."""
+    return channels < min(height, width) and (channels < _LEAST_SIDE or height == width)
 
 
 def _leaves(space: spaces.Space[Any]) -> list[tuple[tuple[str, ...], spaces.Space[Any]]]:

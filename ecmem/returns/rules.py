@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.batches import rows_of
-from ecmem.errors import InputError, hint, number_within, whole_number
+from ecmem.errors import InputError, InputWarning, hint, number_within, whole_number
 from ecmem.imports import locate
 from ecmem.returns import sweeps
 
@@ -167,7 +167,7 @@ def _apply(
     if bonus is not None and "bonus" not in keywords:
         rewards, values = rewards + discounts * bonus, values - bonus
     if trace is not None and "trace" not in keywords:
-        warnings.warn("the rule takes no keyword `trace`, so traces are not cut", stacklevel=2)
+        warnings.warn("the rule takes no keyword `trace`, so traces are not cut", InputWarning, 1)
     values = np.where(steps.terminated, 0.0, values)
     offered = {
         "steps": batch,

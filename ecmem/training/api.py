@@ -9,21 +9,19 @@ from typing import Any
 
 from ecmem.agents.table import default_agent
 from ecmem.envs.making import env_name
-from ecmem.errors import InputError, hint
+from ecmem.errors import InputError
 from ecmem.files import PathLike, as_path
 from ecmem.memory.formats import sealed
 from ecmem.memory.loading import load_memory
-from ecmem.training import checkpoint
+from ecmem.training import changes, checkpoint
 from ecmem.training.collector import Collector
-from ecmem.training.config import INCIDENTAL, LIMITS, RunConfig, with_preprocessing
+from ecmem.training.config import RunConfig, with_preprocessing
 from ecmem.training.folder import RunFolder, read_config, write_json
 from ecmem.training.loop import Callback, Watchers
 from ecmem.training.preparing import agent_for, loop_for, new_run, prepare
 from ecmem.training.provenance import provenance
 from ecmem.training.run import Run, load_policy_state, recipe_for, require_spaces, spaces_of
 from ecmem.training.sources import Source
-
-_CHANGEABLE = (*INCIDENTAL, "env_kwargs", "wrappers", "expert", "reward_function")
 
 
 def train(
@@ -60,7 +58,7 @@ def train(
         settings["env"] = env if isinstance(env, str) else None
     elif not settings.get("env"):
         raise InputError("name an environment, such as Pendulum-v1")
-    run_config = RunConfig.pick(with_preprocessing(settings))
+    run_config = RunConfig.pick(with_preprocessing(settings, env))
     watchers = _watchers(on_episode, on_evaluation, progress)
     folder = None if out is None else RunFolder(out)
     if folder:
@@ -108,12 +106,16 @@ def resume(
         settings["steps"] = steps
     with ExitStack() as stack:
         stack.enter_context(folder.locked())
-        settings = _changed_settings(folder, settings)
+        changes.require_changeable(settings)
+        settings = changes.changed(folder.read_config(), settings)
         run_config = RunConfig.pick(settings)
         recipe = stack.enter_context(closing(recipe_for(env, run_config)))
         collector = Collector(recipe, run_config, render)
         run, state = _resumable(folder, settings, env, collector.sources[0])
         require_spaces(collector.sources[0], run.agent)
+        if state and (edits := changes.edits(state, run.config, len(collector.sources))):
+            changes.announce(edits, run.agent.steps)
+            run.agent.adopt_settings()
         if online and run.agent.offline:
             run.agent.config = replace(run.agent.config, offline_steps=run.agent.steps)
         prepare(run, collector.sources[0])
@@ -143,9 +145,11 @@ def load_run(path: PathLike, env: Any = None, *, best: bool = False, **settings:
     if best and not folder.best.exists():
         raise InputError(f"{folder.path} has no best policy, since it was never evaluated")
     file = folder.best if best else checkpoint.latest_state(folder)
-    run, _ = _restored(folder, file, portable | _changeable(settings), env)
+    changes.require_changeable(settings)
+    run, _ = _restored(folder, file, changes.changed(portable, settings), env)
     if folder.memory.exists():
-        run.agent.memory = load_memory(folder.memory, directory=run.agent.config.memory_dir)
+        memory = load_memory(folder.memory, directory=run.agent.config.memory_dir)
+        changes.hand_over(run.agent, memory)
     else:
         logging.getLogger("ecmem").warning("%s is missing, so the memory is empty", folder.memory)
     return run
@@ -177,21 +181,8 @@ def _resumable(
             "put the run's own files back"
         )
     run, state = _restored(folder, file, settings, env)
-    run.agent.memory = memory
+    changes.hand_over(run.agent, memory)
     return run, state
-
-
-def _changed_settings(folder: RunFolder, changes: Mapping[str, Any]) -> dict[str, Any]:
-    lifted = dict.fromkeys(LIMITS) if changes.keys() & LIMITS else {}
-    return folder.read_config() | lifted | _changeable(changes)
-
-
-def _changeable(changes: Mapping[str, Any]) -> dict[str, Any]:
-    for name in changes.keys() - _CHANGEABLE:
-        raise InputError(
-            f"{name!r} cannot be changed in an existing run; {hint(name, _CHANGEABLE)}"
-        )
-    return dict(changes)
 
 
 def _watchers(on_episode: Callback | None, on_evaluation: Callback | None, bar: bool) -> Watchers:

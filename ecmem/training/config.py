@@ -3,14 +3,15 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from ecmem.envs.making import wrapper_as_text
-from ecmem.envs.registry import usual_settings
+from ecmem.envs.making import wrapper_as_meant, wrapper_as_text
+from ecmem.envs.registry import constructor_of, usual_settings
 from ecmem.errors import InputError
-from ecmem.settings import UNSAVED, Settings, setting
+from ecmem.settings import UNSAVED, Settings, setting, truth_as_meant
+from ecmem.structured_text import plain
 
 VERSION = 1
 DEFAULT_STEPS = 100_000
@@ -38,23 +39,34 @@ class RunConfig(Settings):
     minutes: float | None = setting(None, "Stop after this much time in all.", above=0)
     episodes: int | None = setting(None, "Stop after this many episodes.", least=1)
     stop_return: float | None = setting(None, "Stop when an evaluation's mean return reaches this.")
-    num_envs: int = setting(1, "Environments, stepped in turn. `steps` counts them all.", least=1)
-    reward_delay: int = setting(0, "Pay rewards summed, every so many steps.", least=0)
+    num_envs: int = setting(
+        1, "Environments, stepped in turn. `steps` counts them all.", least=1, most=16_384
+    )
+    reward_delay: int | Literal["episode"] = setting(
+        0, "Pay rewards summed, every so many steps; episode: only at its end.", least=0
+    )
     env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment.")  # noqa: RUF009
     wrappers: list[Any] = setting([], "Wrappers of the environment, innermost first.")  # noqa: RUF009
-    frame_stack: int = setting(1, "Stack so many observations; each is stored once.", least=1)
+    frame_stack: int = setting(
+        1, "Stack so many observations; each is stored once.", least=1, most=1024
+    )
     data: list[Any] = setting([], "Stored steps to learn from: whatever load_memory opens.")  # noqa: RUF009
     label_data: bool = setting(False, "Append to each observation which of the data it is from.")
     expert: int | None = setting(
         None, "The label that the environment shows, from 0; by default all in turn.", least=0
     )
     workers: int | None = setting(
-        None, "Processes that collect steps; by default none, or 2 for Ape-X and IMPALA.", least=0
+        None,
+        "Processes that collect steps; by default none, or 2 for Ape-X and IMPALA.",
+        least=0,
+        most=10_000,
     )
     address: str | None = setting(
         None, "The Ray cluster that they run on; by default this machine."
     )
-    chunk_steps: int = setting(50, "The steps that a worker sends at a time.", least=1)
+    chunk_steps: int = setting(
+        50, "The steps that a worker sends at a time.", least=1, most=1_000_000
+    )
     eval_every: int = setting(5000, "Steps between evaluations; 0: only at the end.", least=0)
     eval_episodes: int = setting(10, "Episodes of an evaluation; 0: none.", least=0)
     eval_seed: int = setting(1_000_000, "Evaluation episode i has the seed eval_seed + i.", least=0)
@@ -71,20 +83,30 @@ class RunConfig(Settings):
         super().__post_init__()
         paths = [os.fspath(x) if isinstance(x, os.PathLike) else x for x in self.data]
         object.__setattr__(self, "data", paths)
+        for name in ("env_kwargs", "wrappers"):
+            object.__setattr__(self, name, plain(getattr(self, name)))
         if self.label_data and not self.data:
             raise InputError("label_data needs data")
         if self.steps is None and self.minutes is None and self.episodes is None:
             object.__setattr__(self, "steps", DEFAULT_STEPS)
 
 
-def with_preprocessing(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, and the environment's usual ones unless they name `wrappers` themselves."""
+def with_preprocessing(settings: Mapping[str, Any], env: Any = None) -> dict[str, Any]:
+    """The settings of a new run, with the environment's usual ones unless they name `wrappers`."""
     config = RunConfig.pick(settings)
-    usual = {} if "wrappers" in settings else usual_settings(config.env or "")
-    return {**usual, **settings, "env_kwargs": usual.get("env_kwargs", {}) | config.env_kwargs}
+    usual = {} if "wrappers" in settings else usual_settings(config.env or "", config.env_kwargs)
+    kwargs = truth_as_meant(
+        config.env_kwargs, lambda: constructor_of(config.env) if config.env else env
+    )
+    meant = {"env_kwargs": usual.get("env_kwargs", {}) | kwargs}
+    if config.wrappers:
+        meant["wrappers"] = list(map(wrapper_as_meant, config.wrappers))
+    return {**usual, **settings, **meant}
 
 
-def task_name(env: str, reward_delay: int) -> str:
+def task_name(env: str, reward_delay: Any) -> str:
+    if reward_delay == "episode":
+        return f"{env}, reward at the end"
     return f"{env}, reward delay {reward_delay}" if reward_delay > 1 else env
 
 
@@ -102,4 +124,4 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, np.generic):
         return _plain(value.item())
-    return value if isinstance(value, str | int | float | None) else UNSAVED
+    return plain(value) if isinstance(value, str | int | float | None) else UNSAVED

@@ -20,7 +20,7 @@ from ecmem.training.config import RunConfig
 
 class Data(NamedTuple):
     memory: EpisodicMemory
-    mean_return: float  # the mean of each file's own
+    mean_return: float | None  # the mean of each file's own; None where one has no rewards
 
 
 def load_data(config: RunConfig, observation_space: Any, action_space: Any) -> Data:
@@ -34,7 +34,11 @@ def load_data(config: RunConfig, observation_space: Any, action_space: Any) -> D
     for index, (name, part) in enumerate(zip(names, parts, strict=True)):
         try:
             _require_fit(part, whole, labels)
-            copy_steps(part, whole, partial(_labelled, np.eye(labels)[index]) if labels else None)
+            if _channels_last(shapes_of(part.observation_space), shapes_of(space))[1]:
+                text = f"{name}: its images are channels-first, and are transposed"
+                warnings.warn(text, DataWarning, 2)
+            label = np.eye(labels)[index] if labels else None
+            copy_steps(part, whole, partial(_fitted, space, label))
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     if isinstance(bounds := whole.action_space, spaces.Box):
@@ -43,7 +47,8 @@ def load_data(config: RunConfig, observation_space: Any, action_space: Any) -> D
             (actions < bounds.low - slack) | (actions > bounds.high + slack)
         ):
             warnings.warn(f"{outside:,} of the data's actions lie outside {bounds}", DataWarning, 2)
-    return Data(whole, float(np.mean([mean_return(part) or 0.0 for part in parts])))
+    returns = [mean_return(part) for part in parts]
+    return Data(whole, None if None in returns else float(np.mean(np.array(returns))))
 
 
 def _require_fit(part: EpisodicMemory, whole: EpisodicMemory, labels: int) -> None:
@@ -55,7 +60,7 @@ def _require_fit(part: EpisodicMemory, whole: EpisodicMemory, labels: int) -> No
         raise InputError("its rows are n-step sums; save single steps, and set n_step to learn")
     found, wanted = shapes_of(part.observation_space), shapes_of(whole.observation_space)
     wanted = (wanted[0] - labels,) if labels else wanted
-    if found != wanted:
+    if _channels_last(found, wanted)[0] != wanted:
         way_out = "use the environment and the wrappers that it was recorded with"
         if isinstance(wanted, tuple) and len(wanted) == 1 and found == (wanted[0] + 1,):
             way_out = "if its last number is the time, add the wrapper AppendTime"
@@ -67,6 +72,26 @@ def _require_fit(part: EpisodicMemory, whole: EpisodicMemory, labels: int) -> No
         raise InputError(f"its actions have shape {found}, and the environment's {wanted}")
 
 
-def _labelled(label: np.ndarray, steps: Batch) -> Batch:
-    labels = np.tile(label, (len(steps["id"]), 1))
-    return steps | {key: np.c_[steps[key], labels] for key in ("obs", "next_obs")}
+def _channels_last(found: Any, wanted: Any) -> tuple[Any, bool]:
+    """The shapes once images are transposed to fit, and whether any was."""
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        parts = {key: _channels_last(part, wanted.get(key)) for key, part in found.items()}
+        return {key: part[0] for key, part in parts.items()}, any(x[1] for x in parts.values())
+    moved = (
+        found != wanted
+        and isinstance(found, tuple)
+        and len(found) == 3
+        and wanted == (*found[1:], found[0])
+    )
+    return wanted if moved else found, moved
+
+
+def _fitted(space: Any, label: np.ndarray | None, steps: Batch) -> Batch:
+    def fit(rows: Any, space: Any) -> Any:
+        if isinstance(rows, dict):
+            return {key: fit(part, space[key]) for key, part in rows.items()}
+        if label is not None:
+            return np.c_[rows, np.tile(label, (len(rows), 1))]
+        return np.moveaxis(rows, 1, -1) if _channels_last(rows.shape[1:], space.shape)[1] else rows
+
+    return steps | {key: fit(steps[key], space) for key in ("obs", "next_obs")}

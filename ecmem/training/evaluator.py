@@ -22,13 +22,32 @@ def evaluate(
         while len(episodes) < count:
             source.start(config.eval_seed + len(episodes))
             for stream, steps in enumerate(_first_episodes(agent, source, limit)):
-                figures = steps[-1].episode or source.episode(stream, {})
+                figures = steps[-1].episode or source.episode(stream, {}) | {"cut": 1.0}
                 episodes.append(figures | _value_figures(agent, steps))
-    return episodes[:count]
+    episodes = episodes[:count]
+    any_cut = any("cut" in episode for episode in episodes)
+    return [{"cut": 0.0} | episode for episode in episodes] if any_cut else episodes
+
+
+def remarks_on(episodes: list[Episode]) -> list[str]:
+    """What a reader of those episodes' returns must know."""
+    remarks = []
+    if cut := [episode["length"] for episode in episodes if episode.get("cut")]:
+        remarks.append(cut_remark(int(cut[0])))
+    if not all(np.isfinite(episode["return"]) for episode in episodes):
+        remarks.append("the environment paid a NaN or infinite reward in evaluation")
+    return remarks
+
+
+def cut_remark(steps: int) -> str:
+    return (
+        f"episodes are cut off at {steps:,} steps, before the environment ends them; "
+        "eval_max_steps sets that limit"
+    )
 
 
 def step_limit(source: Source, config: RunConfig) -> int:
-    return config.eval_max_steps or env_state.time_limit(source.env) or _MOST_STEPS
+    return config.eval_max_steps or env_state.longest_episode(source.env) or _MOST_STEPS
 
 
 def _first_episodes(agent: Agent, source: Source, limit: int) -> list[list[Transition]]:
@@ -50,7 +69,7 @@ def _value_figures(agent: Agent, steps: list[Transition]) -> Episode:
     Where the episode was cut off, only its first half counts, and the critic's last value stands
     in for what was never seen.
     """
-    if not agent.learns_rewards:
+    if not agent.learns_rewards or not np.isfinite([step.reward for step in steps]).all():
         return {}
     batch = {}
     for name, space in (("obs", agent.observation_space), ("action", agent.action_space)):

@@ -13,7 +13,7 @@ from ecmem.envs.state import State
 from ecmem.errors import InputError
 from ecmem.training import checkpoint
 from ecmem.training.collector import Collector
-from ecmem.training.evaluator import evaluate
+from ecmem.training.evaluator import evaluate, remarks_on
 from ecmem.training.folder import RunFolder
 from ecmem.training.logger import Logger
 from ecmem.training.progress import Row
@@ -42,6 +42,7 @@ class Loop:
         self._collector, self._judge, self._watchers = collector, judge, watchers
         self._folder = RunFolder(run.folder) if run.folder else None
         self._recent: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
+        self._remarks: set[str] = set()
         self._figures: dict[str, float] = {}
         self._began, self._dismissed = time.monotonic(), False
 
@@ -143,7 +144,10 @@ class Loop:
         if episodes:
             row["eval_return_std"] = float(np.std([episode["return"] for episode in episodes]))
         row |= training
-        best = max((old.get("eval_return", -math.inf) for old in run.progress), default=-math.inf)
+        best = max([-math.inf, *(old.get("eval_return", math.nan) for old in run.progress)])
+        for remark in sorted(set(remarks_on(episodes)) - self._remarks):
+            self._remarks.add(remark)
+            self._log.warn(remark)
         run.progress.append(row)
         self._log.report(run.progress)
         if self._folder and row.get("eval_return", math.nan) > best:
@@ -176,6 +180,7 @@ class Loop:
         self._run._statistics = self._statistics()
         if self._folder:
             state = policy_state(self._run) | {
+                "config": self._run.config,
                 "collector": self._collector.state_dict(),
                 "recent_episodes": list(self._recent),
                 "figures": self._figures,

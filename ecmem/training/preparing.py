@@ -23,6 +23,10 @@ def new_run(config: RunConfig, settings: Mapping[str, Any], env: Any, source: So
     kind, defaults = resolve(config.agent, settings, source.action_space)
     if kind.needs_data and not data:
         raise InputError(f"{config.agent} learns from stored steps; give it some with --data")
+    if data and data.mean_return is None and kind.needs_rewards:
+        raise InputError(
+            f"{config.agent} learns from rewards, and the data holds none; use bc, gail or sqil"
+        )
     if data and "memory_size" not in {**defaults, **settings}:
         room = kind.Config.memory_size
         settings = {**settings, "memory_size": room + len(data.memory) * (len(data.memory) > room)}

@@ -1,11 +1,15 @@
 """Keeping what a policy does."""
 
+import warnings
+
 import numpy as np
 
 from ecmem.agents.agent import Agent
 from ecmem.envs import state as env_state
+from ecmem.errors import InputWarning
 from ecmem.memory.copying import join_memories
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.training.evaluator import cut_remark
 from ecmem.training.sources import Source
 
 _BLOCK_STEPS = 65_536
@@ -39,6 +43,8 @@ def record(
                     memory.add(*step[:5], step.truncated or length == count)
                     if step.episode:
                         break
+                if length == longest and not step.episode:
+                    warnings.warn(cut_remark(longest), InputWarning, stacklevel=3)
                 if step.episode or length == longest or not returns:
                     returns.append((step.episode or source.episode(0, {}))["return"])
     finally:

@@ -1,6 +1,7 @@
 """A run, as its user holds it."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,12 +13,12 @@ from numpy import ndarray
 from ecmem.agents.agent import Agent
 from ecmem.envs.making import EnvRecipe
 from ecmem.envs.state import State
-from ecmem.errors import InputError, whole_number
+from ecmem.errors import InputError, InputWarning, whole_number
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.spaces import as_gymnasium, build, describe
 from ecmem.settings import UNSAVED
 from ecmem.training.config import RunConfig, as_saved
-from ecmem.training.evaluator import evaluate, step_limit
+from ecmem.training.evaluator import evaluate, remarks_on, step_limit
 from ecmem.training.progress import Row
 from ecmem.training.recorder import record
 from ecmem.training.sources import Episode, Source, source_of
@@ -65,6 +66,8 @@ class Run:
         else:
             with self._source(render) as source:
                 results = evaluate(self.agent, source, self._statistics, self._config, count)
+        for remark in remarks_on(results):
+            warnings.warn(remark, InputWarning, stacklevel=2)
         return np.array([episode["return"] for episode in results])
 
     def record(
@@ -117,7 +120,7 @@ def recipe_for(env: Any, config: RunConfig) -> EnvRecipe:
     stack = [{"FrameStackObservation": {"stack_size": config.frame_stack}}]
     label = [{"AppendLabel": {"count": len(config.data), "index": config.expert}}]
     wrappers = config.wrappers + stack * (config.frame_stack > 1) + label * config.label_data
-    return EnvRecipe(source, config.env_kwargs, wrappers, config.reward_delay)
+    return EnvRecipe(source, config.env_kwargs, wrappers, config.reward_delay, config.seed)
 
 
 def require_spaces(source: Source, agent: Agent) -> None:

@@ -1,4 +1,4 @@
-"""Putting off Ctrl-C and SIGTERM until the run is at a point that can be saved."""
+"""Putting off Ctrl-C, SIGTERM and SIGHUP until the run is at a point that can be saved."""
 
 import signal
 import threading
@@ -21,7 +21,10 @@ def deferred_signals() -> Iterator[list[int]]:
         received.append(number)
 
     in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    numbers = [signal.SIGINT, signal.SIGTERM] if in_main else []
+    hangup = getattr(signal, "SIGHUP", None)  # Windows has none, and nohup ignores it
+    if in_main and hangup and signal.getsignal(hangup) != signal.SIG_IGN:
+        numbers.append(hangup)
     earlier = {number: signal.signal(number, remember) for number in numbers}
     try:
         yield received

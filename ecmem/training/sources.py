@@ -15,6 +15,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from ecmem.envs import state as env_state
+from ecmem.envs.chance import GlobalGenerators
 from ecmem.envs.wrappers import KeepScore
 
 Policy = Callable[[Any], Any]
@@ -53,7 +54,10 @@ class Source(ABC):
             "actions": bytearray(),
         }
         self._lengths, self._returns = [0] * self.width, [0.0] * self.width
-        self._reset(seed)
+        self._generators = GlobalGenerators(seed)
+        self.env.action_space.seed(seed)  # some wrappers draw actions of their own
+        with self._generators:
+            self._reset(seed)
 
     def step(self, policy: Policy) -> list[Transition]:
         actions = np.array([policy(obs) for obs in self.observations], self.action_space.dtype)
@@ -70,7 +74,7 @@ class Source(ABC):
 
     def statistics(self) -> env_state.State:
         """What the wrappers have learnt, for an environment that is to see the world alike."""
-        return env_state.capture(self.env)
+        return env_state.shared(env_state.capture(self.env))
 
     def state_dict(self) -> dict[str, Any]:
         if not self.observations:
@@ -95,7 +99,8 @@ class Source(ABC):
 
     def _apply(self, actions: np.ndarray) -> list[Transition]:
         self._replay["actions"] += actions.tobytes()
-        return self._step(actions)
+        with self._generators:
+            return self._step(actions)
 
     def _outcome(self) -> dict[str, Any]:
         observations = [_copied(obs, as_array=True) for obs in self.observations]
@@ -117,6 +122,7 @@ class SingleSource(Source):
         self._scorer = next(x for x in env_state.layers(env) if isinstance(x, KeepScore))
 
     def _reset(self, seed: int) -> None:
+        self._scorer.score = 0.0  # here, since a wrapper may begin an episode with no true reset
         self.observations = [_copied(self.env.reset(seed=seed)[0])]
 
     def _step(self, actions: np.ndarray) -> list[Transition]:
@@ -140,10 +146,6 @@ class VectorSource(Source):
         # Vector environments of one kind share their metadata, so their own attribute comes first.
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", mode))
 
-    def statistics(self) -> env_state.State:
-        members = getattr(self.env, "envs", None)
-        return env_state.capture(members[0]) if members else super().statistics()
-
     def _reset(self, seed: int) -> None:
         self.observations = self._split(self.env.reset(seed=seed)[0])
         self._resetting = np.zeros(self.width, bool)
@@ -157,10 +159,10 @@ class VectorSource(Source):
             self._lengths[index] += 1
             self._returns[index] += reward
             if ended[index]:
-                last = infos
+                info = _info_of(infos, index)
                 if self._mode is AutoresetMode.SAME_STEP:
-                    next_obs, last = _copied(infos["final_obs"][index]), infos["final_info"]
-                episode = self.episode(index, _info_of(last, index))
+                    next_obs, info = _copied(info["final_obs"]), info.get("final_info", info)
+                episode = self.episode(index, info)
                 self._lengths[index], self._returns[index] = 0, 0.0
             ends = bool(terminated[index]), bool(truncated[index])
             transitions.append(
@@ -176,16 +178,26 @@ class VectorSource(Source):
         return [_copied(obs) for obs in iterate(self.env.observation_space, batch)]
 
 
-def _info_of(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
-    return {
-        key: values[index]
-        for key, values in infos.items()
-        if isinstance(values, np.ndarray) and f"_{key}" in infos and infos[f"_{key}"][index]
-    }
+def _info_of(infos: Any, index: int) -> dict[str, Any]:
+    """One member's, from a list of them, or from a dict of arrays with masks named _KEY."""
+    if not isinstance(infos, Mapping):
+        return infos[index]
+    info = {}
+    for key, values in infos.items():
+        is_mask = str(key).startswith("_") and key[1:] in infos
+        if is_mask or (f"_{key}" in infos and not infos[f"_{key}"][index]):
+            continue
+        if isinstance(values, Mapping):
+            info[key] = _info_of(values, index)
+        elif isinstance(values, np.ndarray) and values.ndim and index < len(values):
+            info[key] = values[index]
+    return info
 
 
 def _copied(obs: Any, as_array: bool = False) -> Any:
     """An environment may write its next observation over this one."""
     if isinstance(obs, Mapping):
         return {key: _copied(value, as_array) for key, value in obs.items()}
+    if isinstance(obs, tuple):
+        return tuple(_copied(value, as_array) for value in obs)
     return obs if isinstance(obs, int | np.integer) and not as_array else np.array(obs)

@@ -3,6 +3,7 @@ import os
 import signal
 import socket
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ import pytest
 
 import ecmem
 from ecmem.cli.main import main
-from ecmem.distributed.cluster import Crew, connected, load_ray
+from ecmem.distributed.cluster import Crew, connected, load_ray, require_cluster
 from ecmem.distributed.shards import ShardedMemory
+from ecmem.errors import WorkersFailedError
 from ecmem.returns.rules import Estimates, Rule
 from tests.probes import DRIFTER, STEER, TINY, Steer, ThreeWays, drift, steering
 from tests.twins import counting_memory
@@ -225,3 +227,37 @@ def test_an_experiment_runs_on_the_cluster_and_comes_home(address):
     assert (there.agent.drift, len(there.memory)) == (here.agent.drift, 45)
     assert [row["step"] for row in there.progress] == [20, 35]
     assert next(csv.DictReader(Path("there/table.csv").read_text().splitlines()))["runs"] == "2"
+
+
+class Idle:
+    def pid(self):
+        return os.getpid()
+
+
+def test_every_actor_finds_a_place_on_uneven_nodes_and_one_that_cannot_is_reported(
+    address, monkeypatch
+):
+    with connected(address), closing(Crew(4)) as crew, closing(Crew(2)) as late:
+        actors = [crew.start(Idle) for _ in range(4)]  # shares of 3/4 would leave one out
+        assert len({crew.get(actor.pid.remote()) for actor in actors}) == 4
+        assert issubclass(ray.exceptions.OutOfMemoryError, crew.deaths)
+        monkeypatch.setattr("ecmem.distributed.cluster._SECONDS_TO_PLACE", 1)
+        with pytest.raises(WorkersFailedError, match="no place for 1 of 1 actors"):
+            late.get(late.start(Idle).pid.remote())
+
+
+def test_a_grid_s_runs_with_workers_share_the_cluster(address):
+    grid = f"{{tasks: ['{STEER}'], agents: ['{DRIFTER}'], seeds: [0, 1], steps: 60, workers: 1}}"
+    Path("grid.yaml").write_text(grid)
+    assert main(["experiment", "grid.yaml", "--out", "grid", "--address", address]) == 0
+    assert len(list(Path("grid").rglob("result.json"))) == 2
+
+
+def test_a_ray_that_speaks_tls_passes_the_address_check(monkeypatch):
+    monkeypatch.setattr("ecmem.distributed.cluster._SECONDS_TO_CONNECT", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # as one that awaits a handshake
+        where = f"127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(ecmem.InputError, match="no Ray at"):
+            require_cluster(where)
+        monkeypatch.setenv("RAY_USE_TLS", "1")
+        require_cluster(where)

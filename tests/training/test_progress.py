@@ -30,7 +30,7 @@ def test_a_file_saved_again_by_a_spreadsheet_reads_the_same(text, encoding):
     ("text", "message"),
     [
         ("step;eval_return\n1;1.234\n", "decimal or thousands"),
-        ("step,eval_return\n1,#REF!\n", "line 2: eval_return is '#ref!'"),
+        ("step,eval_return\n1,#REF!\n", "line 2: eval_return is '#REF!'"),
         ("step,eval_return\n1,2,5\n", "line 2: more cells"),
         ("step,eval_retrn\n1,2\n", "did you mean 'eval_retrn'"),
         ("", "no header"),

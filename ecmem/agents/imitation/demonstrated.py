@@ -33,14 +33,20 @@ class Demonstrated(NeuralAgent):
 
     def take_data(self, data: EpisodicMemory) -> None:
         self.absorb(data)
-        earlier = [self._demonstrations] if self._demonstrations else []
+        self._keep([self._demonstrations, data] if self._demonstrations else [data])
+
+    def _keep(self, parts: list[EpisodicMemory]) -> None:
         options: dict[str, Any] = {
             "gamma": self.memory.gamma,
             "alpha": self.memory.alpha,
             "merge": self.memory.merge,
         }
         seed = int(self.rng.integers(2**63))
-        self._demonstrations = join_memories([*earlier, data], seed=seed, columns={}, **options)
+        self._demonstrations = join_memories(parts, seed=seed, columns={}, **options)
+
+    def adopt_settings(self) -> None:
+        super().adopt_settings()
+        self._keep([self.demonstrations])
 
     def state_dict(self) -> dict[str, Any]:
         kept = self._demonstrations and native.contents(self._demonstrations)

@@ -10,7 +10,7 @@ from ecmem.memory.episodic import EpisodicMemory
 
 class Imitator(Overlay, Demonstrated):
     BASES = "an agent that learns from rewards with no data, such as sac, em-td3, dqn or ppo"
-    learns_rewards = False
+    learns_rewards = needs_rewards = False
 
     @classmethod
     def suits(cls, base: type[Agent]) -> bool:

@@ -19,6 +19,7 @@ from ecmem.networks.xla import Tensors
 class BC(NeuralAgent):
     Config: ClassVar[type[AgentConfig]] = OfflineConfig
     needs_data = True
+    needs_rewards = False
 
     def build(self) -> None:
         space = self.action_space

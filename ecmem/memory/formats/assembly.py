@@ -78,7 +78,7 @@ def assemble(source: Source, directory: PathLike | None) -> EpisodicMemory:
             f"{unflagged:,} of its steps have no end flag, yet the next row begins elsewhere; "
             "they are taken as cut off by a time limit"
         )
-    memory.metadata = source.metadata | {"notes": source.notes}
+    memory.metadata = source.metadata | {"notes": list(dict.fromkeys(source.notes))}
     return memory
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from gymnasium import spaces
 
 from ecmem.errors import InputError, hint
 from ecmem.files import replacing
@@ -42,7 +44,21 @@ def format_for(path: Path, name: str | None) -> str:
 def export(memory: EpisodicMemory, path: Path, name: str) -> None:
     if not len(memory):
         raise InputError(f"the memory is empty, and the format {name} needs a step")
+    for space in (memory.observation_space, memory.action_space):
+        _require_plain_keys(space, name)
     {"npz": _write_npz, "d4rl": _write_d4rl, "minari": _write_minari}[name](memory, path)
+
+
+def _require_plain_keys(space: Any, name: str) -> None:
+    for key, part in space.items() if isinstance(space, spaces.Dict) else ():
+        if not isinstance(key, str) or key in ("", ".") or re.search(r"[/\\\0]", key):
+            raise InputError(
+                f"the format {name} cannot hold the key {key!r}, since it makes paths of keys; "
+                "rename it, or use the format ecmem"
+            )
+        if not spaces.flatdim(part):
+            raise InputError(f"the format {name} cannot hold {key!r}, which is empty")
+        _require_plain_keys(part, name)
 
 
 def _write_npz(memory: EpisodicMemory, path: Path) -> None:
@@ -61,12 +77,15 @@ def _write_d4rl(memory: EpisodicMemory, path: Path) -> None:
 def _write_minari(memory: EpisodicMemory, path: Path) -> None:
     if path.exists() and (path.is_file() or any(path.iterdir())):
         raise InputError(f"{path} is taken; a Minari dataset needs a new folder")
+    name = minari.dataset_id(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
     try:
         (scratch / "dataset").mkdir()
-        minari.write(scratch / "dataset", path.name, memory)
+        minari.write(scratch / "dataset", name, memory)
         os.replace(scratch / "dataset", path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         shutil.rmtree(scratch)
 
@@ -103,4 +122,4 @@ def _about(memory: EpisodicMemory) -> str:
         key: json_spaces.describe(getattr(memory, key))
         for key in ("observation_space", "action_space")
     }
-    return json.dumps(stated | {"metadata": plain_metadata(memory)})
+    return json.dumps(stated | {"gamma": memory.gamma, "metadata": plain_metadata(memory)})

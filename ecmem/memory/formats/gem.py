@@ -16,6 +16,8 @@ def matches(contents: Any) -> bool:
 
 def from_links(saved: dict[str, Any]) -> Source:
     size = int(saved["curr_capacity"])
+    if not size:
+        raise InputError("it holds no steps; GEM saved it before its first one")
     links = np.asarray(saved["next_id"][:size]).astype(np.int64)
     if len(links) != size or (links >= size).any():
         raise InputError("a link leads outside it")

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ecmem.errors import InputError
+from ecmem.memory.fields import tuple_keys
 from ecmem.memory.formats.limits import require_believable
 
 
@@ -26,11 +27,14 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
     assert isinstance(space, spaces.Dict)
-    return {"type": "Dict", "subspaces": {key: describe(part) for key, part in space.items()}}
+    parts = {key: describe(part) for key, part in space.items()}
+    if list(parts) == tuple_keys(len(parts)):
+        return {"type": "Tuple", "subspaces": list(parts.values())}
+    return {"type": "Dict", "subspaces": parts}
 
 
-def build(description: Any) -> spaces.Space[Any]:
-    """A `Tuple` becomes a `Dict` with the keys that Minari stores its parts under."""
+def build(description: Any, notes: list[str] | None = None) -> spaces.Space[Any]:
+    """A `Tuple` becomes a `Dict`. A part that is text is left out, and named in the notes."""
     stated = json.loads(description) if isinstance(description, str) else description
     dtype, start = stated.get("dtype", "int64"), stated.get("start")
     match stated:
@@ -43,9 +47,12 @@ def build(description: Any) -> spaces.Space[Any]:
         case {"type": "MultiBinary", "n": n}:
             require_believable(int(np.prod(n, dtype=float)), 0)
             return spaces.MultiBinary(n)
-        case {"type": "Dict", "subspaces": parts}:
-            return spaces.Dict([(key, build(part)) for key, part in parts.items()])
-        case {"type": "Tuple", "subspaces": parts}:
-            return spaces.Dict([(f"_index_{i}", build(part)) for i, part in enumerate(parts)])
+        case {"type": "Dict" | "Tuple", "subspaces": parts}:
+            if isinstance(parts, list):
+                parts = dict(zip(tuple_keys(len(parts)), parts, strict=True))
+            texts = [key for key, part in parts.items() if part.get("type") == "Text"]
+            if texts and notes is not None:
+                notes.append(f"these parts are text, and are left out: {', '.join(texts):.200}")
+            return spaces.Dict([(k, build(v, notes)) for k, v in parts.items() if k not in texts])
         case other:
             raise InputError(f"a memory cannot hold its space {other!s:.80}")

@@ -1,16 +1,19 @@
 """Telling another tool's file by its content, and opening it."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from ecmem.errors import InputError
-from ecmem.files import PathLike
+from ecmem.errors import InputError, missing_extra
+from ecmem.files import NotTextError, PathLike
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.formats import (
+    by_episode,
     cpprb_files,
+    csv_tables,
     gem,
     hdf5,
     minari,
@@ -22,45 +25,55 @@ from ecmem.memory.formats import (
 )
 from ecmem.memory.formats.assembly import Source, assemble
 from ecmem.memory.formats.tables import ABOUT, from_table
+from ecmem.spreadsheets import NoHeaderError
 
-_KINDS = "an ecmem memory, a run folder, or a file of cpprb, Stable-Baselines3, GEM, D4RL or Minari"
+_KINDS = (
+    "an ecmem memory, a run folder, a CSV table with columns such as obs_0, action and reward, "
+    "or a file of cpprb, Stable-Baselines3, imitation, GEM, D4RL or Minari"
+)
+_ARROW_INDEX = "state.json"  # lists the files of a Hugging Face dataset, as imitation saves one
 
 
-def open_file(path: Path, directory: PathLike | None) -> EpisodicMemory:
-    with path.open("rb") as file:
+def open_file(path: Path, directory: PathLike | None, length: int | None) -> EpisodicMemory:
+    """`length` is the most rows of an episode, for a table that does not mark them."""
+    with path.open("rb") as file, sealed.interpreting(path, foreign=True):
         start = file.read(8)
         file.seek(0)
-        with sealed.interpreting(path):
-            if start.startswith(b"PK"):
-                return assemble(_from_archive(path, npz.read(path, file)), directory)
-            if h5py.is_hdf5(path):
-                with h5py.File(path, "r", locking=False) as store:
-                    return assemble(_from_hdf5(path, store), directory)
-            if start[:1] not in (b"\x80", b"(", b"}", b"c"):
-                fault = "is cut short" if b"\x80".startswith(start) else f"is not {_KINDS}"
-                raise InputError(f"{path} {fault}")
-            contents = safe_pickle.read(path, file, sb3.STAND_INS)
-            if isinstance(contents, dict) and "format_version" in contents:
-                sealed.read(path, native.FORMAT, native.VERSION)  # says what became of its seal
-            return assemble(_from_pickle(path, contents), directory)
+        if start.startswith(b"PK"):
+            return assemble(_from_archive(path, npz.read(path, file), length), directory)
+        if h5py.is_hdf5(path):
+            with hdf5.opened(path) as store:
+                return assemble(_from_hdf5(path, store, length), directory)
+        if path.name == _ARROW_INDEX:
+            return assemble(from_table(_arrow_rows(path)), directory)
+        if b"\x80".startswith(start):
+            raise InputError(f"{path} is cut short")
+        if not (start.startswith(b"\x80") or safe_pickle.is_old_pickle(file)):
+            return assemble(_from_text(path, length), directory)
+        contents = safe_pickle.read(path, file, f"{sb3.STAND_INS}|{by_episode.STAND_INS}")
+        if isinstance(contents, dict) and "format_version" in contents:
+            sealed.read(path, native.FORMAT, native.VERSION)  # says what became of its seal
+        return assemble(_from_pickle(path, contents, length), directory)
 
 
 def dataset_in(folder: Path) -> Path | None:
-    """The file of a Minari dataset."""
+    """The file by which a dataset of Minari or of imitation is opened."""
     for data in (folder / "data", folder):
         if (data / minari.DATA).exists():
             return data / minari.DATA
         if (data / minari.METADATA).exists() and any(data.rglob("*.arrow")):
             raise InputError(f"{folder} is in Minari's Arrow form; save it with data_format='hdf5'")
-    return None
+    return folder / _ARROW_INDEX if (folder / _ARROW_INDEX).exists() else None
 
 
-def _from_archive(path: Path, arrays: dict[str, Any]) -> Source:
+def _from_archive(path: Path, arrays: dict[str, Any], length: int | None) -> Source:
+    if not arrays:
+        raise InputError(f"{path} is an archive with no NumPy arrays in it, and is not {_KINDS}")
     if not cpprb_files.matches(arrays):
-        return from_table(arrays, 0 if ABOUT in arrays else None)
+        return from_table(arrays, 0 if ABOUT in arrays else None, length=length)
     saved = cpprb_files.from_arrays(path, arrays)
     if not saved.n_step:
-        return from_table(saved.rows, saved.oldest)
+        return from_table(saved.rows, saved.oldest, length=length)
     note = (
         "its rows are n-step sums, and it holds neither n nor gamma; each row stands alone, "
         "and a learner would discount it as one step"
@@ -71,18 +84,39 @@ def _from_archive(path: Path, arrays: dict[str, Any]) -> Source:
     return source
 
 
-def _from_hdf5(path: Path, file: h5py.File) -> Source:
+def _from_hdf5(path: Path, file: h5py.File, length: int | None) -> Source:
     if minari.matches(file):
         return minari.from_episodes(file, path.with_name(minari.METADATA))
     about = {ABOUT: file.attrs[ABOUT]} if ABOUT in file.attrs else {}
-    return from_table(hdf5.datasets(file, ("metadata",)) | about)
+    return from_table(hdf5.datasets(file, ("metadata",)) | about, length=length)
 
 
-def _from_pickle(path: Path, contents: Any) -> Source:
+def _from_pickle(path: Path, contents: Any, length: int | None) -> Source:
     if sb3.matches(contents):
         return sb3.from_buffer(contents)
     if gem.matches(contents):
         return gem.from_links(contents)
-    if not isinstance(contents, dict):
+    if not isinstance(contents, dict | list | tuple | safe_pickle.StandIn):
         raise InputError(f"{path} holds a {type(contents).__name__}, and is not {_KINDS}")
-    return from_table(contents, None)
+    return from_table(contents, None, length=length)
+
+
+def _from_text(path: Path, length: int | None) -> Source:
+    notes: list[str] = []
+    try:
+        table = csv_tables.read(path, notes)
+    except (NoHeaderError, NotTextError):
+        raise InputError(f"{path} is not {_KINDS}") from None
+    return from_table(table, 0, notes, length)
+
+
+def _arrow_rows(index: Path) -> list[dict[str, Any]]:
+    try:
+        from pyarrow import ipc
+    except ImportError as error:
+        raise missing_extra(f"{index.parent}, which is in Arrow's form,", "arrow") from error
+    rows = []
+    for entry in json.loads(index.read_bytes())["_data_files"]:
+        with index.with_name(Path(entry["filename"]).name).open("rb") as file:
+            rows += ipc.open_stream(file).read_all().to_pylist()
+    return rows

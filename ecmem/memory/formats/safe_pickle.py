@@ -58,6 +58,12 @@ def read(name: object, file: IO[bytes], stand_ins: str = "", size: int | None = 
         ) from None
 
 
+def is_old_pickle(file: IO[bytes]) -> bool:
+    """Protocols 0 and 1 have no mark, and begin as text could."""
+    start, _ = file.read(256), file.seek(0)
+    return bool(re.match(rb"[}\]]q|\([dl]p\d+\n|\(?c[\w.]+\n\w+\n", start))
+
+
 def _check_claims(file: IO[bytes], size: int) -> None:
     """Skim the opcodes, since the unpickler allocates what they claim before it reads it."""
     while (code := file.read(1)) != pickle.STOP:

@@ -75,8 +75,11 @@ def require_version(path: Path, found: Any, newest: int) -> None:
 
 
 @contextmanager
-def interpreting(path: object) -> Iterator[None]:
-    """Name the file in any error that comes of making sense of its contents."""
+def interpreting(path: object, foreign: bool = False) -> Iterator[None]:
+    """Name the file in any error that comes of making sense of its contents.
+
+    A `foreign` file may be sound, and only laid out in a way that is not known here.
+    """
     try:
         yield
     except InputError as error:
@@ -84,9 +87,11 @@ def interpreting(path: object) -> Iterator[None]:
             raise
         raise InputError(f"{path}: {error}") from None
     except Exception as error:  # readers of damaged data can raise nearly anything
-        if isinstance(error, OSError) and error.filename:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.filename):
             raise
         fault = f"{type(error).__name__}: {error!s:.200}"
+        if foreign and isinstance(error, LookupError | TypeError | AttributeError | ValueError):
+            raise InputError(f"{path} is not laid out as docs/data.md lists ({fault})") from error
         raise InputError(f"{path} is corrupted or cut short ({fault})") from error
 
 

@@ -1,8 +1,6 @@
 """Flat tables with a row for each step: D4RL's, cpprb's, and dicts of arrays by usual names."""
 
 import json
-import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,125 +10,83 @@ from ecmem.batches import leaves_of
 from ecmem.errors import InputError
 from ecmem.memory.formats import json_spaces
 from ecmem.memory.formats.assembly import NO_ACTIONS, Source, blocks_of, same_rows
+from ecmem.memory.formats.by_episode import columns_of
+from ecmem.memory.formats.edges import FLAGS, MARKS, edges_of
+from ecmem.memory.formats.keys import Columns
 from ecmem.memory.graph import Batch
+from ecmem.memory.summary import NO_REWARDS
 
 ABOUT = "ecmem"  # the key of the JSON text in which our own exports state their spaces
 
-_OBS = ("obs", "observations", "observation", "states", "state")
-NAMES = {
-    "obs": _OBS,
-    "next_obs": (*(f"next_{name}" for name in _OBS), "obs2", "obs_next", "new_obs"),
-    "action": ("action", "actions", "act", "acts"),
-    "reward": ("reward", "rewards", "rew", "rews"),
-    "terminated": ("terminated", "terminals", "terminal", "terminations", "terminateds"),
-    "truncated": ("truncated", "timeouts", "timeout", "truncations", "truncateds"),
-    "done": ("done", "dones"),
-}
-_KNOWN = {name for names in NAMES.values() for name in names}
-
 
 def from_table(
-    table: Mapping[str, Any], oldest: int | None = 0, notes: list[str] | None = None
+    table: Any, oldest: int | None = 0, notes: list[str] | None = None, length: int | None = None
 ) -> Source:
-    """The table's values are arrays, datasets of HDF5, or dicts of them.
+    """Its values are arrays, datasets of HDF5, or dicts of them. `by_episode` has its other forms.
 
-    `oldest=None` says that it may be a ring that has wrapped.
+    `oldest=None` says that it may be a ring that has wrapped. `length` is the most rows of an
+    episode.
     """
-    notes, table = notes or [], _flat(table)
-    about = json.loads(str(table.pop(ABOUT, "{}")))
-    columns = {role: found for role in NAMES if (found := _column(table, role)) is not None}
-    for role in ("obs", "reward"):
-        if role not in columns:
-            raise InputError(
-                f"it has none of the keys {', '.join(NAMES[role])}; "
-                f"its other keys are {list(table)!s:.200}"
-            )
-    lengths = {role: {len(leaf) for leaf in leaves_of(part)} for role, part in columns.items()}
-    count, *others = set().union(*lengths.values())
-    if others:
-        raise InputError(f"its columns differ in length: {lengths}")
-    if table:
-        notes.append(
-            f"these are left out: {', '.join(sorted({k.split('/')[0] for k in table})):.200}"
-        )
-    terminated, truncated = _end_flags(columns, count, notes)
-    if "action" not in columns:
+    notes = notes or []
+    about = json.loads(str(table.pop(ABOUT, "{}"))) if isinstance(table, dict) else {}
+    columns = _by_episode_id(columns_of(table, notes), notes)
+    steps = {role: part for role, part in columns.items() if role not in (*FLAGS, *MARKS)}
+    count = _common_length(steps | {role: columns[role] for role in FLAGS if role in columns})
+    terminated, truncated = edges_of(columns, count, length, notes)
+    metadata = about.get("metadata", {})
+    if "action" not in steps:
         notes.append("it holds no actions, so the memory's are empty")
+    if "reward" not in steps:
+        notes.append("it holds no rewards, so the memory's are 0, and it serves imitation alone")
+        metadata[NO_REWARDS] = True
 
     if oldest is None:
-        oldest = _oldest_row(columns, terminated | truncated, notes)
-    kept = None
-    if "next_obs" not in columns:
-        kept = _rows_with_a_successor(terminated, truncated, notes)
+        oldest = 0 if columns.keys() & MARKS else _oldest_row(steps, terminated | truncated, notes)
+    kept = None if "next_obs" in steps else _rows_with_a_successor(terminated, truncated, notes)
 
     def read(positions: ndarray) -> Batch:
         rows = (positions + oldest) % count if kept is None else kept[positions]
-        block = {role: _take(part, rows) for role, part in columns.items()}
+        block = {role: _take(part, rows) for role, part in steps.items()}
         if kept is not None:
-            block["next_obs"] = _take(columns["obs"], rows + ~terminated[rows])
+            block["next_obs"] = _take(steps["obs"], rows + ~terminated[rows])
         block.setdefault("action", np.zeros((len(rows), 0), np.float32))
+        block.setdefault("reward", np.zeros(len(rows)))
         return block | {"terminated": terminated[rows], "truncated": truncated[rows]}
 
     total = count if kept is None else len(kept)
     stated = [about.get(key) for key in ("observation_space", "action_space")]
     observations, actions = (space and json_spaces.build(space) for space in stated)
-    actions = actions if "action" in columns else NO_ACTIONS
+    actions = actions if "action" in steps else NO_ACTIONS
     source = Source(total, blocks_of(total, read), observations, actions, notes=notes)
-    source.metadata = about.get("metadata", {})
+    source.gamma, source.metadata = about.get("gamma", source.gamma), metadata
     return source
 
 
-def _flat(table: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            flat |= _flat(value, f"{prefix}{key}/")
-        else:
-            flat[f"{prefix}{key}"] = np.asarray(value) if isinstance(value, list | tuple) else value
-    return flat
+def _common_length(columns: Columns) -> int:
+    for role, part in columns.items():
+        if not all(map(np.ndim, leaves_of(part))):
+            raise InputError(f"its {role} is a single value, and not one for each step")
+    lengths = {role: {len(leaf) for leaf in leaves_of(part)} for role, part in columns.items()}
+    count, *others = set().union(*lengths.values())
+    if others:
+        raise InputError(f"its columns differ in length: {lengths}")
+    if not count:
+        raise InputError("it holds no steps")
+    return count
 
 
-def _column(table: dict[str, Any], role: str) -> Any:
-    """Takes it out of the table. A `Dict`'s parts are named obs/KEY, obs_KEY or obs0."""
-    for name in NAMES[role]:
-        if name in table:
-            return table.pop(name)
-    for name in NAMES[role] if role in ("obs", "next_obs", "action") else ():
-        nested: dict[str, Any] = {}
-        for key in list(table):
-            numbered = key == "obs2" and "obs0" in table
-            if (match := re.fullmatch(rf"{name}(?:[/_]|(?=\d))(.+)", key)) and (
-                key not in _KNOWN or numbered or "0" in nested
-            ):
-                *path, leaf = match[1].split("/")
-                level = nested
-                for part in path:
-                    level = level.setdefault(part, {})
-                level[leaf] = table.pop(key)
-        if nested:
-            return nested
-    return None
-
-
-def _end_flags(columns: dict[str, Any], count: int, notes: list[str]) -> tuple[ndarray, ndarray]:
-    flags = {}
-    for role in ("terminated", "truncated", "done"):
-        if role in columns:
-            values = np.asarray(columns.pop(role))
-            if values.size != count or not ((values == 0) | (values == 1)).all():
-                raise InputError(f"its {role} flags must be one 0 or 1 for each row")
-            flags[role] = values.ravel() != 0
-    never = np.zeros(count, bool)
-    if not flags:
-        notes.append("it has no end flags, so no step is taken as terminated")
-    elif len(flags) == 1 and "truncated" not in flags:
-        notes.append(
-            "it has one end flag, which cannot tell a time limit from a true end; "
-            "flagged steps are taken as terminated"
-        )
-    done, truncated = flags.get("done", never), flags.get("truncated", never)
-    terminated = flags.get("terminated", done & ~truncated)
-    return terminated, (truncated | done) & ~terminated
+def _by_episode_id(columns: Columns, notes: list[str]) -> Columns:
+    """Parallel environments write their episodes' rows in turn."""
+    if columns.keys() & MARKS != {"episode"}:
+        return columns
+    ids = np.ravel(np.asarray(columns["episode"]))
+    _, firsts, which = np.unique(ids, return_index=True, return_inverse=True)
+    order = np.argsort(firsts[which], kind="stable")
+    if np.all(np.diff(order) > 0):
+        return columns
+    _common_length(columns)
+    notes.append("the rows of its episodes are mixed; those with one id are taken as one episode")
+    return _take(columns, order)
 
 
 def _oldest_row(columns: dict[str, Any], ended: ndarray, notes: list[str]) -> int:

@@ -1,0 +1,28 @@
+"""Repeatable runs of environments that draw from `np.random` or `random`."""
+
+import random
+
+import numpy as np
+
+
+class GlobalGenerators:
+    """Within a `with` block, the two global generators are this object's, and go on from its last.
+
+    The program's own are put back afterwards, so neither disturbs the other.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._numpy: np.random.BitGenerator = np.random.MT19937(seed)
+        self._python = random.Random(seed).getstate()
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *_error: object) -> None:
+        self._swap()
+
+    def _swap(self) -> None:
+        numpy, python = np.random.get_bit_generator(), random.getstate()
+        np.random.set_bit_generator(self._numpy)
+        random.setstate(self._python)
+        self._numpy, self._python = numpy, python
