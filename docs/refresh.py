@@ -14,7 +14,7 @@ from pathlib import Path
 import ecmem
 from ecmem.agents.table import BUILT_IN, resolve
 from ecmem.grids.plan import read_plan
-from ecmem.grids.table import as_text, tabulate
+from ecmem.grids.table import Table, tabulate
 from ecmem.training.config import RunConfig
 
 DOCS = Path(__file__).resolve().parent
@@ -36,7 +36,7 @@ def experiment(argument: str) -> str:
     """With "groups" after the name, its aggregates too."""
     name, *groups = argument.split()
     plan = read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name)
-    rows = as_text([line for line in tabulate(plan) if groups or "(normalised)" not in line.task])
+    rows = Table(x for x in tabulate(plan) if groups or "(normalised)" not in x.task).cells()
     parts = [table([row if groups else row[:4] + row[5:] for row in rows])] if rows[1:] else []
     if (done := len(plan.finished())) < len(plan.jobs):
         parts.append(f"It is not complete: {done} of its {len(plan.jobs)} runs have been made.")

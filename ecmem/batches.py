@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+Batch = dict[str, Any]
+
 
 def rows_of(batch: Any, which: Any) -> Any:
     """Those rows of every array in a batch, however it is nested."""
@@ -24,3 +26,8 @@ def joined(batches: Sequence[Any]) -> Any:
     if isinstance(batches[0], dict):
         return {name: joined([batch[name] for batch in batches]) for name in batches[0]}
     return np.concatenate(batches)
+
+
+def same_rows(one: Any, other: Any) -> np.ndarray:
+    pairs = zip(leaves_of(one), leaves_of(other), strict=True)
+    return np.logical_and.reduce([(a == b).all(axis=tuple(range(1, a.ndim))) for a, b in pairs])

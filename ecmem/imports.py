@@ -37,7 +37,7 @@ class NamedModules:
         return PathFinder.find_spec(name, [self.folder])
 
     def _asked_by_one_of_its_own(self) -> bool:
-        frame: FrameType | None = sys._getframe(2)
+        frame: FrameType | None = sys._getframe(2)  # noqa: SLF001
         while frame and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen")):
             frame = frame.f_back
         asker = frame.f_globals if frame else {}
@@ -81,9 +81,12 @@ def cause_of(error: Exception) -> str:
 
 def import_path(thing: Any) -> str | None:
     """The text by which another process can `locate` the same thing, if there is one."""
-    path = f"{getattr(thing, '__module__', None)}:{getattr(thing, '__qualname__', None)}"
-    if path.startswith("__main__:") or path.partition(":")[0] not in sys.modules:
+    module = sys.modules.get(getattr(thing, "__module__", ""))
+    if module is None or module.__name__ == "__main__":
         return None
+    # An instance has no name of its own, but may stand beside its class.
+    names = (name for name, value in vars(module).items() if value is thing)
+    path = f"{module.__name__}:{getattr(thing, '__qualname__', None) or next(names, None)}"
     try:
         return path if locate(path, "") is thing else None
     except InputError:

@@ -60,7 +60,7 @@ class Settings:
     def __post_init__(self) -> None:
         kinds = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
-            value = _convert(field.name, getattr(self, field.name), kinds[field.name])
+            value = convert(field.name, getattr(self, field.name), kinds[field.name])
             _check_limits(field, value)
             object.__setattr__(self, field.name, value)
 
@@ -131,7 +131,7 @@ def truth_as_meant(arguments: dict[str, Any], find_function: Callable[[], Any]) 
     return meant
 
 
-def _convert(name: str, value: Any, kind: Any) -> Any:
+def convert(name: str, value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) in (types.UnionType, typing.Union):
         kind, *others = typing.get_args(kind)
         word = value.strip().lower() if isinstance(value, str) else None

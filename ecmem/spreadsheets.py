@@ -39,14 +39,14 @@ class Sheet:
     lines: dict[int, list[str]]  # by line number
 
     def __contains__(self, name: str) -> bool:
-        return _key(name) in map(_key, self.header)
+        return key_of(name) in map(key_of, self.header)
 
     def text(self, name: str) -> list[str]:
-        keys = list(map(_key, self.header))
-        if keys.count(_key(name)) != 1:
+        keys = list(map(key_of, self.header))
+        if keys.count(key_of(name)) != 1:
             fault = " of its own" if name in self else f"; {hint(name, self.header)}"
             raise InputError(f"{self.path} has no column {name!r}{fault}")
-        index = keys.index(_key(name))
+        index = keys.index(key_of(name))
         return [_plain("".join(cells[index : index + 1])) for cells in self.lines.values()]
 
     def numbers(
@@ -105,7 +105,7 @@ def read_sheet(path: Path, landmarks: Sequence[str]) -> Sheet:
             continue
         for top, cells in enumerate(rows):
             header = [re.sub(r"\s+", "_", _plain(cell)) for cell in cells]
-            if sum(map(bool, header)) > 1 and any(landmark.fullmatch(_key(x)) for x in header):
+            if sum(map(bool, header)) > 1 and any(landmark.fullmatch(key_of(x)) for x in header):
                 below = enumerate(rows[top + 1 :], start=top + 2)
                 lines = {n: row for n, row in below if "".join(row).strip() and row != cells}
                 for number, row in lines.items():
@@ -119,7 +119,7 @@ class NoHeaderError(InputError):
     """The file is not the kind of table that was sought."""
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     return re.sub(r"\s+", "_", name.strip().lower())
 
 

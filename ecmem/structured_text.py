@@ -49,7 +49,7 @@ def _remembering(number: int | float, text: str) -> int | float:
 class _Loader(yaml.SafeLoader):
     """As in YAML 1.2: `1e-3` is a number, `010` is ten, and `no`, `1:30` and dates are text."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         None: [(f"tag:yaml.org,2002:{tag}", re.compile(f"({p})$")) for tag, p in _SCALARS.items()]
     }
     yaml_constructors = yaml.SafeLoader.yaml_constructors | {

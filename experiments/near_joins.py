@@ -12,9 +12,9 @@ With no joins this is the lean rule, swept in full.
 from dataclasses import dataclass
 
 import numpy as np
-
 from ecmem.agents.off_policy.td3 import EpisodicTD3, TD3Config
-from ecmem.memory.graph import Batch
+
+from ecmem.batches import Batch
 from ecmem.settings import setting
 
 PASSES = 40  # (γλ)^40 is about 0.01

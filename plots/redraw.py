@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from ecmem.diagnostics.curves import curve_of, draw_curves
+from ecmem.diagnostics.figures import save_figure
 from ecmem.grids.plan import read_plan
 
 PLOTS = Path(__file__).resolve().parent
@@ -32,7 +33,7 @@ def main() -> None:
             for job, result in plan.finished()
         ]
         if curves:
-            draw_curves(curves, PLOTS / f"{figure}.png", y=column, columns=across)
+            save_figure(draw_curves(curves, y=column, columns=across), PLOTS / f"{figure}.png")
 
 
 if __name__ == "__main__":

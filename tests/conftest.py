@@ -22,7 +22,8 @@ pytest.register_assert_rewrite("tests.comparisons")
 
 
 @pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
+def in_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path)
     gc.freeze()  # or each collection would walk all the graphs that earlier tests have left
 

@@ -13,15 +13,22 @@ from tests.probes import ROOT, STEER, python, steering
 
 # A package imports only from those before it. Single modules at the top come before them all.
 LAYERS = [
+    "spaces",
     "returns",
+    "storage",
+    "formats",
     "memory",
     "replay",
     "envs",
     "networks",
+    "parts",
+    "learners",
     "agents",
+    "deployment",
     "training",
-    "diagnostics",
     "distributed",
+    "runs",
+    "diagnostics",
     "grids",
     "cli",
 ]

@@ -11,13 +11,15 @@ import numpy as np
 from gymnasium.spaces import flatdim
 from numpy import ndarray
 
-from ecmem.agents.agent import Agent, AgentConfig
-from ecmem.memory.features import flatten, project, random_projection
-from ecmem.memory.fields import Field, SpaceFields
-from ecmem.memory.graph import Batch
-from ecmem.memory.index import VectorIndex
-from ecmem.networks.encoders import discrete_actions
+from ecmem.batches import Batch
+from ecmem.learners.agent import Agent, AgentConfig, explored, load_exploration
+from ecmem.parts.naming import as_named
+from ecmem.parts.protocols import Stateful
 from ecmem.settings import setting
+from ecmem.spaces.actions import Choices
+from ecmem.spaces.features import flatten, project, random_projection
+from ecmem.spaces.fields import Field, SpaceFields
+from ecmem.storage.index import VectorIndex
 
 _SAME = 1e-5  # of a key's length: a product of matrices rounds differently for each batch size
 
@@ -27,6 +29,11 @@ class MFECConfig(AgentConfig):
     neighbours: int = setting(11, "The stored steps that an estimate is made of.", least=1)
     embedding_size: int = setting(64, "The width that embeddings are projected to.", least=1)
     epsilon: float = setting(0.005, "The chance of a random action, in the end.", least=0, most=1)
+    exploration: Any = setting(None, "A part: f(action, obs, step, rng); or greedy.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "exploration", as_named(self.exploration))
 
 
 class Table:
@@ -61,31 +68,36 @@ class Table:
 class MFEC(Agent):
     Config = MFECConfig
 
+    config: MFECConfig
+
     def __init__(self, observation_space: Any, action_space: Any, **settings: Any) -> None:
         super().__init__(observation_space, action_space, **settings)
-        config, space = self.config, discrete_actions(self.action_space)
-        self._fields, self._first_action = SpaceFields("obs", self.observation_space), space.start
+        config, self.actions = self.config, Choices(self.action_space)
+        self._fields = SpaceFields("obs", self.observation_space)
+        self._exploration = load_exploration(config.exploration)
         inputs = flatdim(self.observation_space)
         self.projection = random_projection(inputs, config.embedding_size, self.rng)
         size = min(inputs, config.embedding_size)
-        self.tables = [Table(config.memory_size, size) for _ in range(space.n)]
+        self.tables = [Table(config.memory_size, size) for _ in range(self.actions.size)]
         self._seen = 0  # the ids below this have been looked at
 
-    def act(self, obs: Any, deterministic: bool = False) -> int:
+    def act(self, obs: Any, deterministic: bool = False) -> Any:
         values = self.action_values(self._fields.batch_of_one(obs))[0]
         if deterministic:
-            return int(self._first_action + values.argmax())
+            return self.actions.decode(values.argmax())
+        if self._exploration:
+            return explored(self, self._exploration, self.actions.decode(values.argmax()), obs)
         untried = np.array([not len(table.store) for table in self.tables])
         choices = untried if untried.any() else values == values.max()
         choices |= self.rng.random() < self.config.epsilon
-        return int(self._first_action + self.rng.choice(np.flatnonzero(choices)))
+        return self.actions.decode(self.rng.choice(np.flatnonzero(choices)))
 
     def update(self) -> dict[str, float]:
         """Take in the episodes that have ended."""
-        memory, store = self.memory, self.memory._store
+        memory, store = self.memory, self.memory.graph.store
         for step_id in range(max(self._seen, store.first_id), store.next_id):
             if any(store.read(("terminated", "truncated"), store.slots(step_id)).values()):
-                self._remember(memory.get(memory._trajectory_to(step_id)))
+                self._remember(memory.get(memory.graph.trajectory_to(step_id)))
         self._seen = store.next_id
         return {"keys": sum(len(table.store) for table in self.tables)}
 
@@ -102,25 +114,34 @@ class MFEC(Agent):
             discounts = gamma ** np.arange(len(returns), 0, -1)
             recent = np.average(episode["reward"], weights=discounts) if gamma else 0.0
             returns += discounts * recent * (1 / (1 - gamma) if gamma < 1 else len(returns))
-        for key, action, total in zip(keys, episode["action"], returns, strict=True):
-            self.tables[action - self._first_action].record(key, total)
+        for key, action, total in zip(
+            keys, self.actions.encode(episode["action"]), returns, strict=True
+        ):
+            self.tables[action].record(key, total)
         self.updates += 1
 
     def values(self, batch: Batch) -> ndarray:
         values = self.action_values(batch["obs"])
-        return values[np.arange(len(values)), batch["action"] - self._first_action]
+        return values[np.arange(len(values)), self.actions.encode(batch["action"])]
 
     def embed(self, batch: Batch) -> ndarray:
         return project(flatten(self.observation_space, batch["obs"]), self.projection)
 
+    def warm_start(self, state: dict[str, Any]) -> None:
+        super().warm_start(state | {"seen": 0})
+
     def state_dict(self) -> dict[str, Any]:
         tables = [table.index.state_dict() for table in self.tables]
         own = {"projection": self.projection, "tables": tables, "seen": self._seen}
+        if isinstance(self._exploration, Stateful):
+            own["exploration"] = self._exploration.state_dict()
         return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.projection, self._seen = state["projection"], state["seen"]
+        if isinstance(self._exploration, Stateful):
+            self._exploration.load_state_dict(state["exploration"])
         for table, saved in zip(self.tables, state["tables"], strict=True):
             table.index.load_state_dict(saved)
             table.store.live("best")[:] = saved["best"]

@@ -3,12 +3,13 @@
 import itertools
 import json
 import re
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import ecmem
-from ecmem.errors import InputError, RunsFailedError
+from ecmem.errors import InputError
 from ecmem.files import as_path
 
 
@@ -21,11 +22,15 @@ def train(options: Namespace) -> None:
     from ecmem.training.folder import read_config
 
     stored = read_config(as_path(options.config)) if options.config else {}
-    settings = _with_flags(stored, options, "env", "agent", "seed", "data")
+    settings = _with_flags(stored, options, "env", "agent", "seed", "data", "init")
     out = options.out or _new_folder(settings)
     try:
         run = ecmem.train(
-            out=out, config=settings, progress=not options.quiet, render=options.render
+            out=out,
+            config=settings,
+            callbacks=options.callback,
+            progress=not options.quiet,
+            render=options.render,
         )
     except InputError as error:
         # The message names the setting; say where it came from, when that was the file.
@@ -39,33 +44,50 @@ def train(options: Namespace) -> None:
 def resume(options: Namespace) -> None:
     """Go on with a run from its last checkpoint."""
     changes = _with_flags({}, options)
-    for name in changes.keys() & {
+    arguments = (
         "path",
+        "out",
         "progress",
         "render",
         "online",
+        "callbacks",
         "on_episode",
         "on_evaluation",
-    }:
+    )
+    for name in changes.keys() & arguments:
         raise InputError(f"{name!r} is not a setting")
+    changes |= {"out": options.out, "callbacks": options.callback}
     changes |= {"progress": not options.quiet, "render": options.render, "online": options.online}
     _print_outcome(ecmem.resume(options.run, **changes))
 
 
 def evaluate(options: Namespace) -> None:
     """Run a trained policy on the run's fixed evaluation seeds."""
-    if options.video:
-        from ecmem.diagnostics.video import film, prepare_filming
+    import numpy as np
 
-        prepare_filming(as_path(options.video))
-    run = ecmem.load_run(options.run, best=options.best)
-    if options.video:
-        film(run, as_path(options.video))
-    returns = run.evaluate(options.episodes, render=options.render)
+    from ecmem.training.progress import column_named, find_column
+
+    changes = {"eval_env": options.eval_env, "eval_env_kwargs": {}} if options.eval_env else {}
+    run = ecmem.load_run(options.run, best=options.best, **changes)
+    results = run.evaluate_episodes(options.episodes, render=options.render, video=options.video)
+    names = dict.fromkeys(name for episode in results for name in episode)
+    columns = {f"eval_{k}": np.array([each.get(k, np.nan) for each in results]) for k in names}
+    values = columns[column_named(options.metric, columns, "an evaluation")]
+    spread = {"mean": values.mean(), "std": values.std()}
     if options.json:
-        _print_json({"mean": returns.mean(), "std": returns.std(), "returns": returns.tolist()})
-    else:
-        _say(f"return {returns.mean():.1f}, std {returns.std():.1f}, episodes {len(returns)}")
+        returns = columns["eval_return"].tolist()
+        return _print_json(spread | {"returns": returns, "episodes": results})
+    digits = ".1f" if options.metric == "return" else ".3g"
+    line = f"{options.metric} {spread['mean']:{digits}}, std {spread['std']:{digits}}"
+    if (success := find_column("success", columns)) and columns[success] is not values:
+        line += f", success {columns[success].mean():.3g}"
+    _say(f"{line}, episodes {len(values)}")
+
+
+def export(options: Namespace) -> None:
+    """Write a trained policy that runs without ecmem or TensorFlow."""
+    ecmem.load_run(options.run, best=options.best).export(options.out)
+    _say(as_path(options.out))
 
 
 def record(options: Namespace) -> None:
@@ -94,9 +116,7 @@ def convert(options: Namespace) -> None:
 
 def inspect(options: Namespace) -> None:
     """Say what a memory holds."""
-    from ecmem.memory.summary import summarize
-
-    summary = summarize(ecmem.load_memory(options.memory, episode_length=options.episode_length))
+    summary = ecmem.load_memory(options.memory, episode_length=options.episode_length).summary()
     if options.json:
         _print_json(summary)
     else:
@@ -104,72 +124,64 @@ def inspect(options: Namespace) -> None:
 
 
 def embed(options: Namespace) -> None:
-    """Draw a t-SNE map of a run's or a file's memory."""
-    from ecmem.diagnostics.embedding import draw_map, map_memory
-    from ecmem.diagnostics.figures import format_of
-    from ecmem.training.folder import RunFolder
+    """Map a run's or a file's memory, as a figure, a table or a page to explore."""
+    from ecmem.diagnostics.figures import FORMATS, save_figure
+    from ecmem.diagnostics.maps import require_savable
+    from ecmem.imports import locate
 
-    out, features = as_path(options.out), None
-    format_of(out)
-    if RunFolder(options.source).config.exists():
-        agent = ecmem.load_run(options.source).agent
-        agent.sweep()
-        memory, features = agent.memory, agent.embed
+    out, space = as_path(options.out), options.space
+    is_picture = require_savable(out) in FORMATS
+    drawing = _given(options, "trajectories", "scale")
+    if (options.figure or drawing) and not is_picture:
+        raise InputError("--figure, --trajectories and --scale are for a .png, .pdf or .svg")
+    if options.figure and (
+        drawing or (options.color and options.figure not in ("spaces", "training"))
+    ):
+        raise InputError(f"--figure {options.figure} chooses its own colours and lines")
+    space = locate(space, "space") if space and ":" in space else space
+    chart = ecmem.embed(options.source, space, options.method, options.rows, options.seed)
+    if is_picture and (options.figure or not (options.color or drawing)):
+        draw = getattr(chart, f"plot_{options.figure or 'overview'}")
+        save_figure(draw(**_given(options, "color")), out)
     else:
-        memory = ecmem.load_memory(options.source)
-    draw_map(map_memory(memory, features, options.rows, options.seed % 2**32), out)
+        chart.save(
+            out,
+            options.color,
+            **drawing,
+            **_given(options, "frames") if out.suffix.lower() == ".html" else {},
+        )
+    print(
+        *(f"{name} {value:.2f}" for name, value in chart.quality.items()), sep=", ", file=sys.stderr
+    )
     _say(out)
 
 
 def plot(options: Namespace) -> None:
-    """Draw learning curves, with runs of one label grouped."""
-    from ecmem.diagnostics.curves import draw_curves, read_curves
-
-    curves = read_curves([as_path(run) for run in options.runs], options.x, options.y)
-    draw_curves(curves, as_path(options.out), options.x, options.y)
+    """Draw learning curves, scores or performance profiles, with runs of one label grouped."""
+    for pair in options.task_name:
+        if "=" not in pair:
+            raise InputError(f"--task-name takes OLD=NEW, not {pair!r}")
+    names = dict(pair.rsplit("=", 1) for pair in options.task_name)
+    given = _given(options, "kind", "x", "y", "summary", "title", "xlabel", "ylabel")
+    ecmem.plot(options.runs, options.out, task_names=names, **given)
     _say(as_path(options.out))
 
 
 def report(options: Namespace) -> None:
     """Write one self-contained HTML page about runs and their memories."""
-    from ecmem.diagnostics.report import write_report
-
-    write_report([as_path(run) for run in options.runs], as_path(options.out), options.rows)
+    ecmem.report(options.runs, options.out, rows=options.rows)
     _say(as_path(options.out))
 
 
 def experiment(options: Namespace) -> None:
     """Run a grid of tasks, agents and seeds across the cores, and tabulate it."""
-    from ecmem.grids.plan import read_plan
-    from ecmem.grids.runner import run_all
-    from ecmem.grids.table import as_text, tabulate, write_table
-
-    out = as_path(options.out)
-    plan = read_plan(as_path(options.file), out)
-    failed = [] if options.table_only else run_all(plan, options.workers, options.address)
-    plan.gather()
-    if rows := tabulate(plan):
-        write_table(out / "table.csv", rows)
-        _print_table(as_text(rows))
-    elif not failed:
-        raise InputError(f"{out} holds no finished run of {options.file}")
-    if failed:
-        raise RunsFailedError(
-            f"{len(failed)} of {len(plan.jobs)} runs failed, such as {failed[0].folder.path}; "
-            "run the command again to resume them"
-        )
+    given = _given(options, "workers", "address", "table_only", "metric", "summary")
+    _print_table(ecmem.experiment(options.file, options.out, **given).cells())
 
 
 def agents(options: Namespace) -> None:
     """List the agents, or one agent's settings."""
-    from ecmem.agents.table import entries, resolve
-
-    if options.name:
-        kind, defaults = resolve(options.name)
-        rows = [row for part in kind.setting_classes() for row in part.documented()]
-        rows = [row | {"default": defaults.get(row["name"], row["default"])} for row in rows]
-    else:
-        rows = [{"name": name, "summary": entry.summary} for name, entry in entries().items()]
+    rows = ecmem.list_agents(options.name)
     if options.json:
         _print_json(rows)
     else:
@@ -177,6 +189,7 @@ def agents(options: Namespace) -> None:
 
 
 def _with_flags(settings: dict[str, Any], options: Namespace, *more: str) -> dict[str, Any]:
+    from ecmem.settings import convert
     from ecmem.structured_text import parse
 
     settings = dict(settings)
@@ -184,24 +197,21 @@ def _with_flags(settings: dict[str, Any], options: Namespace, *more: str) -> dic
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
-        if key.startswith("env_kwargs."):
-            if isinstance(settings.get("env_kwargs"), str):
-                settings["env_kwargs"] = parse(settings["env_kwargs"])
-            if not isinstance(settings.get("env_kwargs"), dict | None):
-                raise InputError("env_kwargs must be a mapping such as {key: value}")
-            argument = {key.removeprefix("env_kwargs."): parse(value)}
-            settings["env_kwargs"] = (settings.get("env_kwargs") or {}) | argument
+        name, _, inner = key.partition(".")
+        if inner and name in ("env_kwargs", "eval_env_kwargs", "extra_losses"):
+            settings[name] = convert(name, settings.get(name), dict) | {inner: parse(value)}
         else:
             settings[key] = value
-    flags = {
-        name: getattr(options, name)
-        for name in (*more, "steps", "minutes", "threads", "device", "workers", "address")
-    }
-    return settings | {name: value for name, value in flags.items() if value is not None}
+    flags = "steps", "minutes", "threads", "device", "workers", "address", "eval_env"
+    return settings | _given(options, *more, *flags)
+
+
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def _destination(options: Namespace) -> tuple[Path, str]:
-    from ecmem.memory.formats.exports import format_for
+    from ecmem.formats.exports import format_for
 
     out = as_path(options.out)
     if out.is_file() and not options.overwrite:

@@ -23,6 +23,8 @@ from ecmem.errors import (
 )
 from ecmem.imports import NamedModules
 
+_SUMMARIES = ("final", "best", "auc")
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -73,7 +75,7 @@ def build_parser() -> argparse.ArgumentParser:
         return subparser.add_argument
 
     train, resume = command(commands.train), command(commands.resume)
-    train("env", nargs="?", metavar="ENV", help="a Gymnasium id, or module:Env-v0")
+    train("env", nargs="?", metavar="ENV", help="a Gymnasium id, module:Env-v0 or module:function")
     train(
         "--agent",
         metavar="NAME",
@@ -83,7 +85,11 @@ def build_parser() -> argparse.ArgumentParser:
     train("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
     train("--config", metavar="FILE", help="settings in YAML or JSON; flags override them")
     train("--data", action="append", metavar="PATH", help="stored steps to learn from; repeatable")
+    train("--init", metavar="DIR", help="start from that run's weights")
     resume("run", metavar="DIR")
+    resume(
+        "--out", metavar="DIR", help="fork the run into this new folder, where settings may change"
+    )
     resume("--online", action="store_true", help="let an offline run go on in the environment")
     for add in (train, resume):
         add("--steps", metavar="N", help="stop at this total of steps")
@@ -95,6 +101,14 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help="any setting; repeatable",
         )
+        add("--eval-env", metavar="ENV", help="evaluate in another environment")
+        add(
+            "--callback",
+            action="append",
+            default=[],
+            metavar="MODULE:NAME",
+            help="an object or a class with on_step and the like; repeatable",
+        )
         add("--threads", metavar="N", help="CPU threads for learning (default: all cores)")
         add("--device", metavar="NAME", help="cpu, gpu, gpu:1 or auto")
         add("--workers", metavar="N", help="processes that collect steps, on Ray")
@@ -105,6 +119,13 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.evaluate)
     add("run", metavar="DIR")
     add("--episodes", type=_count(1), metavar="N", help="default: the run's eval_episodes")
+    add(
+        "--metric",
+        default="return",
+        metavar="NAME",
+        help="return, success, length or a key of info",
+    )
+    add("--eval-env", metavar="ENV", help="evaluate in another environment")
     add("--video", metavar="FILE", help="film the first episode, as .gif or .mp4")
     add("--render", action="store_true", help="show the agent live")
     add("--json", action="store_true", help="print JSON")
@@ -116,7 +137,11 @@ def build_parser() -> argparse.ArgumentParser:
     record("--steps", type=_count(1), metavar="N")
     record("--explore", action="store_true", help="act as in training, and not greedily")
     record("--seed", type=_count(0), default=2_000_000, metavar="S", help="of the first episode")
-    for each in (add, record):
+
+    export = command(commands.export)
+    export("run", metavar="DIR")
+    export("--out", required=True, metavar="FILE", help="an .onnx or .npz")
+    for each in (add, record, export):
         each("--best", action="store_true", help="use the best policy so far, and not the last")
 
     add = inspect = command(commands.inspect)
@@ -140,9 +165,16 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(commands.embed)
     add("source", metavar="RUN_OR_MEMORY")
-    add("--out", required=True, metavar="FILE", help="a .png, .pdf or .svg")
+    add("--out", required=True, metavar="FILE", help="a .png, .pdf, .svg, .csv or .html")
+    add("--space", metavar="NAME", help="observation, critic, learned or module:function")
+    add("--method", choices=("tsne", "pca", "umap"), default="tsne")
+    add("--color", metavar="NAME", help="target, lift, value, error, reward, age, obs[0] and so on")
+    add("--figure", choices=("overview", "spaces", "training", "lift", "errors"))
+    add("--trajectories", type=_count(0), metavar="N", help="draw so many as lines")
+    add("--scale", choices=("auto", "linear", "rank"), help="of the colours")
+    add("--frames", type=_count(0), metavar="N", help="steps to render for .html (default: 300)")
     add("--rows", type=_count(1), default=3000, metavar="N", help="steps to draw (default: 3000)")
-    add("--seed", type=_count(0), default=0, metavar="S", help="of the subsample and of t-SNE")
+    add("--seed", type=_count(0), default=0, metavar="S", help="of the subsample and of the method")
 
     add = command(commands.plot)
     add("runs", nargs="+", metavar="DIR", help="run folders, or folders of them")
@@ -152,8 +184,15 @@ def build_parser() -> argparse.ArgumentParser:
         "--y",
         default="eval_return",
         metavar="COLUMN",
-        help="of progress.csv (default: eval_return)",
+        help="of progress.csv, or success (default: eval_return)",
     )
+    add("--kind", choices=("curves", "scores", "profile"), help="default: curves")
+    add(
+        "--summary", choices=_SUMMARIES, help="a run's score: last, greatest, or mean over training"
+    )
+    for name in ("title", "xlabel", "ylabel"):
+        add(f"--{name}", metavar="TEXT")
+    add("--task-name", action="append", default=[], metavar="OLD=NEW", help="rename a panel")
 
     add = command(commands.report)
     add("runs", nargs="+", metavar="DIR", help="run folders, or folders of them")
@@ -165,6 +204,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("--out", required=True, metavar="DIR", help="the folder of runs; finished ones are skipped")
     add("--workers", type=_count(1), metavar="N", help="runs at a time (default: one a core)")
     add("--address", metavar="HOST:PORT", help="a Ray cluster to spread the runs over")
+    add("--metric", metavar="COLUMN", help="of progress.csv, or success (default: the file's)")
+    add(
+        "--summary",
+        choices=_SUMMARIES,
+        help="its last value, its greatest, or its mean over training",
+    )
     add("--table-only", action="store_true", help="run nothing; tabulate the finished runs")
 
     add = command(commands.agents)

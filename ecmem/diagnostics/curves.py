@@ -2,21 +2,28 @@
 
 import logging
 import math
+import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy import ndarray
 
-from ecmem.diagnostics.figures import COLOURS, Destination, figure_at
+from ecmem.diagnostics.figures import COLOURS, new_figure
+from ecmem.diagnostics.statistics import with_interval
 from ecmem.errors import InputError
+from ecmem.files import as_path
 from ecmem.training.config import INCIDENTAL, task_name
 from ecmem.training.folder import RunFolder
-from ecmem.training.progress import has_column, read_progress
+from ecmem.training.progress import column_named, columns_of, find_column, read_progress
+from ecmem.training.results import RUNS, read_results
+from ecmem.training.run import Run
 
 # The column, its unit and its title.
 AXES = {
@@ -31,7 +38,7 @@ _Y_TITLES = {
     "eval_value_error": "|Value \N{MINUS SIGN} true return|",
 }
 _IGNORED = {*INCIDENTAL, "seed", "env", "env_kwargs", "reward_delay", "channels_first"}
-_OF_THE_TASK = {"wrappers", "data", "expert"}
+_OF_THE_TASK = {"wrappers", "data", "expert", "eval_env", "eval_env_kwargs"}
 _DASHES = ("-", "--", ":", "-.")
 _DATA_LINE: dict[str, Any] = {"color": "0.35", "ls": "--", "lw": 1}
 
@@ -43,24 +50,78 @@ class Curve(NamedTuple):
     y: ndarray
     data_return: float | None = None
     offline: bool = False
+    score_range: tuple[float, ...] = ()
 
 
-def read_curves(paths: Sequence[Path], x: str = "steps", y: str = "eval_return") -> list[Curve]:
-    """A curve for each run in or below those folders."""
-    folders = [RunFolder(path) for path in find_runs(paths)]
-    configs = [folder.read_config() for folder in folders]
-    tasks = [_task(folder, config) for folder, config in zip(folders, configs, strict=True)]
+class Found(NamedTuple):
+    """A run, before it is known by what it differs from the others in."""
+
+    where: object
+    task: str
+    config: dict[str, Any]
+    columns: list[str]
+    read: Callable[[list[str]], dict[str, ndarray]]
+    score_range: tuple[float, ...] = ()
+
+
+def read_curves(runs: Any, x: str = "steps", y: str = "eval_return") -> list[Curve]:
+    """A curve for each `Run`, and for each run in or below those folders."""
+    return curves_of(find_all(runs), x, y)
+
+
+def curves_of(found: list[Found], x: str = "steps", y: str = "eval_return") -> list[Curve]:
+    names = _apart([each.task for each in found], [each.config for each in found])
+    if not any(find_column(y, each.columns) for each in found):
+        column_named(y, found[0].columns, found[0].where)
     curves = []
-    for folder, config, task, label in zip(folders, configs, *_apart(tasks, configs), strict=True):
-        names = [AXES[x][0], y] + ["data_return"] * has_column(folder.progress, "data_return")
-        curve = curve_of(task, label, config, read_progress(folder.progress, names), x, y)
-        if len(curve.x):
-            curves.append(curve)
+    for each, task, label in zip(found, *names, strict=True):
+        if column := find_column(y, each.columns):
+            extra = filter(None, [find_column("data_return", each.columns)])
+            table = each.read([AXES[x][0], column, *extra])
+            curve = curve_of(task, label, each.config, table, x, column)
+        if column and len(curve.x):
+            curves.append(curve._replace(score_range=each.score_range * (column == "eval_return")))
         else:
-            logging.getLogger("ecmem").warning("%s has no %s yet", folder.progress, y)
+            logging.getLogger("ecmem").warning("%s has no %s yet", each.where, y)
     if not curves:
         raise InputError(f"there is no {y} to plot; wait for a first evaluation")
     return curves
+
+
+def find_all(runs: Any) -> list[Found]:
+    found: dict[object, Found] = {}
+    for entry in as_list(runs):
+        if isinstance(entry, Run):
+            names = list(dict.fromkeys(name for row in entry.progress for name in row))
+            table = {k: np.array([row.get(k, np.nan) for row in entry.progress]) for k in names}
+            task = _task(entry.config.get("env") or "environment", entry.config)
+            found[id(entry)] = Found(entry, task, entry.config, names, partial(_picked, table))
+            continue
+        path = as_path(entry)
+        grids = {file.parent.resolve(): read_results(file.parent) for file in path.rglob(RUNS)}
+        tasks = {}  # an experiment's own names for them, by their folders
+        for out, results in grids.items():
+            for name, (config, curve, task, span) in results.items():
+                tasks[(out / name).parents[1]] = task, span
+                read = partial(_picked, curve)
+                found[out / name] = Found(out / name, task, config, list(curve), read, span)
+        for folder in map(RunFolder, find_runs([path], needed=not grids)):
+            config, file = folder.read_config(), folder.progress
+            name = config.get("env") or folder.read_provenance().get("env", "environment")
+            task, span = tasks.get(folder.path.parent.parent, (_task(name, config), ()))
+            read = partial(read_progress, file)
+            found[folder.path] = Found(file, task, config, columns_of(file), read, span)
+    if not found:
+        raise InputError("there are no runs to draw; name run folders, or a folder of them")
+    return list(found.values())
+
+
+def as_list(runs: Any) -> list[Any]:
+    return [runs] if isinstance(runs, str | os.PathLike | Run) else list(runs)
+
+
+def _picked(table: dict[str, ndarray], names: list[str]) -> dict[str, ndarray]:
+    return {name: table[name] for name in names}
 
 
 def curve_of(
@@ -85,30 +146,30 @@ def band(curves: Sequence[Curve]) -> tuple[ndarray, ndarray, ndarray, ndarray]:
     grid = np.unique(np.concatenate([curve.x for curve in curves]))
     grid = grid[(grid >= max(c.x[0] for c in curves)) & (grid <= min(c.x[-1] for c in curves))]
     values = np.array([np.interp(grid, curve.x, curve.y) for curve in curves])
-    shares = np.full(len(curves), 1 / len(curves))
-    resamples = np.random.default_rng(0).multinomial(len(curves), shares, 2000) / len(curves)
-    low, high = np.percentile(resamples @ values, [2.5, 97.5], axis=0).reshape(2, -1)
-    return grid, values.mean(axis=0), low, high
+    return grid, *with_interval(lambda runs: runs.mean(axis=-1), [values.T], 2000)
 
 
-def draw_curves(
-    curves: Sequence[Curve],
-    path: Destination,
-    x: str = "steps",
-    y: str = "eval_return",
-    columns: int = 3,
-) -> None:
-    tasks = list(dict.fromkeys(curve.task for curve in curves))
-    styles: dict[str, Any] = {
+def line_styles(curves: Sequence[Curve]) -> dict[str, Any]:
+    return {
         label: {"color": COLOURS[i % len(COLOURS)], "ls": _DASHES[i // len(COLOURS) % len(_DASHES)]}
         for i, label in enumerate(dict.fromkeys(curve.label for curve in curves))
     }
+
+
+def title_of(column: str) -> str:
+    return "Success rate" if column.endswith("success") else _Y_TITLES.get(column, column)
+
+
+def draw_curves(
+    curves: Sequence[Curve], x: str = "steps", y: str = "eval_return", columns: int = 3
+) -> Figure:
+    tasks, styles = list(dict.fromkeys(curve.task for curve in curves)), line_styles(curves)
     columns = min(columns, len(tasks))
     rows, width = math.ceil(len(tasks) / columns), max(3.3 * columns, 4.6)
     seeds: dict[str, set[int]] = {label: set() for label in styles}
     longest, with_data = max(map(len, styles)), any(c.data_return is not None for c in curves)
     across = max(1, min(len(styles) + with_data, int(width / (1.2 + 0.07 * longest))))
-    with figure_at(path, width, 2.6 * rows + 0.4 + 0.2 * math.ceil(len(styles) / across)) as figure:
+    with new_figure(width, 2.6 * rows + 0.4 + 0.2 * math.ceil(len(styles) / across)) as figure:
         for index, task in enumerate(tasks):
             axes = figure.add_subplot(rows, columns, index + 1)
             for label, style in styles.items():
@@ -121,7 +182,7 @@ def draw_curves(
             offline = x == "steps" and all(curve.offline for curve in here)
             axes.set(title=task, xlabel=AXES["updates" if offline else x][2])
             if index % columns == 0:
-                axes.set_ylabel(_Y_TITLES.get(y, y))
+                axes.set_ylabel(title_of(y))
             axes.xaxis.set_major_locator(
                 MaxNLocator(6, steps=[1, 2, 5, 10], integer=x != "minutes")
             )
@@ -134,6 +195,7 @@ def draw_curves(
             loc="outside lower center",
             ncols=across,
         )
+    return figure
 
 
 def _draw_group(axes: Any, group: Sequence[Curve], style: dict[str, Any]) -> None:
@@ -150,18 +212,20 @@ def _legend(label: str, counts: set[int]) -> str:
     return label if runs == "1" else f"{label} ({runs} runs)"
 
 
-def find_runs(paths: Sequence[Path]) -> list[Path]:
+def find_runs(paths: Sequence[Path], needed: bool = True) -> list[Path]:
     runs = []
     for path in paths:
-        if not (found := sorted(file.parent.resolve() for file in path.rglob("progress.csv"))):
+        if (
+            not (found := sorted(file.parent.resolve() for file in path.rglob("progress.csv")))
+            and needed
+        ):
             fault = "holds no progress.csv" if path.exists() else "does not exist"
             raise InputError(f"{path} {fault}; name run folders, or a folder of them")
         runs += found
     return list(dict.fromkeys(runs))
 
 
-def _task(folder: RunFolder, config: dict[str, Any]) -> str:
-    name = config.get("env") or folder.read_provenance().get("env", "environment")
+def _task(name: str, config: dict[str, Any]) -> str:
     arguments = [f"{key}={value}" for key, value in (config.get("env_kwargs") or {}).items()]
     return task_name(" ".join([str(name), *arguments]), config.get("reward_delay", 0))
 

@@ -1,11 +1,12 @@
 """The look that every figure shares, and saving one. No display is needed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import matplotlib as mpl
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from ecmem.errors import InputError
@@ -39,12 +40,21 @@ def format_of(path: Path) -> str:
     return suffix
 
 
+def styled() -> AbstractContextManager[None]:
+    return mpl.rc_context(_STYLE)
+
+
 @contextmanager
-def figure_at(path: Destination, width: float, height: float) -> Iterator[Figure]:
-    """A figure of that size in inches, saved at the end of the block. A buffer gets SVG."""
-    suffix = format_of(path) if isinstance(path, Path) else "svg"
-    with mpl.rc_context(_STYLE):
+def new_figure(width: float, height: float) -> Iterator[Figure]:
+    """A figure of that size in inches. What is drawn within the block has the shared look."""
+    with styled():
         figure = Figure(figsize=(width, height), layout="constrained")
+        FigureCanvasAgg(figure)
         yield figure
-        with replacing(path) if isinstance(path, Path) else nullcontext(path) as file:
-            figure.savefig(file, format=suffix)
+
+
+def save_figure(figure: Figure, path: Destination) -> None:
+    """A buffer gets SVG."""
+    suffix = format_of(path) if isinstance(path, Path) else "svg"
+    with styled(), replacing(path) if isinstance(path, Path) else nullcontext(path) as file:
+        figure.savefig(file, format=suffix)

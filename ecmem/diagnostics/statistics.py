@@ -5,14 +5,12 @@ Scores come as one array of runs for each task. Intervals are 95% percentile int
 bootstrap that resamples the runs within each task.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy.stats import trim_mean
-
-_RESAMPLES = 10_000
+from scipy.stats import bootstrap, trim_mean
 
 
 class Estimate(NamedTuple):
@@ -23,24 +21,40 @@ class Estimate(NamedTuple):
 
 def interquartile_mean(scores: Sequence[ndarray]) -> Estimate:
     """The mean of all runs but the lowest and highest quarters, each rounded down."""
-    rng = np.random.default_rng(0)
-    pooled = np.concatenate([_with_resamples(runs, rng) for runs in scores], axis=1)
-    return _estimate(trim_mean(pooled, 0.25, axis=1))
+    found = with_interval(lambda *tasks: trim_mean(np.concatenate(tasks, -1), 0.25, -1), scores)
+    return Estimate(*map(float, found))
 
 
 def improvement(scores: Sequence[ndarray], baseline: Sequence[ndarray]) -> Estimate:
     """The chance that a run beats a baseline's on a task picked at random. A tie counts half."""
-    rng, chances = np.random.default_rng(0), []
-    for ours, theirs in zip(scores, baseline, strict=True):
-        gaps = _with_resamples(ours, rng)[:, :, None] - _with_resamples(theirs, rng)[:, None]
-        chances.append((1 + np.sign(gaps).mean(axis=(1, 2))) / 2)
-    return _estimate(np.mean(chances, axis=0))
+
+    def chance(*tasks: ndarray) -> ndarray:
+        pairs = zip(tasks[: len(scores)], tasks[len(scores) :], strict=True)
+        signs = [np.sign(ours[..., None] - theirs[..., None, :]) for ours, theirs in pairs]
+        return (1 + np.mean([each.mean(axis=(-2, -1)) for each in signs], axis=0)) / 2
+
+    return Estimate(*map(float, with_interval(chance, [*scores, *baseline])))
 
 
-def _with_resamples(runs: ndarray, rng: np.random.Generator) -> ndarray:
-    """The runs themselves in row 0, and a resample in each other row."""
-    return np.vstack([runs, rng.choice(runs, (_RESAMPLES, len(runs)))])
+def profile(scores: Sequence[ndarray], levels: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+    """The share of runs above each level, averaged over tasks, and the ends of its interval."""
+    above = [1.0 * (runs > levels[:, None]) for runs in scores]
+    return with_interval(lambda *tasks: np.mean([x.mean(-1) for x in tasks], 0), above, 2000)
 
 
-def _estimate(values: ndarray) -> Estimate:
-    return Estimate(float(values[0]), *np.percentile(values[1:], [2.5, 97.5]).tolist())
+def with_interval(
+    statistic: Callable[..., ndarray], samples: Sequence[ndarray], resamples: int = 10_000
+) -> tuple[ndarray, ndarray, ndarray]:
+    """A statistic of the samples' last axes, and the ends of its interval."""
+    value = statistic(*samples)
+    if not value.size or not all(np.isfinite(sample).all() for sample in samples):
+        return value * np.nan, value * np.nan, value * np.nan
+
+    # SciPy asks for two runs in each sample, so a lone one is given twice and read once.
+    def resampled(*drawn: ndarray, axis: int) -> ndarray:
+        return statistic(*(x[..., : y.shape[-1]] for x, y in zip(drawn, samples, strict=True)))
+
+    padded = [x if x.shape[-1] > 1 else np.repeat(x, 2, -1) for x in samples]
+    options = {"n_resamples": resamples, "axis": -1, "method": "percentile"}
+    found = bootstrap(padded, resampled, rng=np.random.default_rng(0), **options)
+    return value, found.confidence_interval.low, found.confidence_interval.high

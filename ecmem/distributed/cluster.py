@@ -74,7 +74,7 @@ def node_cpus(ray: Any) -> list[float]:
     return list(filter(None, each))
 
 
-class Crew:
+class ActorGroup:
     """Starts a run's `size` actors, spread over the nodes, and ends them."""
 
     def __init__(self, size: int) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import gymnasium
 
-from ecmem.distributed.cluster import Crew, connected
+from ecmem.distributed.cluster import ActorGroup, connected
 from ecmem.distributed.shards import NothingStoredError, ShardedMemory, end_episodes
 from ecmem.distributed.worker import Blueprint, Chunk, Worker
 from ecmem.envs.state import State
@@ -28,7 +28,7 @@ from ecmem.training.sources import Episode
 _MOST_DEATHS = 3  # in a row, with no work done in between
 
 
-class Hand:
+class WorkerHandle:
     """A worker, as the driver knows it. The evaluator is the last."""
 
     def __init__(self, actor: Any, index: int, life: int, deaths: int) -> None:
@@ -43,15 +43,15 @@ class RemoteLoop(Loop):
 
     def train(self, saved: dict[str, Any] | None = None) -> None:
         config, agent = self._config, self._agent
-        self._shard_count = min(agent._shard_count, config.workers or 1)
+        self._shard_count = min(agent.shard_count, config.workers or 1)
         self._lives = saved.get("lives", 0) if saved else 0
         self._waiting: deque[tuple[Any, ...]] = deque()
         self._judging: tuple[Row, dict[str, Any], Any] | None = None
         self._shards: ShardedMemory | None = None
         self._sent: tuple[int, Any] = -1, None
-        self._seen = self._run._statistics
+        self._seen = self._run.statistics
         size = (config.workers or 1) + self._shard_count + 1
-        with connected(config.address), closing(Crew(size)) as self._crew:
+        with connected(config.address), closing(ActorGroup(size)) as self._actors:
             try:
                 super().train(saved)
             finally:
@@ -63,18 +63,17 @@ class RemoteLoop(Loop):
         super()._begin(saved)
         end_episodes(agent.memory)
         self._blueprint = self._pickled_blueprint()
-        self.hands = [self._hire(index) for index in range(config.workers or 1)]
-        self._judge_hand = self._hire(len(self.hands)) if config.eval_episodes else None
+        self.handles = [self._hire(index) for index in range(config.workers or 1)]
+        self.evaluator = self._hire(len(self.handles)) if config.eval_episodes else None
         if self._shard_count:
             if not agent.steps:
-                agent.absorb_observations()
+                agent.update_statistics()
             self._shards = ShardedMemory(
-                self._crew, agent.memory, self._shard_count, agent.rng, self._log.warn
+                self._actors, agent.memory, self._shard_count, agent.rng, self._log.warn
             )
             agent.shards = self._shards
-        for hand in self.hands:
-            self._request(hand)
-        self._run._team = self
+        for handle in self.handles:
+            self._request(handle)
 
     def _restore_environments(self, state: dict[str, Any]) -> None:
         """Workers begin new episodes."""
@@ -87,6 +86,7 @@ class RemoteLoop(Loop):
             self._agent.steps += 1
         else:
             self._agent.observe(*step[:6], stream=stream, **columns)
+        self._run.last_step = step
         return step.episode
 
     def _learn(self) -> dict[str, float]:
@@ -96,65 +96,69 @@ class RemoteLoop(Loop):
             return {}  # the updates stay due
 
     def _receive(self) -> None:
-        requests = [hand.request for hand in self.hands]
-        hand = self.hands[requests.index(self._crew.first_of(requests))]
-        self.hands.remove(hand)  # it goes to the back, so that no worker is favoured
+        requests = [handle.request for handle in self.handles]
+        handle = self.handles[requests.index(self._actors.first_of(requests))]
+        self.handles.remove(handle)  # it goes to the back, so that no worker is favoured
         try:
-            pickled = self._crew.get(hand.request)
-        except self._crew.deaths:
+            pickled = self._actors.get(handle.request)
+        except self._actors.deaths:
             if self._shards:
-                self._shards.end_episodes(hand.index, hand.prefix)
-            end_episodes(self._agent.memory, hand.prefix)
-            hand, pickled = self._replace(hand), None
-        self._request(hand)
-        self.hands.append(hand)
+                self._shards.end_episodes(handle.index, handle.prefix)
+            end_episodes(self._agent.memory, handle.prefix)
+            handle, pickled = self._replace(handle), None
+        self._request(handle)
+        self.handles.append(handle)
         if pickled:
-            hand.deaths = 0
-            self._take_chunk(hand, pickled)
-        if self._judging and self._crew.ray.wait([self._judging[2]], timeout=0)[0]:
+            handle.deaths = 0
+            self._take_chunk(handle, pickled)
+        if self._judging and self._actors.ray.wait([self._judging[2]], timeout=0)[0]:
             self._settle()
 
-    def _take_chunk(self, hand: Hand, pickled: bytes) -> None:
+    def _take_chunk(self, handle: WorkerHandle, pickled: bytes) -> None:
         agent, limit = self._agent, self._config.steps
         chunk: Chunk = pickle.loads(pickled)
         steps = chunk.steps[: None if limit is None else limit - agent.steps]
-        self._seen = chunk.statistics if hand.index == 0 or not self._seen else self._seen
+        self._seen = chunk.statistics if handle.index == 0 or not self._seen else self._seen
         if self._shards:
-            self._shards.add(hand.index, pickled, len(steps), hand.prefix)
-            fields = agent._obs_fields
-            agent.absorb_batch(fields.nest(fields.flatten([s.obs for s in steps], len(steps))))
+            self._shards.add(handle.index, pickled, len(steps), handle.prefix)
+            if agent.config.observation_norm and agent.encoder.learns:
+                columns = agent.obs_fields.flatten([step.obs for step in steps], len(steps))
+                agent.encoder.include(agent.obs_fields.nest(columns))
         for row, step in enumerate(steps):
             columns = {name: values[row] for name, values in chunk.columns.items()}
-            self._waiting.append((step, f"{hand.prefix}{step.stream}", columns))
+            self._waiting.append((step, f"{handle.prefix}{step.stream}", columns))
 
-    def _request(self, hand: Hand) -> None:
-        agent, first = self._agent, hand.updates < 0
+    def _request(self, handle: WorkerHandle) -> None:
+        agent, first = self._agent, handle.updates < 0
         if self._sent[0] != agent.updates:
-            self._sent = agent.updates, self._crew.ray.put(agent.acting_state())
-        state = None if hand.updates == agent.updates else self._sent[1]
-        hand.request = hand.actor.collect.remote(state, agent.steps, self._seen if first else None)
-        hand.updates = agent.updates
+            self._sent = agent.updates, self._actors.ray.put(agent.acting_state())
+        state = None if handle.updates == agent.updates else self._sent[1]
+        handle.request = handle.actor.collect.remote(
+            state, agent.steps, self._seen if first else None
+        )
+        handle.updates = agent.updates
 
     def _report(self) -> None:
         self._settle()
-        if not self._judge_hand:
+        if not self.evaluator:
             return super()._report()
-        self._run._statistics = self._seen
+        self._snapshot()
+        self._run.statistics = self._seen
         self._question = self._agent.acting_state(), self._seen, self._config.eval_episodes
         state = pickle.loads(pickle.dumps(policy_state(self._run))) if self._folder else {}
-        self._judging = self._row(), state, self._judge_hand.actor.evaluate.remote(*self._question)
+        self._judging = self._row(), state, self.evaluator.actor.evaluate.remote(*self._question)
 
     def _settle(self) -> None:
         """Wait for the evaluation that is under way, if any, and record it."""
-        while self._judging and self._judge_hand:
-            (row, state, request), hand = self._judging, self._judge_hand
+        while self._judging and self.evaluator:
+            (row, state, request), handle = self._judging, self.evaluator
             try:
-                episodes = self._crew.get(request)
-            except self._crew.deaths:
-                self._judge_hand = self._replace(hand)
-                self._judging = row, state, self._judge_hand.actor.evaluate.remote(*self._question)
+                episodes = self._actors.get(request)
+            except self._actors.deaths:
+                self.evaluator = self._replace(handle)
+                self._judging = row, state, self.evaluator.actor.evaluate.remote(*self._question)
                 continue
-            self._judging, hand.deaths = None, 0
+            self._judging, handle.deaths = None, 0
             self._record(row, episodes, partial(dict, state, progress=self._run.progress))
 
     def _end(self, interrupted: bool) -> None:
@@ -170,32 +174,33 @@ class RemoteLoop(Loop):
             self._agent.memory = self._shards.snapshot()
         super()._save(lives=self._lives)
 
-    def _hire(self, index: int, deaths: int = 0) -> Hand:
+    def _hire(self, index: int, deaths: int = 0) -> WorkerHandle:
         self._lives += 1
-        actor = self._crew.start(Worker, self._blueprint, search_path(), index, self._lives)
-        return Hand(actor, index, self._lives, deaths)
+        actor = self._actors.start(Worker, self._blueprint, search_path(), index, self._lives)
+        return WorkerHandle(actor, index, self._lives, deaths)
 
-    def _replace(self, hand: Hand) -> Hand:
-        name = f"worker {hand.index}" if hand is not self._judge_hand else "the evaluator"
-        self._crew.dismiss(hand.actor)
-        if hand.deaths + 1 == _MOST_DEATHS:
+    def _replace(self, handle: WorkerHandle) -> WorkerHandle:
+        name = f"worker {handle.index}" if handle is not self.evaluator else "the evaluator"
+        self._actors.dismiss(handle.actor)
+        if handle.deaths + 1 == _MOST_DEATHS:
             raise WorkersFailedError(
                 f"{name} died {_MOST_DEATHS} times in a row; train with workers=0 to see why"
             )
         self._log.warn(f"{name} died at step {self._agent.steps}, and is replaced")
-        return self._hire(hand.index, hand.deaths + 1)
+        return self._hire(handle.index, handle.deaths + 1)
 
     def _pickled_blueprint(self) -> bytes:
         agent, config = self._agent, replace(self._config, data=[""] * len(self._config.data))
         spec = gymnasium.registry.get(config.env or "")
         settings = agent.settings
+        run = self._run
         blueprint = Blueprint(
-            type(agent), settings, config, self._run._env, spec, rules.registered()
+            agent.maker, settings, config, run.env_source, run.eval_source, spec, rules.registered()
         )
         try:
-            return self._crew.ray.cloudpickle.dumps(blueprint)
+            return self._actors.ray.cloudpickle.dumps(blueprint)
         except Exception as error:  # anything can refuse to be pickled
             raise InputError(
-                f"cannot send the environment to workers ({error!s:.100}); "
+                f"cannot send the environment or a part to workers ({error!s:.100}); "
                 "pass its id, or a function that makes one"
             ) from None

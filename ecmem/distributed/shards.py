@@ -2,18 +2,18 @@
 
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import joined, rows_of
-from ecmem.distributed.cluster import Crew
+from ecmem.batches import Batch, joined, rows_of
+from ecmem.distributed.cluster import ActorGroup
 from ecmem.errors import WorkersFailedError
+from ecmem.memory import sweeping
 from ecmem.memory.copying import copy_steps, join_memories
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.graph import Batch
 from ecmem.returns.rules import Estimates, Rule
 
 _TRIES = 3
@@ -28,8 +28,10 @@ class Shard:
 
     def add(self, pickled: bytes, count: int, prefix: str) -> None:
         steps, columns, _ = pickle.loads(pickled)
+        extras = {name: columns[name] for name in self._memory.columns if name in columns}
         ids = [
-            self._memory.add(*step[:6], stream=f"{prefix}{step.stream}") for step in steps[:count]
+            self._memory.add(*step[:6], stream=f"{prefix}{step.stream}", **rows_of(extras, row))
+            for row, step in enumerate(steps[:count])
         ]
         self._memory.update_priorities(ids, columns["priority"][:count])
 
@@ -41,18 +43,20 @@ class Shard:
 
     def masses(self) -> tuple[int, float, float]:
         """The count of its steps, their total mass, and the least."""
-        priorities = self._memory._prioritized()
+        priorities = self._memory.graph.prioritized()
         return len(self._memory), priorities.masses[1], priorities.least
 
     def sample(self, n: int, options: dict[str, Any]) -> Batch:
         return self._memory.sample(n, **options)
 
     def draw_windows(self, n: int, options: tuple[Any, ...]) -> Batch:
-        self._windows = self._memory._draw_windows(n, *options)
+        self._windows = sweeping.windows(self._memory.graph, n, *options)
         return self._windows.rows
 
     def sweep_windows(self, estimates: Estimates, rule: Rule) -> Batch:
-        return self._memory._sweep_windows(self._windows, rows_copied(estimates), rule)
+        return sweeping.sweep_windows(
+            self._memory.graph, self._windows, rows_copied(estimates), rule
+        )
 
     def update_priorities(self, ids: ndarray, priorities: ndarray) -> None:
         self._memory.update_priorities(ids, priorities.copy())
@@ -71,16 +75,16 @@ class ShardedMemory:
 
     def __init__(
         self,
-        crew: Crew,
+        group: ActorGroup,
         saved: EpisodicMemory,
         count: int,
         rng: np.random.Generator,
         warn: Callable[[str], None],
     ) -> None:
-        self._crew, self._saved, self._rng, self._warn = crew, saved, rng, warn
+        self._actors, self._saved, self._rng, self._warn = group, saved, rng, warn
         self._unsaved = [0] * count
         self._last_call: list[Any] = [None] * count
-        self.actors = [crew.start(Shard, self._part(index)) for index in range(count)]
+        self.actors = [group.start(Shard, self._part(index)) for index in range(count)]
 
     def add(self, worker: int, pickled: bytes, count: int, prefix: str) -> None:
         index = worker % len(self.actors)
@@ -105,22 +109,23 @@ class ShardedMemory:
 
         return self._draw(n, prioritized, beta, draw)
 
-    def _sample_windows(
+    def sample_targets(
         self,
         n: int,
-        estimate: Callable[[Batch], Estimates],
-        rule: Rule,
+        value_fn: sweeping.ValueFunction,
+        *,
         window: int,
+        rule: Rule,
         prioritized: bool,
         beta: float,
-        hindsight: None = None,
     ) -> Batch:
         """The shards draw windows, the learner values their rows, and the shards sweep them."""
 
         def draw(counts: dict[int, int]) -> list[Batch]:
             options = window, prioritized, beta
             rows = self._ask({i: ("draw_windows", count, options) for i, count in counts.items()})
-            whole, ends = estimate(joined(rows)), np.cumsum([len(part["reward"]) for part in rows])
+            ends = np.cumsum([len(part["reward"]) for part in rows])
+            whole = sweeping.ask(value_fn, joined(rows), ends[-1], rule)
             each = [whole.of_rows(span) for span in map(slice, [0, *ends], ends)]
             return self._ask(
                 {i: ("sweep_windows", x, rule) for i, x in zip(counts, each, strict=True)}
@@ -171,20 +176,20 @@ class ShardedMemory:
         """Waits for the call before, which keeps each shard's queue short."""
         try:
             if self._last_call[index] is not None:
-                self._crew.get(self._last_call[index])
-        except self._crew.deaths:
+                self._actors.get(self._last_call[index])
+        except self._actors.deaths:
             self._revive(index)
         self._last_call[index] = getattr(self.actors[index], method).remote(*arguments)
 
-    def _ask(self, calls: dict[int, Sequence[Any]]) -> list[Any]:
+    def _ask(self, calls: Mapping[int, Sequence[Any]]) -> list[Any]:
         pending = {
             i: getattr(self.actors[i], name).remote(*rest) for i, (name, *rest) in calls.items()
         }
         answers = []
         for index, reference in pending.items():
             try:
-                answers.append(self._crew.get(reference))
-            except self._crew.deaths:
+                answers.append(self._actors.get(reference))
+            except self._actors.deaths:
                 self._revive(index)
                 raise
         return answers
@@ -193,14 +198,14 @@ class ShardedMemory:
         for _ in range(_TRIES * len(self.actors)):
             try:
                 return attempt()
-            except self._crew.deaths:
+            except self._actors.deaths:
                 continue
         raise WorkersFailedError("the shards keep dying; lower memory_size, or add shards")
 
     def _revive(self, index: int) -> None:
-        self._crew.dismiss(self.actors[index])
+        self._actors.dismiss(self.actors[index])
         part = self._part(index)
-        self.actors[index], self._last_call[index] = self._crew.start(Shard, part), None
+        self.actors[index], self._last_call[index] = self._actors.start(Shard, part), None
         self._warn(
             f"shard {index} died, and comes back with the {len(part):,} steps of its checkpoint; "
             f"{self._unsaved[index]:,} steps since then are lost"
@@ -212,7 +217,7 @@ class ShardedMemory:
         sizes = saved.metadata.get("shards", ())
         if len(sizes) != count or sum(sizes) != len(saved):
             sizes = [len(part) for part in np.array_split(saved.ids(), count)]
-        first = saved._store.first_id + sum(sizes[:index])
+        first = saved.graph.store.first_id + sum(sizes[:index])
         part = EpisodicMemory(
             max(saved.capacity // count, 1),
             saved.observation_space,
@@ -220,16 +225,19 @@ class ShardedMemory:
             gamma=saved.gamma,
             alpha=saved.alpha,
             frame_stack=saved.frame_stack,
+            columns=saved.columns,
             seed=int(self._rng.integers(2**63)),
         )
         copy_steps(saved, part, priorities=True, ids=range(first, first + sizes[index]))
-        tails = part._links.tail_slots[: part._links.tail_count]
-        part._store.columns["truncated"][tails] = ~part._store.columns["terminated"][tails]
+        tails = part.graph.links.tail_slots[: part.graph.links.tail_count]
+        part.graph.store.columns["truncated"][tails] = ~part.graph.store.columns["terminated"][
+            tails
+        ]
         return part
 
 
 def end_episodes(memory: EpisodicMemory, prefix: str = "") -> None:
-    for stream in [name for name in memory._open if str(name).startswith(prefix)]:
+    for stream in [name for name in memory.graph.open_episodes if str(name).startswith(prefix)]:
         memory.end_episode(stream)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,24 +11,25 @@ import numpy as np
 from numpy import ndarray
 from threadpoolctl import threadpool_limits
 
-from ecmem.agents.agent import Agent
 from ecmem.envs import state as env_state
 from ecmem.imports import adopt
+from ecmem.learners.agent import Agent
 from ecmem.returns import rules
 from ecmem.training.collector import Collector
 from ecmem.training.config import RunConfig
 from ecmem.training.evaluator import evaluate
-from ecmem.training.run import recipe_for
+from ecmem.training.run import evaluation_recipe, recipe_for
 from ecmem.training.sources import Episode, Transition
 
 
 class Blueprint(NamedTuple):
     """All that a process needs to make the run's agent and environments."""
 
-    kind: type[Agent]
+    kind: Callable[..., Agent]
     settings: dict[str, Any]
     config: RunConfig
     env: Any
+    eval_env: Any
     spec: Any  # in case the driver's own program registered the id
     rules: dict[str, Any]
 
@@ -86,7 +87,10 @@ class Worker:
             rules.register_rule(name, function)
         entropy = np.random.SeedSequence([blueprint.config.seed, self._life])
         config = self._config = replace(blueprint.config, seed=int(entropy.generate_state(1)[0]))
-        self._collector = Collector(recipe_for(blueprint.env, config), config)
+        recipe = recipe_for(blueprint.env, config)
+        if self._index >= (config.workers or 1):  # the evaluator
+            recipe = evaluation_recipe(blueprint.env, blueprint.eval_env, config)
+        self._collector = Collector(recipe, config)
         first, size = self._collector.sources[0], config.chunk_steps
         # A copy never learns, so it is sized for a chunk.
         own: dict[str, Any] = {

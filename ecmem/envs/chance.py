@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+from numpy.random import mtrand
 
 
 class GlobalGenerators:
@@ -22,7 +23,7 @@ class GlobalGenerators:
         self._swap()
 
     def _swap(self) -> None:
-        numpy, python = np.random.get_bit_generator(), random.getstate()
-        np.random.set_bit_generator(self._numpy)
+        numpy, python = mtrand.get_bit_generator(), random.getstate()
+        mtrand.set_bit_generator(self._numpy)
         random.setstate(self._python)
         self._numpy, self._python = numpy, python

@@ -14,7 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from ecmem.envs import wrappers as own_wrappers
 from ecmem.envs.chance import GlobalGenerators
 from ecmem.envs.legacy import FromGym, takes_seed
-from ecmem.envs.registry import BAD_ARGUMENTS, from_id, register
+from ecmem.envs.registry import BAD_ARGUMENTS, from_id, function_named, register
 from ecmem.envs.state import layers
 from ecmem.errors import InputError, hint
 from ecmem.imports import import_path, locate
@@ -75,6 +75,17 @@ class EnvRecipe:
             self._bare.append(bare)
             return self._wrap(bare)
 
+    def draw_to_arrays(self) -> None:
+        """Ask for the render mode rgb_array, wherever it can be asked for."""
+        if self.is_object:
+            return
+        function = function_named(self._source) if isinstance(self._source, str) else self._source
+        parameters = inspect.signature(function).parameters.values() if function else ()
+        if not function or any(
+            x.name == "render_mode" or x.kind is x.VAR_KEYWORD for x in parameters
+        ):
+            self._kwargs = {**self._kwargs, "render_mode": "rgb_array"}
+
     def close(self) -> None:
         """Close the environments made here. The user's own object is theirs to close."""
         for bare in self._bare:
@@ -93,13 +104,14 @@ class EnvRecipe:
 
     def _construct(self, **more: Any) -> Any:
         kwargs = {**self._kwargs, **more}
-        if isinstance(self._source, str):
+        function = self._source
+        if isinstance(function, str) and not (function := function_named(function)):
             return from_id(self._source, kwargs)
         try:
-            inspect.signature(self._source).bind(**kwargs)
+            inspect.signature(function).bind(**kwargs)
         except TypeError as error:
             raise InputError(f"cannot call the function given as env: {error}") from None
-        env = self._source(**kwargs)
+        env = function(**kwargs)
         if not _is_env(env):
             raise InputError(f"the function given as env returned {env!r:.60}, not an environment")
         return env
@@ -127,6 +139,14 @@ class EnvRecipe:
         return own_wrappers.DelayReward(env, self._delay) if self._delayed else env
 
 
+def name_to_store(env: Any) -> str | None:
+    """The text by which a config can stand for an id or a factory, if there is one."""
+    if isinstance(env, str):
+        return env
+    path = None if _is_env(env) else import_path(env)
+    return path if path and function_named(path) is env else None
+
+
 def env_name(env: Any) -> str:
     for layer in layers(env):
         if spec := getattr(layer, "spec", None):
@@ -136,14 +156,14 @@ def env_name(env: Any) -> str:
 
 def wrapper_as_text(entry: Any) -> Any:
     """A wrapper as a config file holds it."""
-    wrapper, arguments = _split_wrapper(entry)
+    wrapper, arguments = split_wrapper(entry)
     name = wrapper if isinstance(wrapper, str) else import_path(wrapper) or UNSAVED
     return {name: arguments} if arguments else name
 
 
 def wrapper_as_meant(entry: Any) -> Any:
     """The entry, with its arguments as `truth_as_meant` reads them."""
-    wrapper, arguments = _split_wrapper(entry)
+    wrapper, arguments = split_wrapper(entry)
     meant = truth_as_meant(arguments, lambda: _resolve_wrapper(entry)[0])
     return entry if meant is arguments else {wrapper: meant}
 
@@ -173,7 +193,7 @@ def _is_rebuilt_on_copy(layer: Any) -> bool:
     return any(kind.__name__ == EzPickle.__name__ for kind in type(layer).__mro__)
 
 
-def _split_wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:
+def split_wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:
     if isinstance(entry, Mapping) and len(entry) == 1:
         entry = next(iter(entry.items()))
     match entry:
@@ -190,7 +210,7 @@ def _split_wrapper(entry: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def _resolve_wrapper(entry: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
-    wrapper, arguments = _split_wrapper(entry)
+    wrapper, arguments = split_wrapper(entry)
     if isinstance(wrapper, str):
         if wrapper in _NAMED_WRAPPERS:
             wrapper = f"{_NAMED_WRAPPERS[wrapper]}:{wrapper}"

@@ -69,9 +69,27 @@ def from_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
         raise InputError(f"cannot make {env_id} with env_kwargs {kwargs}: {cause}") from error
 
 
+def function_named(text: str) -> Any:
+    """What "module:function" names; None for an id, which comes first where both are possible."""
+    module, _, name = text.rpartition(":")
+    if not module or not name.replace(".", "_").isidentifier():
+        return None
+    try:
+        registered, _ = _spec(text)
+    except ImportError:
+        return None  # `from_id` will say what is wrong
+    if registered or any(spec.name == name for spec in gymnasium.registry.values()):
+        return None
+    if not callable(function := locate(text, "environment")):
+        raise InputError(f"{text} is not a function that makes an environment")
+    return function
+
+
 def constructor_of(env_id: str) -> Any:
     """The class or function behind an id, or None."""
     register(env_id)
+    if function := function_named(env_id):
+        return function
     with suppress(ImportError, InputError):  # `from_id` will say what is wrong
         entry_point = getattr(_spec(env_id)[0], "entry_point", None)
         return locate(entry_point, "environment") if isinstance(entry_point, str) else entry_point

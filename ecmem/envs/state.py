@@ -70,6 +70,12 @@ def shared(state: State) -> State:
     return state | {_MEMBERS: state[_MEMBERS][:1]} if _MEMBERS in state else state
 
 
+def observation_moments(state: State) -> dict[str, Any] | None:
+    """The `mean` and `var` of the outermost wrapper that normalises observations, if any does."""
+    layers_of = [*state.values(), *(state[_MEMBERS][0].values() if _MEMBERS in state else ())]
+    return next((x["obs_rms"] for x in layers_of if isinstance(x, dict) and "obs_rms" in x), None)
+
+
 def restore(env: Any, state: State) -> None:
     """A single environment takes the state of a vector environment's first member."""
     inner, members = getattr(env, "unwrapped", env), copy.deepcopy(state.get(_MEMBERS, []))

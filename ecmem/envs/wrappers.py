@@ -7,7 +7,7 @@ import numpy as np
 
 from ecmem.envs.state import time_limit
 from ecmem.errors import InputError, whole_number
-from ecmem.memory.fields import Field
+from ecmem.spaces.fields import Field
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]

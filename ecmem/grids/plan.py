@@ -10,23 +10,38 @@ from typing import Any, NamedTuple
 
 from ecmem.agents.table import check_settings, resolve
 from ecmem.errors import InputError, InputWarning, hint
-from ecmem.grids.results import Result, read_results, result_in, write_results
-from ecmem.settings import Settings, setting
+from ecmem.parts.naming import as_named
+from ecmem.settings import UNSAVED, Settings, setting
 from ecmem.structured_text import as_typed
 from ecmem.training.config import LIMITS, RunConfig, as_saved, task_name, with_preprocessing
 from ecmem.training.folder import RunFolder, read_config
+from ecmem.training.results import Result, read_results, result_in, write_results
 from ecmem.training.run import recipe_for
 
-_FREE_TO_DIFFER = (*LIMITS, "threads", "device", "checkpoint_every", "address", "channels_first")
+_FREE_TO_DIFFER = (
+    *LIMITS,
+    "threads",
+    "device",
+    "checkpoint_every",
+    "address",
+    "channels_first",
+    "snapshots",
+)
 _MOST_RUNS = 100_000
 
 
 @dataclass(frozen=True)
 class Grid(Settings):
-    tasks: list[Any] = setting([], "Environment ids, or mappings with `env`.")  # noqa: RUF009
-    agents: list[Any] = setting([], "Agent names, or mappings with `agent`.")  # noqa: RUF009
+    tasks: list[Any] = setting([], "Environment ids, or mappings with `env`.")
+    agents: list[Any] = setting([], "Agent names, or mappings with `agent`.")
     seeds: tuple[int, ...] = setting((0, 1, 2), "The seeds of each agent on each task.", least=0)
     baseline: str | None = setting(None, "The label that others are compared with.")
+    metric: str = setting("eval_return", "The column of progress.csv that scores a run.")
+    summary: str = setting(
+        "final",
+        "Its last value, its best, or its mean over training.",
+        choices=("final", "best", "auc"),
+    )
 
     def __post_init__(self) -> None:
         lone = isinstance(self.seeds, int | float) or str(self.seeds).isdigit()
@@ -73,6 +88,8 @@ class Plan(NamedTuple):
     jobs: list[Job]  # seed by seed, so that a grid that is stopped early is still balanced
     baseline: str
     out: Path
+    metric: str
+    summary: str
 
     def stored(self) -> dict[str, Result]:
         """All results in the folder. A run's own folder, where it is kept, is the newer word."""
@@ -87,17 +104,25 @@ class Plan(NamedTuple):
 
     def gather(self) -> None:
         """Bring the tables of results up to date with the runs' folders."""
-        if stored := self.stored():
-            write_results(self.out, stored)
+        stored = self.stored()
+        named = {
+            job.name: stored[job.name]._replace(
+                task=job.task.name, score_range=job.task.score_range
+            )
+            for job in self.jobs
+            if job.name in stored
+        }
+        if stored:
+            write_results(self.out, named | {k: v for k, v in stored.items() if k not in named})
 
 
-def read_plan(path: Path, out: Path) -> Plan:
+def read_plan(grid: Path | Mapping[str, Any], out: Path, **changes: Any) -> Plan:
     """Every setting, environment and earlier run is checked before any run begins."""
-    contents = read_config(path)
+    contents = read_config(grid) if isinstance(grid, Path) else dict(grid)
     try:
-        plan = _plan(contents, out)
+        plan = _plan(contents | changes, out)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{grid}: {error}" if isinstance(grid, Path) else str(error)) from None
     stored = read_results(out)
     for job in plan.jobs:
         if job.folder.config.exists():
@@ -141,15 +166,14 @@ def _plan(contents: dict[str, Any], out: Path) -> Plan:
     labels = [job.settings["label"] for job in jobs]
     if grid.baseline not in (None, *labels):
         raise InputError(f"unknown baseline {grid.baseline!r}; {hint(grid.baseline, set(labels))}")
-    return Plan(jobs, grid.baseline or labels[0], out)
+    return Plan(jobs, grid.baseline or labels[0], out, grid.metric, grid.summary)
 
 
 def _entry(entry: Any, key: str) -> dict[str, Any]:
-    if isinstance(entry, str):
-        return {key: entry}
+    entry = {key: entry} if isinstance(entry, str) or callable(entry) else entry
     if not isinstance(entry, dict) or key not in entry:
         raise InputError(f"expected a name, or a mapping with {key!r}, not {entry!r:.80}")
-    return entry
+    return entry | {key: as_named(entry[key])}
 
 
 def _task(entry: dict[str, Any], shared: dict[str, Any]) -> tuple[Task, dict[str, Any], Any]:
@@ -179,7 +203,10 @@ def _job(task: Task, settings: dict[str, Any], actions: Any, out: Path) -> Job:
         )
     folder = out / _slug(task.name) / _slug(str(config.label)) / f"seed-{config.seed}"
     resolved = _agent_settings(config.agent, settings, actions)
-    return Job(task, as_saved(config, resolved), RunFolder(folder), actions)
+    saved = as_saved(config, resolved)
+    for name in (name for name, value in saved.items() if UNSAVED in repr(value)):
+        raise InputError(f"{name} must be importable as module:name, since each run has a process")
+    return Job(task, saved, RunFolder(folder), actions)
 
 
 def _agent_settings(agent: str, settings: dict[str, Any], actions: Any) -> dict[str, Any]:

@@ -17,8 +17,8 @@ from ecmem.errors import DivergenceError, InputError, WorkersFailedError
 from ecmem.grids.plan import Job, Plan
 from ecmem.imports import adopt, search_path
 from ecmem.machine import usable_cores
+from ecmem.runs.api import resume, train
 from ecmem.structured_text import finite
-from ecmem.training.api import resume, train
 from ecmem.training.folder import RunFolder, write_json
 from ecmem.training.signals import deferred_signals
 

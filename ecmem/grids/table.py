@@ -1,19 +1,27 @@
 """An experiment's table: each agent on each task, and on each group of tasks."""
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from ecmem.diagnostics.curves import curve_of
+from ecmem.diagnostics.scores import normalised, score
 from ecmem.diagnostics.statistics import Estimate, improvement, interquartile_mean
+from ecmem.errors import InputError
+from ecmem.files import PathLike, as_path, write_text
 from ecmem.grids.plan import Plan, Task
 from ecmem.spreadsheets import write_sheet
+from ecmem.training.progress import column_named
 
 Scores = dict[str, list[ndarray]]  # for each label, the runs' scores on each task
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"} | {"*": "{*}"}
 
 
 class Line(NamedTuple):
@@ -34,77 +42,91 @@ class Line(NamedTuple):
         return str(solved), f"{median:.0f}" if math.isfinite(median) else ""
 
 
-def tabulate(plan: Plan) -> list[Line]:
-    """A run's score is its last evaluation. A group lists the agents that ran all of its tasks."""
-    returns: dict[Task, dict[str, list[float]]] = {job.task: defaultdict(list) for job in plan.jobs}
+class Table(list[Line]):
+    """A `Line` for each agent on each task, and on each group of tasks."""
+
+    scored = ""  # what the score is, unless that is the final return
+
+    def cells(self) -> list[tuple[str, ...]]:
+        """As text, with a header."""
+        header = (
+            "task",
+            "agent",
+            "runs",
+            f"IQM{self.scored} [95% interval]",
+            "P(better than baseline)",
+        )
+        rows = [(*header, "solved", "median steps to solve")] + [
+            (x.task, x.agent, str(x.runs), _shown(x.score), _shown(x.better), *x.solving)
+            for x in self
+        ]
+        return [row if any(x.steps_to_solve for x in self) else row[:-2] for row in rows]
+
+    def markdown(self) -> str:
+        header, *body = ["| " + " | ".join(map(_in_markdown, row)) + " |" for row in self.cells()]
+        return "\n".join([header, "|" + "---|" * len(self.cells()[0]), *body, ""])
+
+    def latex(self) -> str:
+        """A `tabular`, with the rules of the package booktabs."""
+        header, *body = [" & ".join(map(_in_latex, row)) + r" \\" for row in self.cells()]
+        begin = r"\begin{tabular}{ll" + "r" * (len(self.cells()[0]) - 2) + "}"
+        lines = [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+        return "\n".join([*lines, ""])
+
+    def save(self, path: PathLike) -> None:
+        """Write a .csv, .md or .tex file."""
+        file = as_path(path)
+        if (ending := file.suffix.lower()) in (".md", ".tex"):
+            return write_text(file, self.markdown() if ending == ".md" else self.latex())
+        if ending != ".csv":
+            raise InputError(f"cannot write a table to {file}; end its name in .csv, .md or .tex")
+        ends = [f"{name}{end}" for name in ("iqm", "improvement") for end in ("", "_low", "_high")]
+        header, rows = ["task", "agent", "runs", *ends, "solved", "median_steps_to_solve"], []
+        for line in self:
+            numbers = [float(f"{value:.6g}") for value in (*line.score, *(line.better or ()))]
+            cells = [line.task, line.agent, line.runs, *numbers, *[None] * (6 - len(numbers))]
+            rows.append(dict(zip(header, [*cells, *line.solving], strict=True)))
+        write_sheet(file, rows)
+
+
+def tabulate(plan: Plan) -> Table:
+    """A group lists the agents that ran all of its tasks."""
+    scores: dict[Task, dict[str, list[float]]] = {job.task: defaultdict(list) for job in plan.jobs}
     steps: dict[tuple[Task, str], list[float]] = defaultdict(list)
     for job, result in plan.finished():
-        label, curve = job.settings["label"], result.curve
-        returns[job.task][label].append(curve["eval_return"][-1])
+        label, columns = job.settings["label"], result.curve
+        column = column_named(plan.metric, columns, job.name)
+        curve = curve_of(job.task.name, label, job.settings, columns, y=column)
+        unfinished = plan.summary == "final" and np.isnan(columns[column][-1])
+        scores[job.task][label].append(np.nan if unfinished else score(curve, plan.summary))
         if job.task.solved is not None:
-            solving = curve["step"][curve["eval_return"] >= job.task.solved]
+            solving = columns["step"][columns["eval_return"] >= job.task.solved]
             steps[job.task, label].append(float(solving.min(initial=math.inf)))
-    lines = []
-    for task, by_label in returns.items():
-        scores = {label: [np.array(runs)] for label, runs in by_label.items()}
-        for line in _lines(task.name, scores, plan.baseline):
-            lines.append(line._replace(steps_to_solve=tuple(steps[task, line.agent])))
-    for group in dict.fromkeys(task.group for task in returns):
-        members = [task for task in returns if task.group == group]
-        if len(members) > 1:
-            scores = {
-                label: [_normalised(task, returns[task], label) for task in members]
-                for label in returns[members[0]]
-                if all(label in returns[task] for task in members)
-            }
-            lines += _lines(f"{group} (normalised)", scores, plan.baseline)
-    return lines
-
-
-def write_table(path: Path, lines: Sequence[Line]) -> None:
-    figures = [f"{name}{end}" for name in ("iqm", "improvement") for end in ("", "_low", "_high")]
-    header = ["task", "agent", "runs", *figures, "solved", "median_steps_to_solve"]
-    rows = []
-    for line in lines:
-        numbers = [float(f"{value:.6g}") for value in (*line.score, *(line.better or ()))]
-        cells = [line.task, line.agent, line.runs, *numbers, *[None] * (6 - len(numbers))]
-        rows.append(dict(zip(header, [*cells, *line.solving], strict=True)))
-    write_sheet(path, rows)
-
-
-def as_text(lines: Sequence[Line]) -> list[tuple[str, ...]]:
-    header: tuple[str, ...] = (
-        "task",
-        "agent",
-        "runs",
-        "IQM [95% interval]",
-        "P(better than baseline)",
+    table, of_returns = Table(), plan.metric == "eval_return"
+    table.scored = (
+        "" if of_returns and plan.summary == "final" else f" of {plan.summary} {plan.metric}"
     )
-    rows = [(*header, "solved", "median steps to solve")] + [
-        (x.task, x.agent, str(x.runs), _shown(x.score), _shown(x.better), *x.solving) for x in lines
-    ]
-    return [row if any(x.steps_to_solve for x in lines) else row[:-2] for row in rows]
+    for task, by_label in scores.items():
+        runs = {label: [np.array(each)] for label, each in by_label.items()}
+        for line in _lines(task.name, runs, plan.baseline):
+            table.append(line._replace(steps_to_solve=tuple(steps[task, line.agent])))
+    for group in dict.fromkeys(task.group for task in scores):
+        members = [task for task in scores if task.group == group]
+        if len(members) > 1 and all(scores[task] for task in members):
+            each = [normalised(scores[x], x.score_range if of_returns else ()) for x in members]
+            labels = [label for label in each[0] if all(label in task for task in each)]
+            runs = {label: [task[label] for task in each] for label in labels}
+            table += _lines(f"{group} (normalised)", runs, plan.baseline)
+    return table
 
 
 def _lines(name: str, scores: Scores, baseline: str) -> list[Line]:
-    return [
-        Line(
-            name,
-            label,
-            sum(map(len, runs)),
-            interquartile_mean(runs),
-            improvement(runs, scores[baseline])
-            if label != baseline and baseline in scores
-            else None,
-        )
-        for label, runs in scores.items()
-    ]
-
-
-def _normalised(task: Task, by_label: dict[str, list[float]], label: str) -> ndarray:
-    everyone = np.concatenate(list(by_label.values()))
-    zero, one = task.score_range or (everyone.min(), everyone.max())
-    return (np.array(by_label[label]) - zero) / ((one - zero) or 1.0)
+    lines = []
+    for label, runs in scores.items():
+        compared = label != baseline and baseline in scores
+        better = improvement(runs, scores[baseline]) if compared else None
+        lines.append(Line(name, label, sum(map(len, runs)), interquartile_mean(runs), better))
+    return lines
 
 
 def _shown(estimate: Estimate | None) -> str:
@@ -113,3 +135,13 @@ def _shown(estimate: Estimate | None) -> str:
     digits = 0 if max(map(abs, estimate)) >= 100 else 2
     value, low, high = (f"{number:.{digits}f}" for number in estimate)
     return f"{value} [{low}, {high}]"
+
+
+def _in_markdown(text: str) -> str:
+    """A bracket alone is no link, so those of an interval are left as they are."""
+    marks = r"[\\`*_|<>&~$]|\](?=[(\[:])"
+    return re.sub(marks, lambda found: f"\\{found[0]}", " ".join(text.split()))
+
+
+def _in_latex(text: str) -> str:
+    return "".join(_LATEX.get(mark, mark) for mark in " ".join(text.split()))

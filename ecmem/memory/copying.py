@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ecmem.batches import Batch
 from ecmem.errors import InputError
+from ecmem.formats.source import NO_REWARDS
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.graph import Batch
-from ecmem.memory.spaces import shapes_of, widest
-from ecmem.memory.summary import NO_REWARDS
+from ecmem.spaces.descriptions import shapes_of, widest
 
 
 def join_memories(
@@ -34,8 +34,8 @@ def join_memories(
         both.append(widest(found))
     columns = {
         name: (field.dtype, field.shape)
-        for name, field in first._extras.items()
-        if all(memory._extras.get(name) == field for memory in memories)
+        for name, field in first.graph.extras.items()
+        if all(memory.graph.extras.get(name) == field for memory in memories)
     }
     kept: dict[str, Any] = {"gamma": first.gamma, "alpha": first.alpha, "merge": first.merge}
     if all(memory.frame_stack == first.frame_stack for memory in memories):
@@ -44,8 +44,11 @@ def join_memories(
     kept["columns"] = columns
     result = EpisodicMemory(capacity, both[0], both[1], **kept | options)
     if len(memories) == 1:  # its ids, and its open episodes, go on
-        result._store.origin = result._store.next_id = first._store.first_id
-        result._open, result.metadata = dict(first._open), dict(first.metadata)
+        result.graph.store.origin = result.graph.store.next_id = first.graph.store.first_id
+        result.graph.open_episodes, result.metadata = (
+            dict(first.graph.open_episodes),
+            dict(first.metadata),
+        )
     for memory in memories:
         copy_steps(memory, result, priorities=True)
     notes = [note for memory in memories for note in memory.metadata.get("notes", ())]
@@ -63,14 +66,14 @@ def copy_steps(
     ids: range | None = None,
 ) -> None:
     """Add those of `source`'s steps, or all, linked as they were; each batch through `change`."""
-    store, size = source._store, source._batch_rows()
+    store, size = source.graph.store, source.graph.batch_rows()
     span = range(store.first_id, store.next_id) if ids is None else ids
-    shift = destination._store.next_id - span.start
+    shift = destination.graph.store.next_id - span.start
     for begin in span[::size]:
         part = np.arange(begin, min(begin + size, span.stop))
         steps, before = source.get(part), store.columns["predecessor"][store.slots(part)]
         linked = (before >= 0) & (store.ids(before) >= span.start)
         previous = np.where(linked, store.ids(before) + shift, -1)
-        destination._add_linked(change(steps) if change else steps, previous)
-        if priorities and source._priorities:
+        destination.graph.add_linked(change(steps) if change else steps, previous)
+        if priorities and source.graph.known_priorities:
             destination.update_priorities(part + shift, source.priorities(part))

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import joined, rows_of
+from ecmem.batches import Batch, joined, rows_of
 from ecmem.errors import InputError, number_within, whole_number
-from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import as_numbers
-from ecmem.memory.graph import Batch, as_ids
-from ecmem.memory.priorities import draw_across
-from ecmem.memory.sampling import require_enough
+from ecmem.memory.episodic import EpisodicMemory, RelabelFunction, relabelled
+from ecmem.memory.graph import as_ids
+from ecmem.memory.sampling import check_draw, read_ahead
+from ecmem.spaces.fields import as_numbers
+from ecmem.storage.priorities import draw_across
 
 
 class DemonstrationBuffer:
@@ -48,27 +48,39 @@ class DemonstrationBuffer:
         beta: float = 0.4,
         n_step: int | None = None,
         replace: bool = True,
+        relabel: RelabelFunction | None = None,
     ) -> Batch:
         """As `EpisodicMemory.sample`."""
-        both, rng = (self.memory, self.demonstrations), self.memory._rng
-        n, beta = max(both, key=len)._check_draw(n, beta)
-        require_enough(n, len(self), replace)
+        both, rng = (self.memory, self.demonstrations), self.memory.graph.rng
+        n, beta = check_draw(len(self), n, beta, replace)
         if prioritized:
-            pools = [each._prioritized() for each in both]
+            pools = [each.graph.prioritized() for each in both]
             owners, slots, weights = draw_across(pools, n, beta, replace, rng)
         else:
             rows, weights = rng.choice(len(self), n, replace), np.ones(n)
             owners = rows >= len(self.memory)
             slots = rows - owners * len(self.memory)
-        ids = [each._store.ids(slots) for each in both]
-        return self.get(np.where(owners, mirrored(ids[1]), ids[0]), n_step) | {"weight": weights}
+        ids = [each.graph.store.ids(slots) for each in both]
+        drawn = np.where(owners, mirrored(ids[1]), ids[0])
+        return self.get(drawn, n_step, relabel) | {"weight": weights}
 
-    def get(self, ids: Any, n_step: int | None = None) -> Batch:
+    def get(
+        self, ids: Any, n_step: int | None = None, relabel: RelabelFunction | None = None
+    ) -> Batch:
         ids, n_step = as_ids(ids), None if n_step is None else whole_number("n_step", n_step)
         demo = ids < 0
-        own = self.memory._read_ahead(self.memory._live_slots(ids[~demo]), n_step)
-        shown = self.demonstrations
-        theirs = shown._read_ahead(shown._live_slots(mirrored(ids[demo])), n_step)
+        own, theirs = (
+            read_ahead(
+                each.graph,
+                each.graph.live_slots(part),
+                n_step,
+                relabelled(each, None, relabel if len(part) else None),
+            )
+            for each, part in [
+                (self.memory, ids[~demo]),
+                (self.demonstrations, mirrored(ids[demo])),
+            ]
+        )
         theirs["next_id"] = mirrored(theirs["next_id"])
         del own["target"], theirs["target"]
         both = joined(
@@ -82,8 +94,8 @@ class DemonstrationBuffer:
     def update_priorities(self, ids: Any, priorities: Any) -> None:
         ids, given = as_ids(ids), as_numbers("priorities", priorities)
         given = np.full(len(ids), given) if given.ndim == 0 else given
-        values, demo = self.memory._prioritized().check(given, len(ids)), ids < 0
-        self.demonstrations._live_slots(mirrored(ids[demo]))
+        values, demo = self.memory.graph.prioritized().check(given, len(ids)), ids < 0
+        self.demonstrations.graph.live_slots(mirrored(ids[demo]))
         self.memory.update_priorities(ids[~demo], values[~demo])
         self.demonstrations.update_priorities(mirrored(ids[demo]), values[demo] + self.bonus)
 
@@ -94,5 +106,5 @@ def mirrored(ids: ndarray) -> ndarray:
 
 
 def _layout(memory: EpisodicMemory) -> dict[str, tuple[int, ...]]:
-    fields = memory._obs.fields | memory._action.fields
+    fields = memory.graph.obs_fields.fields | memory.graph.action_fields.fields
     return {name: field.shape for name, field in fields.items()}

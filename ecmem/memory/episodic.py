@@ -1,37 +1,29 @@
-"""The episodic memory: sweeps over linked transitions."""
+"""The episodic memory, as its users call it. Its parts do the work."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import rows_of
+from ecmem.batches import Batch
 from ecmem.errors import InputError, InputWarning, whole_number
 from ecmem.files import PathLike, as_path
-from ecmem.memory import trees
-from ecmem.memory.fields import Field, as_numbers
-from ecmem.memory.formats import native, sealed
-from ecmem.memory.graph import Batch
+from ecmem.formats import sealed
+from ecmem.memory import sampling, saving, sweeping
+from ecmem.memory.graph import Graph, Stream
 from ecmem.memory.hindsight import Hindsight
-from ecmem.memory.merging import find_meetings
-from ecmem.memory.neighbours import SearchedGraph
-from ecmem.memory.windows import blurred_masses, draw_windows
-from ecmem.returns.rules import Estimates, Rule, RuleFunction, Steps
+from ecmem.memory.neighbours import EmbedFunction, Neighbours
+from ecmem.memory.summary import summarize
+from ecmem.memory.sweeping import ValueFunction
+from ecmem.returns.rules import Estimates, Rule, RuleFunction
+from ecmem.spaces.fields import Field
 
-ValueFunction = Callable[[Any], Any]
-Estimator = Callable[[Batch], Estimates]  # is given `next_obs` and `next_action`
-
-
-class Windows(NamedTuple):
-    slots: ndarray
-    following: ndarray
-    weight: ndarray  # of the rows that are the draw; the others complete its last window
-    rows: Batch
+RelabelFunction = Callable[["EpisodicMemory", Batch], Any]
 
 
-class EpisodicMemory(SearchedGraph):
+class EpisodicMemory:
     """A ring of `capacity` transitions, linked into trajectories.
 
     Args:
@@ -48,26 +40,246 @@ class EpisodicMemory(SearchedGraph):
     After `redistribute`, it holds `credit` too.
     """
 
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        gamma: float = 0.99,
+        alpha: float = 0.6,
+        seed: int | None = None,
+        merge: str | None = None,
+        frame_stack: int = 1,
+        columns: Mapping[str, Any] | None = None,
+        directory: PathLike | None = None,
+    ) -> None:
+        self.graph = Graph(
+            capacity,
+            observation_space,
+            action_space,
+            gamma=gamma,
+            alpha=alpha,
+            seed=seed,
+            merge=merge,
+            frame_stack=frame_stack,
+            columns=columns,
+            directory=directory,
+        )
+        self.observation_space = self.graph.observation_space
+        self.action_space = self.graph.action_space
+        self.neighbours = Neighbours(self.graph)
+        self.metadata: dict[str, Any] = {}  # `notes` and `mean_return`, and anything of yours
+
+    @property
+    def capacity(self) -> int:
+        return self.graph.capacity
+
+    @property
+    def gamma(self) -> float:
+        return self.graph.gamma
+
+    @property
+    def alpha(self) -> float:
+        return self.graph.alpha
+
+    @property
+    def merge(self) -> str | None:
+        return self.graph.merge
+
+    @property
+    def frame_stack(self) -> int:
+        return self.graph.frame_stack
+
+    @property
+    def columns(self) -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
+        """The dtype and the shape of each extra column."""
+        return {name: (field.dtype, field.shape) for name, field in self.graph.extras.items()}
+
+    def __len__(self) -> int:
+        return len(self.graph.store)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self):,} steps, capacity {self.capacity:,}>"
+
+    # Storing
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        stream: Stream = 0,
+        **columns: Any,
+    ) -> int:
+        """Store one step and return its id. An extra column that is left out holds zeros.
+
+        The step follows the last one of its `stream` if that left its episode open at `obs`. If it
+        left it open elsewhere, the environment was reset, and that episode closes as truncated.
+        """
+        return self.graph.add(obs, action, reward, next_obs, terminated, truncated, stream, columns)
+
+    def add_batch(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        streams: Any = None,
+        **columns: Any,
+    ) -> ndarray:
+        """Store one step of each of N environments, all [N, ...], and return their N ids.
+
+        Row i belongs to the stream `streams[i]`, by default i. Leave out the rows in which a vector
+        environment only reset, and name the streams of the others.
+        """
+        batch = {"obs": obs, "action": action, "reward": reward, "next_obs": next_obs}
+        batch |= {"terminated": terminated, "truncated": truncated}
+        return self.graph.add_batch(batch | columns, streams)
+
+    def add_episode(
+        self, observations: Any, actions: Any, rewards: Any, terminated: Any, **columns: Any
+    ) -> ndarray:
+        """Store an episode of T + 1 observations and T of all else, and return its T ids.
+
+        `terminated=False` says that a time limit cut it off.
+        """
+        return self.graph.add_episode(observations, actions, rewards, terminated, columns)
+
+    def add_column(self, name: str, kind: Any) -> None:
+        """Add an extra column, as `columns` would. The steps that are stored get zeros."""
+        self.graph.add_column(name, kind)
+
+    def end_episode(self, stream: Stream = 0) -> None:
+        """Close a stream's open episode, if it has one, as a time limit would."""
+        self.graph.end_episode(stream)
+
+    def update(self, ids: Any, **columns: Any) -> None:
+        """Relabel `reward`, `action`, `target` or extra columns: a row an id, or one scalar.
+
+        Targets follow new rewards at the next sweep; `mc_return` follows at once.
+        """
+        self.graph.update(ids, columns)
+        if "action" in columns:
+            self.neighbours.forget_actions()
+
+    def clear(self) -> None:
+        """Remove every step. Ids go on from where they were."""
+        self.graph.clear()
+        self.metadata = {}
+
+    # Reading
+
+    def ids(self) -> ndarray:
+        """Every live id, oldest first."""
+        return self.graph.ids()
+
+    def trajectories(self) -> list[ndarray]:
+        """The ids of each trajectory in time order, open ones included."""
+        return self.graph.trajectories()
+
+    def get(self, ids: Any) -> Batch:
+        """A batch of copies of those steps. Raises KeyError for an id that is not live."""
+        return self.graph.read(self.graph.live_slots(ids))
+
+    def priorities(self, ids: Any) -> ndarray:
+        """The priorities of those steps, before `alpha` is applied."""
+        return self.graph.priorities(ids)
+
+    def update_priorities(self, ids: Any, priorities: Any) -> None:
+        """Set priorities. Ids evicted since their draw are skipped; of repeats, the last wins."""
+        self.graph.update_priorities(ids, priorities)
+
+    def summary(self) -> dict[str, Any]:
+        """What `ecmem inspect` prints: counts, spaces, rewards, returns and bytes."""
+        return summarize(self)
+
+    # Drawing
+
+    def sample(
+        self,
+        n: int,
+        *,
+        prioritized: bool = False,
+        beta: float = 0.4,
+        n_step: int | None = None,
+        next_action: bool = False,
+        replace: bool = True,
+        inverse: bool = False,
+        hindsight: Hindsight | None = None,
+        relabel: RelabelFunction | None = None,
+    ) -> Batch:
+        """A batch of `n` steps, with their importance `weight`.
+
+        `replace=False` draws no step twice. `inverse` draws in inverse proportion to the masses.
+
+        With `n_step`, `reward` is the discounted sum over that many steps, or up to the end of the
+        trajectory; after `redistribute`, it sums their credit. `next_obs`, `next_id` and the end
+        flags are those of the last of them, and `discount` is what the value at `next_obs` is
+        to be multiplied by.
+
+        `next_action` adds the action taken at `next_obs`, or zeros where `next_id` is -1.
+        `hindsight` and `relabel` are as for `sample_targets`.
+        """
+        graph, n_step = self.graph, None if n_step is None else whole_number("n_step", n_step)
+        slots, weight = sampling.draw(graph, n, prioritized or inverse, beta, replace, inverse)
+        batch = sampling.read_ahead(graph, slots, n_step, relabelled(self, hindsight, relabel))
+        if next_action:
+            batch["next_action"] = sampling.next_actions(graph, batch["next_id"])
+        return batch | {"weight": weight}
+
+    def sample_sequences(
+        self, n: int, length: int, *, prioritized: bool = False, beta: float = 0.4
+    ) -> Batch:
+        """`n` runs of linked steps, as a batch of [n, length, ...]; `weight` is [n].
+
+        The first step of each is drawn as by `sample`. A run stops where its trajectory does. After
+        that `valid` is False, ids are -1 and all else is zero.
+        """
+        length = whole_number("length", length)
+        firsts, weight = sampling.draw(self.graph, n, prioritized, beta)
+        return sampling.sequences(self.graph, firsts, length) | {"weight": weight}
+
+    def sample_triples(self, n: int, *, swap: bool = False) -> dict[str, Any]:
+        """Batches `anchor`, `positive` (its successor) and `negative` (no neighbour of either).
+
+        `swap` exchanges anchor and positive in half of the rows, which `swapped` marks. From the
+        first call on, the memory has a column `served`: how often each step was drawn in each of
+        the three roles.
+        """
+        return sampling.triples(self.graph, n, swap)
+
+    # Targets
+
     def sweep(
         self,
-        value_fn: ValueFunction | ndarray,
+        value_fn: ValueFunction | ndarray | Estimates,
         *,
-        rule: str | RuleFunction = "max",
+        rule: str | RuleFunction | Rule = "max",
         horizon: int | None = None,
         blend: float = 0.7,
         floor: bool = False,
         rise: float = 0.9,
+        relabel: RelabelFunction | None = None,
     ) -> None:
         """Compute the `target` of every step.
 
-        `value_fn(next_obs)` is called on batches and returns [N], or [N, 2] for the twin rule. In
-        its place you can give the values themselves, one for each of `ids()`.
+        `value_fn(next_obs)` is called on batches. It returns values [N], or [N, K] for K columns
+        of targets, or [N, 2] for the twin rule; or `Estimates`, which add a trace and a bonus. If
+        it has a keyword `next_action`, it is given the action that was taken there. In its place
+        you can give its result for all of `ids()`.
+
+        `relabel(memory, batch)` gives the rewards [N] to use. The stored ones stay as they are.
         """
-        chosen = Rule(rule, horizon, blend, floor, rise)
-        if callable(value_fn):
-            return self._sweep(_estimator(value_fn), chosen)
-        values, oldest = _shaped(value_fn, len(self), chosen), self._store.oldest_slot
-        self._sweep(Estimates(np.roll(values, oldest, 0) if oldest else values), chosen)
+        chosen = _rule(rule, horizon, blend, floor, rise)
+        sweeping.sweep(self.graph, value_fn, chosen, rewards_of(self, relabel))
 
     def sample_targets(
         self,
@@ -75,26 +287,53 @@ class EpisodicMemory(SearchedGraph):
         value_fn: ValueFunction,
         *,
         window: int = 50,
-        rule: str | RuleFunction = "max",
+        rule: str | RuleFunction | Rule = "max",
         horizon: int | None = None,
         blend: float = 0.7,
         floor: bool = False,
         rise: float = 0.9,
         prioritized: bool = False,
         beta: float = 0.4,
+        hindsight: Hindsight | None = None,
+        relabel: RelabelFunction | None = None,
     ) -> Batch:
         """Like `sample`, with fresh targets: windows of linked steps are drawn, swept and shuffled.
 
         `value_fn` is called once, on fewer than `n + window` rows, whatever the memory's size.
         A merged memory has no windows, and is swept in full.
+
+        `hindsight` gives some windows a goal that their trajectory achieved. `relabel` is as for
+        `sweep`, and sees only the rows that are drawn.
         """
         if not callable(value_fn):
             raise InputError(f"value_fn must be a function of next_obs, not {value_fn!r:.60}")
-        chosen, (n, beta) = Rule(rule, horizon, blend, floor, rise), self._check_draw(n, beta)
+        graph, chosen = self.graph, _rule(rule, horizon, blend, floor, rise)
+        n, beta = sampling.check_draw(len(self), n, beta)
         if self.merge:
-            self._sweep(_estimator(value_fn), chosen)
+            if hindsight:
+                raise InputError("hindsight needs single trajectories; leave it or merge out")
+            self.sweep(value_fn, rule=chosen, relabel=relabel)
             return self.sample(n, prioritized=prioritized, beta=beta)
-        return self._sample_windows(n, _estimator(value_fn), chosen, window, prioritized, beta)
+        changed = relabelled(self, hindsight, relabel)
+        drawn = sweeping.windows(graph, n, window, prioritized, beta, changed)
+        found = sweeping.ask(value_fn, drawn.rows, len(drawn.slots), chosen)
+        return sweeping.sweep_windows(graph, drawn, found, chosen)
+
+    def reach(
+        self, value_fn: ValueFunction, *, relabel: RelabelFunction | None = None, **options: Any
+    ) -> ndarray:
+        """How many rewards ahead each target of such a `sweep` looks, in the order of `ids()`."""
+        found = sweeping.reach(self.graph, value_fn, _rule(**options), rewards_of(self, relabel))
+        return self.graph.oldest_first(found)
+
+    def compare_values(self, q_fn: Callable[[Batch], Any], ids: Any = None) -> dict[str, ndarray]:
+        """For those steps, or all: `id`, `value`, `target`, `mc_return` and `complete`.
+
+        `q_fn(batch)` gives a critic's [N] values, as `agent.values` does. `complete` says that the
+        step's episode terminated, so that its Monte Carlo return lacks no tail.
+        """
+        slots = self.graph.live_slots(self.ids() if ids is None else ids)
+        return sweeping.compare_values(self.graph, q_fn, slots)
 
     def redistribute(self) -> ndarray:
         """Work out which steps earned the rewards, and return each one's credit, as `ids()` runs.
@@ -103,9 +342,9 @@ class EpisodicMemory(SearchedGraph):
         `mc_return` stay as they were paid. Credit equals reward unless held-out payments show that
         earlier steps earned them. Steps that are added later get credit by the last fit.
         """
-        credit = self._credited()
+        credit = self.graph.credited()
         credit.fit()
-        return np.roll(credit.values(), -self._store.oldest_slot)
+        return self.graph.oldest_first(credit.values())
 
     def update_credit(self) -> dict[str, float]:
         """`redistribute`, if a fifth of the steps are new. It is cheap to call at every step.
@@ -113,10 +352,56 @@ class EpisodicMemory(SearchedGraph):
         Returns `credit_explained`, the share of held-out payments' variance that the last fit
         explained, and `credit_in_use`, which is 1 while credit differs from reward.
         """
-        credit = self._credited()
+        credit = self.graph.credited()
         if credit.due:
             credit.fit()
         return {"credit_explained": credit.explained, "credit_in_use": float(credit.in_use)}
+
+    # Neighbours
+
+    def embed(
+        self,
+        embed_fn: EmbedFunction | None = None,
+        *,
+        size: int = 32,
+        with_action: bool = False,
+        seed: int = 0,
+        refresh: bool = True,
+    ) -> None:
+        """Choose the embedding that `nearest` measures in; steps are embedded as they are needed.
+
+        By default it is the flat observation, with the action too if `with_action`. In its place,
+        `embed_fn(batch)` can give [N, D] from `obs` and `action`, as `agent.embed` does. Whatever
+        is wider than `size` is projected down by a random matrix, made from `seed`.
+
+        Call this again to refresh every step's embedding. `refresh=False` keeps those that were
+        made in the same way, which hands a loaded memory its function back.
+        """
+        self.neighbours.embed(embed_fn, size, with_action, seed, refresh)
+
+    def learn_embedding(self, *, size: int = 8, updates: int = 2000, seed: int = 0) -> None:
+        """Train an embedding of observations on the memory's own links, and let `nearest` use it.
+
+        Distances in it are about the number of steps between two observations. It is saved with
+        the memory. Calling this again goes on training it, and refreshes every step's embedding.
+        """
+        self.neighbours.learn(size, updates, seed)
+
+    def embeddings(self, ids: Any) -> ndarray:
+        """The embeddings [N, D] of those steps."""
+        return self.neighbours.embeddings(ids)
+
+    def nearest(
+        self, obs: Any, k: int = 1, *, action: Any = None, probes: int = 16
+    ) -> dict[str, ndarray]:
+        """The `id` and `distance` of the `k` live steps nearest to each query, nearest first.
+
+        Each is [N, k] for a batch of observations, and [k] for one. Among more than 4,096 steps
+        the search scans only `probes` of about √len cells, and may miss a neighbour.
+        """
+        return self.neighbours.nearest(obs, k, action, probes)
+
+    # Files
 
     def save(self, path: PathLike, format: str = "ecmem") -> None:
         """Write a file for `load_memory`. An earlier one stays whole until this one is.
@@ -124,193 +409,51 @@ class EpisodicMemory(SearchedGraph):
         The formats "npz", "d4rl" and "minari" are for other tools, and hold the steps alone.
         """
         if format != "ecmem":
-            from ecmem.memory.formats.exports import export, format_for
+            from ecmem.formats.exports import export, format_for
 
             if (name := format_for(as_path(path), format)) != "ecmem":
                 return export(self, as_path(path), name)
         elif (ending := as_path(path).suffix.lower()) in (".npz", ".hdf5", ".h5"):
             text = f"{path} gets ecmem's own format; for other tools, pass format={ending[1:]!r}"
             warnings.warn(text.replace("'h5'", "'hdf5'"), InputWarning, stacklevel=2)
-        sealed.write(as_path(path), native.contents(self))
+        sealed.write(as_path(path), saving.contents(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the filled rows alone, and unpickles into RAM."""
         if type(self) is not EpisodicMemory:
             return super().__reduce__()  # type: ignore[return-value]
-        return native.restore, (EpisodicMemory, native.contents(self), None)
+        return saving.restore, (EpisodicMemory, saving.contents(self), None)
 
-    def _sweep(self, estimate: Estimator | Estimates, *rules: Rule) -> None:
-        """Store each step's target, or with several rules the mean of theirs."""
-        if self.merge:
-            rules[0].require_mergeable()
-        if len(self):
-            targets = self._targets(estimate, rules, self._earned())
-            self._shape_targets(rules[0].value_shape)
-            self._store.fill("target", targets)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state if "graph" in state else saving.from_flat_attributes(state))
 
-    def _reach(self, estimate: Estimator, *rules: Rule) -> ndarray:
-        """How many rewards each step's target looks ahead, in the order of `ids()`.
 
-        Adding ε to every reward raises an h-step return by ε·(1 - γ^h) / (1 - γ). That is solved
-        for h, so it serves any rule, and a mixture of horizons gets one in between.
-        """
-        estimates, rewards = self._estimates(estimate, rules[0]), self._earned()
-        plain = self._targets(estimates, rules, rewards)
-        nudge = 1e-7 * (1 + np.abs(plain).max())
-        gains = (self._targets(estimates, rules, rewards + nudge) - plain) / nudge
-        gains = np.roll(gains.reshape(len(self), -1)[:, 0], -self._store.oldest_slot)
-        if 0 < self.gamma < 1:
-            gains = np.log(np.maximum(1 - gains * (1 - self.gamma), 1e-6)) / np.log(self.gamma)
-        return np.clip(gains, 1, len(self))
+def rewards_of(memory: EpisodicMemory, relabel: RelabelFunction | None) -> ndarray:
+    """Those that all steps' targets are made of, in slot order."""
+    if not (changed := relabelled(memory, None, relabel)) or not len(memory):
+        return memory.graph.earned()
+    size = memory.graph.batch_rows()
+    parts = np.split(np.arange(len(memory)), range(size, len(memory), size))
+    return np.concatenate([changed(part, np.full(len(part), -1))["reward"] for part in parts])
 
-    def _whole_returns(self, value_fn: ValueFunction) -> ndarray:
-        """Monte Carlo returns in the order of `ids()`, with a value for any tail never seen."""
-        rule, values = Rule("blend", blend=1), np.zeros(len(self))
-        tails = self._links.tail_slots[: self._links.tail_count].astype(np.int64)
-        values[tails] = self._estimates(_estimator(value_fn), rule, tails).values
-        returns = self._targets(Estimates(values), [rule], self._earned())
-        return np.roll(returns, -self._store.oldest_slot)
 
-    def _targets(
-        self, estimate: Estimator | Estimates, rules: Sequence[Rule], rewards: ndarray
-    ) -> ndarray:
-        """Every step's target. All arrays are in slot order."""
-        if self.merge:
-            return self._merged_targets(estimate, rules[0], rewards)
-        steps = self._steps()._replace(rewards=rewards)
-        estimates = self._estimates(estimate, rules[0])
-        self._require_finite(estimates.values, steps.terminated)
-        whole = self._read(np.arange(len(self))) if rules[0].reads_steps else None
-        each = [rule.targets(steps, estimates, self.gamma, whole) for rule in rules]
-        return np.mean(each, axis=0) if len(each) > 1 else each[0]
+def _rule(rule: Any = "max", *options: Any, **named: Any) -> Rule:
+    return rule if isinstance(rule, Rule) else Rule(rule, *options, **named)
 
-    def _steps(self) -> Steps:
-        live = self._store.live
-        return Steps(live("reward"), live("terminated"), live("successor"), self._store.oldest_slot)
 
-    def _merged_targets(
-        self, estimate: Estimator | Estimates, rule: Rule, rewards: ndarray
-    ) -> ndarray:
-        from ecmem.returns.fixed_point import build_graph, onward_values  # SciPy is slow to load
+def relabelled(
+    memory: EpisodicMemory, hindsight: Hindsight | None, relabel: RelabelFunction | None
+) -> sampling.Relabelled | None:
+    """How that memory's drawn steps are to be changed, if at all."""
 
-        store = self._store
-        count, nodes, options, next_nodes = find_meetings(store, self._links, self._action.fields)
-        going = ~store.live("terminated")
-        arrivals = np.full(count, -1)  # for each node, one step that goes on to it
-        arrivals[next_nodes[going]] = np.flatnonzero(going)
-        slots, values = arrivals[arrivals >= 0], np.zeros(count)
-        values[arrivals >= 0] = found = self._estimates(estimate, rule, slots).values
-        self._require_finite(found, ~going[slots], slots)
-        discounts = self.gamma * going
-        graph = build_graph(count, nodes, options, rewards, discounts, next_nodes)
-        onward = onward_values(graph, values, *rule.weights, rule.horizon)
-        return rewards + discounts * onward[next_nodes]
-
-    def _estimates(
-        self, estimate: Estimator | Estimates, rule: Rule, slots: ndarray | None = None
-    ) -> Estimates:
-        """Those after those slots, or after all."""
-        if isinstance(estimate, Estimates):
-            return estimate if slots is None else estimate.of_rows(slots)
-        slots, size = np.arange(len(self)) if slots is None else slots, self._batch_rows()
-        found = {"values": np.empty((len(slots), *rule.value_shape))}
-        for begin in range(0, len(slots), size):
-            part = slots[begin : begin + size]
-            some = estimate(self._ahead(part, self._store.columns["successor"][part]))
-            some = some._replace(values=_shaped(some.values, len(part), rule))
-            for name, rows in some._asdict().items():
-                if rows is not None:
-                    found[name] = found[name] if name in found else np.empty(len(slots))
-                    found[name][begin : begin + size] = rows
-        return Estimates(**found)
-
-    def _ahead(self, slots: ndarray, successors: ndarray) -> Batch:
-        """What an `Estimator` is given. Without a successor, `next_action` means nothing."""
-        actions = self._store.read(self._action.fields, np.maximum(successors, 0))
-        next_obs = self._obs.nest(self._links.next_obs(slots))
-        return {"next_obs": next_obs, "next_action": self._action.nest(actions)}
-
-    def _sample_windows(
-        self,
-        n: int,
-        estimate: Estimator,
-        rule: Rule,
-        window: int,
-        prioritized: bool,
-        beta: float,
-        hindsight: Hindsight | None = None,
-    ) -> Batch:
-        """`sample_targets`, where `estimate` sees the windows' `next_obs` and `next_action`."""
-        windows = self._draw_windows(n, window, prioritized, beta, hindsight)
-        return self._sweep_windows(windows, estimate(windows.rows), rule)
-
-    def _draw_windows(
-        self,
-        n: int,
-        window: int,
-        prioritized: bool,
-        beta: float,
-        hindsight: Hindsight | None = None,
-    ) -> Windows:
-        (n, beta), store = self._check_draw(n, beta), self._store
-        width = min(whole_number("window", window), len(self))
-        links = store.live("successor"), store.live("predecessor")
-        tree = self._prioritized().masses if prioritized else None
-        slots, following = draw_windows(*links, tree, n, width, self._rng)
-        weight = np.ones(n)
-        if tree is not None:
-            masses = blurred_masses(*links, trees.leaves(tree), slots, following, width)
-            weight = self._prioritized().weights(masses, beta)
-
-        rows = self._ahead(slots, slots[following])
+    def steps_of(slots: ndarray, following: ndarray) -> Batch:
         if hindsight:
-            rows |= hindsight.relabel(self, slots, following)
+            steps = hindsight.relabel(memory, slots, following)
         else:
-            rows |= {"reward": self._earned()[slots], **store.read(["terminated"], slots)}
-        return Windows(slots, following, weight[:n], rows)
+            steps = memory.graph.read(slots) | {"reward": memory.graph.earned()[slots]}
+        if relabel:
+            rewards = Field.of("relabel's result", float).check(relabel(memory, steps), len(slots))
+            steps["reward"] = np.array(rewards)
+        return steps
 
-    def _sweep_windows(self, windows: Windows, estimates: Estimates, rule: Rule) -> Batch:
-        (slots, following, weight, rows), store = windows, self._store
-        n, hindsight = len(weight), "relabelled" in rows
-        values = _shaped(estimates.values, len(slots), rule)
-        steps = Steps(rows["reward"], rows["terminated"], following)
-        self._require_finite(values, steps.terminated, slots)
-        whole = rule.reads_steps and (rows if hindsight else self._read(slots))
-        targets = rule.targets(steps, estimates._replace(values=values), self.gamma, whole or None)
-        self._shape_targets(rule.value_shape)
-        own = np.flatnonzero(~rows["relabelled"][:n]) if hindsight else slice(n)
-        store.columns["target"][slots[own]] = targets[own]
-
-        order = self._rng.permutation(n)
-        batch = rows_of(rows, order) if hindsight else self._read(slots[order])
-        return batch | {"target": targets[order], "weight": weight[order]}
-
-    def _require_finite(
-        self, values: ndarray, terminated: ndarray, slots: ndarray | None = None
-    ) -> None:
-        if np.isfinite(values).all():
-            return
-        # Nothing uses the value after a terminated step, so it may be anything.
-        for row in np.flatnonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1)):
-            if not terminated[row]:
-                step_id = self._store.ids(np.array(row if slots is None else slots[row]))
-                raise InputError(
-                    f"value_fn gave {values[row]} for step {step_id}; no target changed"
-                )
-
-    def _shape_targets(self, shape: tuple[int, ...]) -> None:
-        """Drop the stored targets on a change between one and two for each step."""
-        if self._store.columns["target"].shape[1:] != shape:
-            self._store.add_column("target", Field.of("target", (float, shape)))
-            self._store.live("target")[:] = np.nan
-
-
-def _estimator(value_fn: ValueFunction) -> Estimator:
-    return lambda rows: Estimates(value_fn(rows["next_obs"]))
-
-
-def _shaped(values: Any, rows: int, rule: Rule) -> ndarray:
-    array, shape = as_numbers("value_fn's result", values), (rows, *rule.value_shape)
-    if array.shape not in (shape, (*shape, 1)):
-        raise InputError(f"value_fn gave shape {array.shape}, but rule {rule.name!r} needs {shape}")
-    return np.ascontiguousarray(array, np.float64).reshape(shape)
+    return steps_of if hindsight or relabel else None

@@ -1,30 +1,32 @@
 """Linked transitions: what goes in, what is evicted, and what comes out by id."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium.spaces import Dict, flatdim
 from numpy import ndarray
 
-from ecmem.batches import rows_of
+from ecmem.batches import Batch, rows_of, same_rows
 from ecmem.errors import InputError, hint, number_within, whole_number
 from ecmem.files import PathLike, as_path
 from ecmem.memory.credit import COLUMN as CREDIT
 from ecmem.memory.credit import Credit
-from ecmem.memory.features import flatten
-from ecmem.memory.fields import Columns, Field, SpaceFields, as_numbers
-from ecmem.memory.links import LINK_FIELDS, Links
-from ecmem.memory.priorities import Priorities
-from ecmem.memory.readers import refresh_monte_carlo, sums_to_the_end
-from ecmem.memory.spaces import as_gymnasium
-from ecmem.memory.stacks import StackedLinks, frame_fields
-from ecmem.memory.step_features import MOST_INPUTS
-from ecmem.memory.store import Store
+from ecmem.returns.rules import Steps
+from ecmem.returns.step_features import MOST_INPUTS
 from ecmem.returns.sweeps import trajectories
+from ecmem.spaces.descriptions import as_gymnasium
+from ecmem.spaces.features import flatten
+from ecmem.spaces.fields import Columns, Field, SpaceFields, as_numbers
+from ecmem.storage.links import LINK_FIELDS, Links
+from ecmem.storage.priorities import Priorities
+from ecmem.storage.readers import refresh_monte_carlo, sums_to_the_end
+from ecmem.storage.stacks import StackedLinks, frame_fields
+from ecmem.storage.store import Store
 
-Batch = dict[str, Any]
 Stream = int | str
+
+SWEEP_BATCH, _MOST_BYTES = 8192, 32 << 20
 
 _SCALARS = {
     name: Field.of(name, dtype)
@@ -44,10 +46,15 @@ _RESERVED = {
 }
 
 
-class TransitionGraph:
-    """The storing part of `EpisodicMemory`, which documents the arguments."""
+class Graph:
+    """The steps of an `EpisodicMemory`, which documents the arguments and its own calls.
 
-    _credit: Credit | None = None
+    Arrays are in slot order, and `ecmem.storage` has the parts.
+    """
+
+    # Pickles of format version 1 lack these.
+    credit: Credit | None = None
+    evicts = True  # or else a full one refuses more steps
     _leaps: ndarray | None = None  # with gamma=1; see `sums_to_the_end`
 
     def __init__(
@@ -66,68 +73,49 @@ class TransitionGraph:
     ) -> None:
         self.observation_space = as_gymnasium(observation_space)
         self.action_space = as_gymnasium(action_space)
-        self._gamma = number_within("gamma", gamma, 0, 1)
-        self._alpha = number_within("alpha", alpha, 0)
+        self.gamma = number_within("gamma", gamma, 0, 1)
+        self.alpha = number_within("alpha", alpha, 0)
         if merge not in (None, "exact"):
             raise InputError(f"merge must be 'exact' or None, not {merge!r}")
-        if merge and self._gamma == 1:
+        if merge and self.gamma == 1:
             raise InputError("merge needs a gamma below 1, since returns round a cycle never end")
-        self._merge, self._frame_stack = merge, whole_number("frame_stack", frame_stack)
-        if merge and self._frame_stack > 1:
+        self.merge, self.frame_stack = merge, whole_number("frame_stack", frame_stack)
+        if merge and self.frame_stack > 1:
             raise InputError("merge compares whole observations; leave it or frame_stack out")
-        self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
-        self._obs = SpaceFields("obs", self.observation_space)
-        self._next_obs = SpaceFields("obs", self.observation_space, shown_as="next_obs")
-        self._action = SpaceFields("action", self.action_space)
-        self._extras = {name: _extra_field(name, kind) for name, kind in (columns or {}).items()}
-        self._kept_obs = self._obs.fields
-        if self._frame_stack > 1:
-            self._kept_obs = frame_fields(self.observation_space, self._frame_stack)
-        self._store = Store(
+        self.rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
+        self.obs_fields = SpaceFields("obs", self.observation_space)
+        self.next_obs_fields = SpaceFields("obs", self.observation_space, shown_as="next_obs")
+        self.action_fields = SpaceFields("action", self.action_space)
+        self.extras = {name: _extra_field(name, kind) for name, kind in (columns or {}).items()}
+        self._kept_obs = self.obs_fields.fields
+        if self.frame_stack > 1:
+            self._kept_obs = frame_fields(self.observation_space, self.frame_stack)
+        self.store = Store(
             whole_number("capacity", capacity),
-            self._kept_obs | self._action.fields | _SCALARS | self._extras | LINK_FIELDS,
+            self._kept_obs | self.action_fields.fields | _SCALARS | self.extras | LINK_FIELDS,
             None if directory is None else as_path(directory),
         )
         self.clear()
 
     @property
     def capacity(self) -> int:
-        return self._store.capacity
-
-    @property
-    def gamma(self) -> float:
-        return self._gamma
-
-    @property
-    def alpha(self) -> float:
-        return self._alpha
-
-    @property
-    def merge(self) -> str | None:
-        return self._merge
-
-    @property
-    def frame_stack(self) -> int:
-        return self._frame_stack
+        return self.store.capacity
 
     def __len__(self) -> int:
-        return len(self._store)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self):,} steps, capacity {self.capacity:,}>"
+        return len(self.store)
 
     def clear(self) -> None:
-        """Remove every step. Ids go on from where they were."""
-        self._store.clear()
-        self._links = (
-            StackedLinks(self._store, self._kept_obs, self.frame_stack)
+        self.store.clear()
+        self.links = (
+            StackedLinks(self.store, self._kept_obs, self.frame_stack)
             if self.frame_stack > 1
-            else Links(self._store, self._kept_obs)
+            else Links(self.store, self._kept_obs)
         )
-        self._priorities: Priorities | None = None  # all are 1 until the first use builds the trees
-        self._open: dict[Stream, int] = {}  # the newest id of each stream's open episode
-        self.metadata: dict[str, Any] = {}  # `notes` and `mean_return`, and anything of yours
-        self._stale_from = self._store.next_id  # mc_return is out of date from this id on
+        self.known_priorities: Priorities | None = (
+            None  # all are 1 until the first use builds the trees
+        )
+        self.open_episodes: dict[Stream, int] = {}  # the newest id of each stream's open episode
+        self._stale_from = self.store.next_id  # mc_return is out of date from this id on
 
     def add(
         self,
@@ -137,21 +125,18 @@ class TransitionGraph:
         next_obs: Any,
         terminated: Any,
         truncated: Any,
-        *,
-        stream: Stream = 0,
-        **columns: Any,
+        stream: Stream,
+        columns: Mapping[str, Any],
     ) -> int:
-        """Store one step and return its id. An extra column that is left out holds zeros.
-
-        The step follows the last one of its `stream` if that left its episode open at `obs`. If it
-        left it open elsewhere, the environment was reset, and that episode closes as truncated.
-        """
-        store, step_id = self._store, self._store.next_id
+        store, step_id = self.store, self.store.next_id
         try:
             stream = _stream_name(stream)
-            first_obs, final_obs = self._obs.flatten(obs), self._next_obs.flatten(next_obs)
-            self._links.require_following(first_obs, final_obs)
-            row: Batch = self._links.kept(first_obs) | self._action.flatten(action)
+            first_obs, final_obs = (
+                self.obs_fields.flatten(obs),
+                self.next_obs_fields.flatten(next_obs),
+            )
+            self.links.require_following(first_obs, final_obs)
+            row: Batch = self.links.kept(first_obs) | self.action_fields.flatten(action)
             row["reward"] = _SCALARS["reward"].check(reward)
             terminated = _flag("terminated", terminated)
             truncated = _flag("truncated", truncated) and not terminated
@@ -160,37 +145,61 @@ class TransitionGraph:
             raise InputError(f"step {step_id}: {error}") from None
 
         self._make_room(1)
-        previous, slot = self._open.pop(stream, -1), store.slots(step_id)
+        previous, slot = self.open_episodes.pop(stream, -1), store.slots(step_id)
         row |= {"terminated": terminated, "truncated": truncated, "target": np.nan}
         store.write(slot, row | extras)
         tail = store.slots(previous) if previous >= store.first_id else None
-        if tail is not None and self._links.ends_at(tail, first_obs):
-            self._links.extend(tail, slot, final_obs)
+        if tail is not None and self.links.ends_at(tail, first_obs):
+            self.links.extend(tail, slot, final_obs)
         else:
             alone = rows_of(first_obs, np.newaxis), rows_of(final_obs, np.newaxis)
-            self._links.append(np.array([slot]), np.array([-1]), *alone)
+            self.links.append(np.array([slot]), np.array([-1]), *alone)
             if tail is not None:
                 store.columns["truncated"][tail] = True
         if not (terminated or truncated):
-            self._open[stream] = step_id
+            self.open_episodes[stream] = step_id
         return step_id
 
-    def add_episode(
-        self, observations: Any, actions: Any, rewards: Any, terminated: Any, **columns: Any
-    ) -> ndarray:
-        """Store an episode of T + 1 observations and T of all else, and return its T ids.
+    def add_batch(self, batch: Batch, streams: Any) -> ndarray:
+        count = as_numbers("reward", batch["reward"]).size
+        names = list(map(_stream_name, range(count) if streams is None else streams))
+        if len(set(names)) != len(names) or len(names) != count:
+            raise InputError(f"streams must name {count} different streams, one for each row")
+        store = self.store
+        previous = np.array([self.open_episodes.get(name, -1) for name in names], np.int64)
+        waiting = np.flatnonzero(store.holds(previous))
+        try:
+            obs = rows_of(self.obs_fields.flatten(batch["obs"], count), waiting)
+            reset = waiting[~same_rows(self.links.next_obs(store.slots(previous[waiting])), obs)]
+            cut, previous[reset] = previous[reset], -1
+            self._extra_values({k: v for k, v in batch.items() if k not in _RESERVED}, count)
+            ids = self.add_linked(batch, previous)
+        except InputError as error:
+            raise InputError(f"the steps from {store.next_id}: {error}") from None
+        store.columns["truncated"][store.slots(cut[store.holds(cut)])] = True
+        ended = np.ravel(np.logical_or(batch["terminated"], batch["truncated"]))
+        for name, step_id, over in zip(names, ids.tolist(), ended, strict=True):
+            self.open_episodes.pop(name, None)
+            self.open_episodes |= {} if over else {name: step_id}
+        return ids
 
-        `terminated=False` says that a time limit cut it off.
-        """
-        first_id = self._store.next_id
+    def add_episode(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminated: Any,
+        columns: Mapping[str, Any],
+    ) -> ndarray:
+        first_id = self.store.next_id
         try:
             length = as_numbers("rewards", rewards).size
             if not length:
                 raise InputError("an episode needs at least one reward")
-            obs = self._obs.flatten(observations, length + 1)
+            obs = self.obs_fields.flatten(observations, length + 1)
             obs, next_obs = rows_of(obs, slice(-1)), rows_of(obs, slice(1, None))
-            self._links.require_following(obs, next_obs)
-            rows = self._action.flatten(actions, length) | self._extra_values(columns, length)
+            self.links.require_following(obs, next_obs)
+            rows = self.action_fields.flatten(actions, length) | self._extra_values(columns, length)
             rows["reward"] = _SCALARS["reward"].check(rewards, length)
             terminated = _flag("terminated", terminated)
         except InputError as error:
@@ -199,162 +208,183 @@ class TransitionGraph:
         rows |= {"terminated": last & terminated, "truncated": last & (not terminated)}
         return self._append(obs, next_obs, rows, np.r_[-1, first_id : first_id + length - 1])
 
+    def add_column(self, name: str, kind: Any) -> None:
+        if name in self.store.columns:
+            raise InputError(f"there is a column {name!r} already; choose another name")
+        self.extras[name] = _extra_field(name, kind)
+        self.store.add_column(name, self.extras[name])
+
     def end_episode(self, stream: Stream = 0) -> None:
-        """Close a stream's open episode, if it has one, as a time limit would."""
-        if self._store.holds(last := self._open.pop(_stream_name(stream), -1)):
-            self._store.columns["truncated"][self._store.slots(last)] = True
+        if self.store.holds(last := self.open_episodes.pop(_stream_name(stream), -1)):
+            self.store.columns["truncated"][self.store.slots(last)] = True
 
     def ids(self) -> ndarray:
-        """Every live id, oldest first."""
-        return np.arange(self._store.first_id, self._store.next_id)
+        return np.arange(self.store.first_id, self.store.next_id)
 
     def trajectories(self) -> list[ndarray]:
-        """The ids of each trajectory in time order, open ones included."""
-        store = self._store
+        store = self.store
         ids = store.ids(np.arange(len(store)))
         return [ids[slots] for slots in trajectories(store.live("successor"), store.oldest_slot)]
 
-    def get(self, ids: Any) -> Batch:
-        """A batch of copies of those steps. Raises KeyError for an id that is not live."""
-        return self._read(self._live_slots(ids))
-
-    def update(self, ids: Any, **columns: Any) -> None:
-        """Relabel `reward`, `action`, `target` or extra columns: a row an id, or one scalar.
-
-        Targets follow new rewards at the next sweep; `mc_return` follows at once.
-        """
-        slots = self._live_slots(ids)
+    def update(self, ids: Any, columns: Mapping[str, Any]) -> None:
+        slots = self.live_slots(ids)
         rows: Columns = {}
-        target = Field.of("target", (float, self._store.columns["target"].shape[1:]))
-        fields = {"reward": _SCALARS["reward"], "target": target} | self._extras
+        target = Field.of("target", (float, self.store.columns["target"].shape[1:]))
+        fields = {"reward": _SCALARS["reward"], "target": target} | self.extras
         for name, value in columns.items():
             if name == "action":
-                rows |= self._action.flatten(value, len(slots))
+                rows |= self.action_fields.flatten(value, len(slots))
             elif name in fields:
                 shared = as_numbers(name, value).ndim == 0
                 rows[name] = fields[name].check(value, None if shared else len(slots))
             else:
                 raise InputError(f"cannot update {name!r}; {hint(name, [*fields, 'action'])}")
-        self._store.write(slots, rows)
-        oldest = int(self._store.ids(slots).min(initial=self._store.next_id))
+        self.store.write(slots, rows)
+        oldest = int(self.store.ids(slots).min(initial=self.store.next_id))
         if "reward" in columns:
             self._stale_from, self._leaps = min(self._stale_from, oldest), None
-        if self._credit and columns.keys() & {"reward", "action"}:
-            self._credit.outdate(oldest)
+        if self.credit and columns.keys() & {"reward", "action"}:
+            self.credit.outdate(oldest)
 
     def priorities(self, ids: Any) -> ndarray:
-        """The priorities of those steps, before `alpha` is applied."""
-        slots = self._live_slots(ids)
-        return self._priorities.values[slots] if self._priorities else np.ones(len(slots))
+        slots = self.live_slots(ids)
+        return self.known_priorities.values[slots] if self.known_priorities else np.ones(len(slots))
 
     def update_priorities(self, ids: Any, priorities: Any) -> None:
-        """Set priorities. Ids evicted since their draw are skipped; of repeats, the last wins."""
         ids = as_ids(ids)
         if as_numbers("priorities", priorities).ndim == 0:
             priorities = np.full(len(ids), priorities)
-        priorities = self._prioritized().check(priorities, len(ids))
-        self._require(ids, (ids >= 0) & (ids < self._store.next_id))
-        live = self._store.holds(ids)
-        self._prioritized().assign(self._store.slots(ids[live]), priorities[live])
+        priorities = self.prioritized().check(priorities, len(ids))
+        self._require(ids, (ids >= 0) & (ids < self.store.next_id))
+        live = self.store.holds(ids)
+        self.prioritized().assign(self.store.slots(ids[live]), priorities[live])
 
-    def _trajectory_to(self, step_id: int) -> ndarray:
+    def trajectory_to(self, step_id: int) -> ndarray:
         """The live ids of a step's trajectory, in time order, as far as that step."""
-        slots, predecessors = [self._store.slots(step_id)], self._store.columns["predecessor"]
+        slots, predecessors = [self.store.slots(step_id)], self.store.columns["predecessor"]
         while predecessors[slots[-1]] >= 0:
             slots.append(predecessors[slots[-1]])
-        return self._store.ids(np.array(slots[::-1]))
+        return self.store.ids(np.array(slots[::-1]))
 
-    def _prioritized(self) -> Priorities:
-        if self._priorities is None:
-            self._priorities = Priorities(self.capacity, self.alpha)
-            self._priorities.admit(np.arange(len(self)))
-        return self._priorities
+    def prioritized(self) -> Priorities:
+        if self.known_priorities is None:
+            self.known_priorities = Priorities(self.capacity, self.alpha)
+            self.known_priorities.admit(np.arange(len(self)))
+        return self.known_priorities
 
-    def _add_linked(self, batch: Batch, previous: ndarray) -> ndarray:
+    def add_linked(self, batch: Batch, previous: ndarray) -> ndarray:
         """Store a batch of steps, each following its id of `previous`, or -1; return their ids.
 
         The caller vouches that each of those is older, has not ended, and leads to the step's obs.
         """
         count = len(previous)
-        obs = self._obs.flatten(batch["obs"], count)
-        next_obs = self._next_obs.flatten(batch["next_obs"], count)
-        self._links.require_following(obs, next_obs)
-        rows = self._action.flatten(batch["action"], count)
-        rows |= self._extra_values({k: batch[k] for k in self._extras if k in batch}, count)
+        obs = self.obs_fields.flatten(batch["obs"], count)
+        next_obs = self.next_obs_fields.flatten(batch["next_obs"], count)
+        self.links.require_following(obs, next_obs)
+        rows = self.action_fields.flatten(batch["action"], count)
+        rows |= self._extra_values({k: batch[k] for k in self.extras if k in batch}, count)
         for name in ("reward", "terminated", "truncated"):
             rows[name] = _SCALARS[name].check(batch[name], count)
         rows["truncated"] = rows["truncated"] & ~rows["terminated"]
         return self._append(obs, next_obs, rows, previous)
 
     def _append(self, obs: Columns, next_obs: Columns, rows: Columns, previous: ndarray) -> ndarray:
-        store, kept = self._store, slice(-self.capacity, None)
+        store, kept = self.store, slice(-self.capacity, None)
         ids = np.arange(store.next_id, store.next_id + len(previous))
         self._make_room(len(ids))
         slots, (obs, next_obs, rows) = (
             store.slots(ids[kept]),
             (rows_of(columns, kept) for columns in (obs, next_obs, rows)),
         )
-        store.write(slots, self._links.kept(obs) | rows | {"target": np.nan})
+        store.write(slots, self.links.kept(obs) | rows | {"target": np.nan})
         before = np.where(previous >= store.first_id, store.slots(previous), -1)
-        self._links.append(slots, before[kept], obs, next_obs)
+        self.links.append(slots, before[kept], obs, next_obs)
         return ids
 
     def _make_room(self, count: int) -> None:
-        store = self._store
-        self._links.make_room(count)
-        if self._priorities:
+        store = self.store
+        if not self.evicts and len(store) + count > store.capacity:
+            raise InputError(f"the rollout's {self.capacity} steps are taken; finish it first")
+        self.links.make_room(count)
+        if self.known_priorities:
             new_ids = np.arange(store.next_id - min(count, store.capacity), store.next_id)
-            self._priorities.admit(store.slots(new_ids))
+            self.known_priorities.admit(store.slots(new_ids))
 
     def _extra_values(self, values: Mapping[str, Any], rows: int | None = None) -> Columns:
-        for name in values.keys() - self._extras.keys():
+        for name in values.keys() - self.extras.keys():
             raise InputError(f"there is no column {name!r}; declare it with columns={{...}}")
         lead = () if rows is None else (rows,)
         return {
             name: field.check(values[name], rows)
             if name in values
             else np.zeros(lead + field.shape, field.dtype)
-            for name, field in self._extras.items()
+            for name, field in self.extras.items()
         }
 
-    def _live_slots(self, ids: Any) -> ndarray:
+    def live_slots(self, ids: Any) -> ndarray:
         ids = as_ids(ids)
-        self._require(ids, self._store.holds(ids))
-        return self._store.slots(ids)
+        self._require(ids, self.store.holds(ids))
+        return self.store.slots(ids)
 
     def _require(self, ids: ndarray, known: ndarray) -> None:
         if not known.all():
-            store = self._store
+            store = self.store
             live = f"ids {store.first_id} to {store.next_id - 1}" if len(store) else "no step"
             raise KeyError(f"id {ids[~known][0]} is not live; the memory holds {live}")
 
-    def _read(self, slots: ndarray, ends: ndarray | None = None) -> Batch:
+    def read(self, slots: ndarray, ends: ndarray | None = None) -> Batch:
         """A batch of the steps in `slots`, with what came next taken from those in `ends`."""
-        store, ends = self._store, slots if ends is None else ends
+        store, ends = self.store, slots if ends is None else ends
         successors = store.columns["successor"][ends]
         return {
             "id": store.ids(slots),
-            "obs": self._obs.nest(self._links.obs(slots)),
-            "action": self._action.nest(store.read(self._action.fields, slots)),
-            "next_obs": self._obs.nest(self._links.next_obs(ends)),
+            "obs": self.obs_fields.nest(self.links.obs(slots)),
+            "action": self.action_fields.nest(store.read(self.action_fields.fields, slots)),
+            "next_obs": self.obs_fields.nest(self.links.next_obs(ends)),
             "next_id": np.where(successors < 0, -1, store.ids(successors)),
             **store.read(("terminated", "truncated"), ends),
             **store.read(("reward", "target"), slots),
-            "mc_return": self._monte_carlo(slots),
-            **store.read(self._extras, slots),
-            **({CREDIT: self._credit.values()[slots]} if self._credit else {}),
+            "mc_return": self.monte_carlo(slots),
+            **store.read(self.extras, slots),
+            **({CREDIT: self.credit.values()[slots]} if self.credit else {}),
         }
 
-    def _earned(self) -> ndarray:
-        """The rewards that targets are made of, in slot order."""
-        return self._credit.values() if self._credit else self._store.live("reward")
+    def blank(self, rows: int) -> Batch:
+        """A batch of steps that are as near to zero as their spaces allow, to try functions on."""
 
-    def _credited(self) -> Credit:
-        if self._credit is None:
-            if CREDIT in self._extras:
+        def zeros(fields: Mapping[str, Field]) -> Columns:
+            return {
+                name: np.full((rows, *x.shape), x.bounds[0] if x.bounds else 0, x.dtype)
+                for name, x in fields.items()
+            }
+
+        obs = self.obs_fields.nest(zeros(self.obs_fields.fields))
+        action = self.action_fields.nest(zeros(self.action_fields.fields))
+        return {"obs": obs, "action": action, "next_obs": obs} | zeros(_SCALARS | self.extras)
+
+    def batch_rows(self) -> int:
+        """How many rows a user's function is given at once."""
+        row_bytes = sum(field.nbytes for field in self.obs_fields.fields.values())
+        return min(SWEEP_BATCH, max(_MOST_BYTES // max(row_bytes, 1), 1))
+
+    def oldest_first(self, rows: ndarray) -> ndarray:
+        """A copy in the order of the ids."""
+        return np.roll(rows, -self.store.oldest_slot, axis=0)
+
+    def linked_steps(self, rewards: ndarray) -> Steps:
+        live = self.store.live
+        return Steps(rewards, live("terminated"), live("successor"), self.store.oldest_slot)
+
+    def earned(self) -> ndarray:
+        """The rewards that targets are made of, in slot order."""
+        return self.credit.values() if self.credit else self.store.live("reward")
+
+    def credited(self) -> Credit:
+        if self.credit is None:
+            if CREDIT in self.extras:
                 raise InputError(f"credit is kept in a column {CREDIT!r}; rename your own")
-            self._credit = Credit(self._store, self._flat_inputs)
-        return self._credit
+            self.credit = Credit(self.store, self._flat_inputs)
+        return self.credit
 
     def _flat_inputs(self, slots: ndarray) -> tuple[ndarray, ndarray, ndarray]:
         """Those steps' observations, actions and next observations, less any part too wide."""
@@ -365,17 +395,17 @@ class TransitionGraph:
                 return np.concatenate([flat(space[key], batch[key]) for key in space], axis=1)
             return flatten(space, batch) if flatdim(space) <= MOST_INPUTS else nothing
 
-        actions = self._action.nest(self._store.read(self._action.fields, slots))
+        actions = self.action_fields.nest(self.store.read(self.action_fields.fields, slots))
         space, action = self.observation_space, flat(self.action_space, actions)
         if not isinstance(space, Dict) and flatdim(space) > MOST_INPUTS:
             return nothing, action, nothing
         obs, next_obs = (
-            self._obs.nest(read(slots)) for read in (self._links.obs, self._links.next_obs)
+            self.obs_fields.nest(read(slots)) for read in (self.links.obs, self.links.next_obs)
         )
         return flat(space, obs), action, flat(space, next_obs)
 
-    def _monte_carlo(self, slots: ndarray) -> ndarray:
-        store = self._store
+    def monte_carlo(self, slots: ndarray) -> ndarray:
+        store = self.store
         returns, rewards, successors = map(store.live, ("mc_return", "reward", "successor"))
         count = min(store.next_id - self._stale_from, len(store))
         self._stale_from = store.next_id
@@ -419,3 +449,14 @@ def as_ids(ids: Any) -> ndarray:
             f"ids must be a list of integers, not {array.dtype} of shape {array.shape}"
         )
     return array.astype(np.int64, copy=False)
+
+
+class Memory(Protocol):
+    """What the parts of an `EpisodicMemory` need of the whole."""
+
+    graph: Graph
+    metadata: dict[str, Any]
+
+    def sample(
+        self, n: int, *, prioritized: bool, beta: float, n_step: int, hindsight: Any
+    ) -> Batch: ...

@@ -9,12 +9,11 @@ import numpy as np
 from gymnasium import RewardWrapper, spaces
 from numpy import ndarray
 
-from ecmem.batches import rows_of
-from ecmem.errors import InputError, InputWarning, number_within, whole_number
-from ecmem.memory.fields import Field
-from ecmem.memory.graph import Batch
-from ecmem.memory.readers import chains_from, later_slots, n_step_rewards
-from ecmem.memory.sampling import SampledGraph
+from ecmem.batches import Batch
+from ecmem.errors import InputError, InputWarning, number_within
+from ecmem.memory.graph import Memory
+from ecmem.spaces.fields import Field
+from ecmem.storage.readers import later_slots
 
 _GOALS = {"achieved_goal", "desired_goal"}
 
@@ -43,7 +42,7 @@ class Hindsight:
 
     def sample(
         self,
-        memory: SampledGraph,
+        memory: Memory,
         n: int,
         *,
         prioritized: bool = False,
@@ -51,35 +50,23 @@ class Hindsight:
         n_step: int = 1,
     ) -> Batch:
         """As `memory.sample` with `n_step`. The steps that a row sums over share its goal."""
-        firsts, weight = memory._draw(n, prioritized, beta)
-        n_step = min(whole_number("n_step", n_step), len(memory))
-        slots, following, starts = chains_from(memory._store.live("successor"), firsts, n_step)
-        steps = self.relabel(memory, slots, following)
-        going = np.where(steps["terminated"], -1, following)
-        rewards, discounts, ends = n_step_rewards(
-            steps["reward"], going, starts, n_step, memory.gamma
-        )
-        ahead = {
-            k: rows_of(steps[k], ends) for k in ("next_obs", "next_id", "terminated", "truncated")
-        }
-        ahead |= {"reward": rewards, "discount": discounts * ~ahead["terminated"], "weight": weight}
-        return rows_of(steps, starts) | ahead
+        return memory.sample(n, prioritized=prioritized, beta=beta, n_step=n_step, hindsight=self)
 
-    def relabel(self, memory: SampledGraph, slots: ndarray, following: ndarray) -> Batch:
+    def relabel(self, memory: Memory, slots: ndarray, following: ndarray) -> Batch:
         """The steps in `slots`: chains laid end to end, each ending where `following` is -1.
 
         A chain has one goal, from the future of a random one of its steps. `relabelled` marks them.
         """
-        rng, steps, ends = memory._rng, memory._read(slots), np.flatnonzero(following < 0)
+        rng, steps, ends = memory.graph.rng, memory.graph.read(slots), np.flatnonzero(following < 0)
         lengths = np.diff(ends, prepend=-1)
         anchors = slots[ends - rng.integers(lengths)]
-        futures = later_slots(memory._store.live("successor"), anchors, rng.random(len(ends)))
-        goals = memory._obs.nest(memory._links.next_obs(futures))["achieved_goal"]
+        futures = later_slots(memory.graph.store.live("successor"), anchors, rng.random(len(ends)))
+        goals = memory.graph.obs_fields.nest(memory.graph.links.next_obs(futures))["achieved_goal"]
         steps["relabelled"] = rows = np.repeat(rng.random(len(ends)) < self.share, lengths)
         self._put_on_one_scale(steps)
         if rows.any():
             self._give_goals(steps, rows, np.repeat(goals, lengths, 0)[rows])
-        if memory._credit:  # computed rewards are never late
+        if memory.graph.credit:  # computed rewards are never late
             steps["credit"] = steps["reward"].copy()
         return steps
 

@@ -4,8 +4,10 @@ import warnings
 
 from ecmem.errors import DataWarning, InputError, whole_number
 from ecmem.files import PathLike, as_path
+from ecmem.formats import sealed
+from ecmem.memory import saving
+from ecmem.memory.assembly import assemble
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.formats import native, sealed
 
 MEMORY_FILE = "episodic_memory.pkl"  # its name in a run folder
 
@@ -24,18 +26,19 @@ def load_memory(
     if (file / MEMORY_FILE).exists():
         file /= MEMORY_FILE
     if file.is_file() and sealed.checksum(file) is not None:
-        contents = sealed.read(file, native.FORMAT, native.VERSION)
+        contents = sealed.read(file, sealed.MEMORY_FORMAT, sealed.MEMORY_VERSION)
         with sealed.interpreting(file):
-            return native.restore(EpisodicMemory, contents, directory)
+            return saving.restore(EpisodicMemory, contents, directory)
 
-    from ecmem.memory.formats import outside  # HDF5 is slow to load
+    from ecmem.formats import outside  # HDF5 is slow to load
 
     if (found := outside.dataset_in(file) if file.is_dir() else file) is None:
         raise InputError(
             f"{file} holds no {MEMORY_FILE} and no Minari dataset; "
             "name a memory file or a run folder"
         )
-    memory = outside.open_file(found, directory, length)
+    with outside.opened(found, length) as source:
+        memory = assemble(source, directory)
     for note in memory.metadata["notes"]:
         warnings.warn(f"{file}: {note}", DataWarning, stacklevel=2)
     return memory

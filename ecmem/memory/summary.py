@@ -5,33 +5,32 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.memory.links import LINK_FIELDS
-from ecmem.memory.neighbours import SearchedGraph
+from ecmem.formats.source import NO_REWARDS
+from ecmem.memory.saving import Saved
 from ecmem.returns.sweeps import trajectories
+from ecmem.storage.links import LINK_FIELDS
 
-NO_REWARDS = "no_rewards"  # a key of `metadata`: the steps came without any
 
-
-def summarize(memory: SearchedGraph) -> dict[str, Any]:
+def summarize(memory: Saved) -> dict[str, Any]:
     """Plain values, fit for JSON. `episodes` counts trajectories, open and partly evicted too."""
-    store = memory._store
+    store = memory.graph.store
     rewards, targets = store.live("reward"), store.live("target")
     episodes = trajectories(store.live("successor"), store.oldest_slot)
     terminated, truncated = (int(store.live(name).sum()) for name in ("terminated", "truncated"))
     return {
-        "transitions": len(memory),
-        "capacity": memory.capacity,
+        "transitions": len(memory.graph),
+        "capacity": memory.graph.capacity,
         "episodes": len(episodes),
         "terminated": terminated,
         "truncated": truncated,
         "open": len(episodes) - terminated - truncated,
-        "observation_space": str(memory.observation_space),
-        "action_space": str(memory.action_space),
-        "gamma": memory.gamma,
-        "alpha": memory.alpha,
-        "merge": memory.merge,
-        "frame_stack": memory.frame_stack,
-        "extra_columns": list(memory._extras),
+        "observation_space": str(memory.graph.observation_space),
+        "action_space": str(memory.graph.action_space),
+        "gamma": memory.graph.gamma,
+        "alpha": memory.graph.alpha,
+        "merge": memory.graph.merge,
+        "frame_stack": memory.graph.frame_stack,
+        "extra_columns": list(memory.graph.extras),
         "reward_sum": float(rewards.sum()),
         "reward": _spread(rewards),
         "episode_length": _spread(np.array([len(slots) for slots in episodes])),
@@ -43,31 +42,33 @@ def summarize(memory: SearchedGraph) -> dict[str, Any]:
     }
 
 
-def mean_return(memory: SearchedGraph) -> float | None:
+def mean_return(memory: Saved) -> float | None:
     """As it was recorded, or else over the trajectories that have ended, or else over all."""
-    if (recorded := memory.metadata.get("mean_return")) is not None or not len(memory):
+    if (recorded := memory.metadata.get("mean_return")) is not None or not len(memory.graph):
         return recorded
     if memory.metadata.get(NO_REWARDS):
         return None
-    store = memory._store
+    store = memory.graph.store
     episodes = trajectories(store.live("successor"), store.oldest_slot)
     ended = store.live("terminated") | store.live("truncated")
     whole = [slots for slots in episodes if ended[slots[-1]]] or episodes
     return float(np.mean([store.live("reward")[slots].sum() for slots in whole]))
 
 
-def bytes_used(memory: SearchedGraph) -> dict[str, int]:
+def bytes_used(memory: Saved) -> dict[str, int]:
     """The bytes that each part takes up for the steps now held."""
-    store, links = memory._store, memory._links
+    store, links = memory.graph.store, memory.graph.links
     used = {name: store.live(name).nbytes for name in store.columns}
     used["links"] = sum(used.pop(name) for name in LINK_FIELDS)
     tails = [links.tail_slots, *links.final_obs.values()]
     used["final_obs"] = sum(array[: links.tail_count].nbytes for array in tails)
     if earlier := getattr(links, "earlier", None):
         used["earlier_frames"] = sum(frames.nbytes for frames in earlier.values())
-    if memory._embedding and (index := memory._embedding.index):
+    if memory.neighbours.embedding and (index := memory.neighbours.embedding.index):
         used["embeddings"] = sum(index.store.live(name).nbytes for name in index.store.columns)
-    used["priorities"] = memory._priorities.nbytes if memory._priorities else 0
+    used["priorities"] = (
+        memory.graph.known_priorities.nbytes if memory.graph.known_priorities else 0
+    )
     return used
 
 

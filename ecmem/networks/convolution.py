@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.networks.backend import Tensor, tf
-from ecmem.networks.encoders import Image
+from ecmem.spaces.encoders import Image
 
 # Each layer's filters, their side, and their stride.
 _LARGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. (2015)
@@ -24,7 +24,7 @@ class Convolutions:
         self.variables: list[Tensor] = []
         for image in images:
             height, width, channels = image.height, image.width, image.frames * image.channels
-            for filters, side, stride in _layers(image):
+            for filters, side, stride in layers_for(image):
                 bound = math.sqrt(6 / (side * side * channels))
                 kernel = rng.uniform(-bound, bound, (side, side, channels, filters))
                 self.variables += [tf.Variable(kernel.astype("f")), tf.Variable(tf.zeros(filters))]
@@ -45,13 +45,13 @@ class Convolutions:
             pixels, inputs = inputs[:, : math.prod(image)], inputs[:, math.prod(image) :]
             frames = library.transpose(library.reshape(pixels, (rows, *image)), (0, 2, 3, 1, 4))
             hidden = library.reshape(frames, (rows, image.height, image.width, -1))
-            for _, _, stride in _layers(image):
+            for _, _, stride in layers_for(image):
                 hidden = _convolve(hidden, next(remaining), next(remaining), stride, library)
             parts.append(library.reshape(hidden, (rows, -1)))
         return _joined([*parts, inputs], library)
 
 
-def _layers(image: Image) -> tuple[tuple[int, int, int], ...]:
+def layers_for(image: Image) -> tuple[tuple[int, int, int], ...]:
     return _LARGE if min(image.height, image.width) >= _LEAST_LARGE_SIDE else _SMALL
 
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.networks.backend import Tensor, tf
-from ecmem.networks.encoders import ActionScale
+from ecmem.spaces.actions import COUNTABLE, ActionScale, Switches
 
 _LEAST_LOG_STD, _MOST_LOG_STD, _EDGE = -5.0, 1.0, 1 - 1e-6
 
@@ -51,16 +51,13 @@ class ClippedGaussian:
     """
 
     def __init__(self, space: spaces.Space[Any]) -> None:
-        self.scale = ActionScale(space)
-        self.outputs, self.encode = 2 * self.scale.size, self.scale.to_unit
+        self.actions = ActionScale(space)
+        self.outputs = 2 * self.actions.size
 
     def draw(self, output: ndarray, rng: np.random.Generator | None) -> ndarray:
         """Actions on the unit scale; with no `rng`, the likeliest."""
         mean, log_std = gaussian(output, np)
         return np.clip(rng.normal(mean, np.exp(log_std)) if rng else mean, -1, 1).astype(np.float32)
-
-    def act(self, output: ndarray, rng: np.random.Generator | None) -> ndarray:
-        return self.scale.from_unit(self.draw(output, rng))
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
         mean, log_std = gaussian(output)
@@ -78,26 +75,32 @@ class ClippedGaussian:
 
 
 class Categorical:
-    def __init__(self, space: spaces.Discrete) -> None:
-        self.outputs, self._first = int(space.n), int(space.start)
+    """An independent choice for each dimension of a countable space, from a slice of the logits."""
 
-    def encode(self, actions: ndarray) -> ndarray:
-        return actions.astype(np.int32) - self._first
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.actions = Switches(space)
+        self._counts = self.actions.counts
+        self.outputs = sum(self._counts)
 
-    def act(self, output: ndarray, rng: np.random.Generator | None) -> int:
-        return self._first + int(
-            (output + rng.gumbel(size=self.outputs) if rng else output).argmax()
-        )
+    def draw(self, output: ndarray, rng: np.random.Generator | None) -> ndarray:
+        """An encoded action; with no `rng`, the likeliest."""
+        scores = output + rng.gumbel(size=self.outputs) if rng else output
+        return np.array([part.argmax() for part in np.split(scores, np.cumsum(self._counts)[:-1])])
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
-        return tf.reduce_sum(tf.nn.log_softmax(output) * tf.one_hot(action, self.outputs), axis=1)
+        taken = [tf.one_hot(action[:, index], count) for index, count in enumerate(self._counts)]
+        return tf.reduce_sum(self._logs(output) * tf.concat(taken, axis=1), axis=1)
 
     def entropy(self, output: Tensor) -> Tensor:
-        return -tf.reduce_sum(tf.nn.softmax(output) * tf.nn.log_softmax(output), axis=1)
+        logs = self._logs(output)
+        return -tf.reduce_sum(tf.exp(logs) * logs, axis=1)
+
+    def _logs(self, output: Tensor) -> Tensor:
+        return tf.concat(list(map(tf.nn.log_softmax, tf.split(output, self._counts, 1))), axis=1)
 
 
 def distribution_for(space: spaces.Space[Any]) -> ClippedGaussian | Categorical:
-    return Categorical(space) if isinstance(space, spaces.Discrete) else ClippedGaussian(space)
+    return Categorical(space) if isinstance(space, COUNTABLE) else ClippedGaussian(space)
 
 
 def _log_density(mean: Tensor, log_std: Tensor, value: Tensor) -> Tensor:

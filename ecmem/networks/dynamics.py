@@ -26,10 +26,10 @@ class Dynamics:
         size = len(self._low)
         sizes = (size + action_size, *hidden, size + 2)
         self.members = [Perceptron(sizes, "none", rng) for _ in range(members)]
-        self.weights = [variable for member in self.members for variable in member.variables]
+        self.trainable = [variable for member in self.members for variable in member.variables]
         # The mean and the deviation of the state, and of its change and the reward.
         self._inputs, self._outputs = (tf.Variable(tf.ones((2, n))) for n in (size, size + 1))
-        self.variables = [*self.weights, self._inputs, self._outputs]
+        self.variables = [*self.trainable, self._inputs, self._outputs]
 
     def rescale(self, obs: ndarray, outcomes: ndarray) -> None:
         for variable, rows in ((self._inputs, obs), (self._outputs, outcomes)):

@@ -2,16 +2,16 @@
 
 import math
 
-from ecmem.networks.adam import Adam
 from ecmem.networks.backend import Tensor, tf
+from ecmem.networks.optimizers import Adam, Minimizer
 
 _LEAST_LOG, _MOST_LOG = -15.0, 10.0
 
 
 class Multiplier:
-    def __init__(self, first: float, learning_rate: float) -> None:
+    def __init__(self, first: float, learning_rate: Tensor) -> None:
         self._log = tf.Variable(math.log(first))
-        self._optimizer = Adam([self._log], learning_rate)
+        self._optimizer = Minimizer(Adam(learning_rate), [self._log])
         self.variables = [self._log, *self._optimizer.variables]
 
     @property

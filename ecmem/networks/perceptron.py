@@ -9,14 +9,15 @@ from numpy import ndarray
 
 from ecmem.networks.backend import Tensor, tf
 from ecmem.networks.convolution import Convolutions
-from ecmem.networks.encoders import Image
+from ecmem.networks.layers import Layers
+from ecmem.spaces.encoders import Image
 
 Norm = Literal["none", "rms", "layer"]
 
 _EPSILON, _FIRST_NOISE = 1e-6, 0.5
 
 
-class Perceptron:
+class Perceptron(Layers):
     """Dense layers of the given sizes, input first. Hidden ones end in `norm`, then a ReLU.
 
     "rms" has no parameters; "layer" is LayerNorm with a learnt gain and shift. A `noisy` network
@@ -50,6 +51,7 @@ class Perceptron:
             self.layers.append({k: tf.Variable(v.astype(np.float32)) for k, v in values.items()})
         self.variables = [variable for layer in self.layers for variable in layer.values()]
         self.variables += self.front.variables
+        self.trainable = self.variables
 
     def __call__(self, inputs: Tensor, noise: Tensor = None) -> Tensor:
         *_, (kernel, bias) = _perturbed(self.layers, noise)
@@ -76,25 +78,11 @@ class Perceptron:
         normal = rng.standard_normal(sum(self.sizes[:-1]) + sum(self.sizes[1:]), np.float32)
         return np.sign(normal) * np.sqrt(np.abs(normal))
 
-    def clone(self) -> "Perceptron":
-        twin = Perceptron(*self._arguments)
-        for mine, its in zip(self.variables, twin.variables, strict=True):
-            its.assign(mine)
-        return twin
+    def another(self) -> "Perceptron":
+        return Perceptron(*self._arguments)
 
-    def follow(self, leader: "Perceptron", rate: float) -> None:
-        """Move `rate` of the way to `leader`."""
-        for mine, its in zip(self.variables, leader.variables, strict=True):
-            mine.assign_add(rate * (its - mine))
-
-    def packed(self) -> Tensor:
-        """All weights in one vector, which leaves the device in a single copy."""
-        return tf.concat([tf.reshape(variable, [-1]) for variable in self.variables], axis=0)
-
-    def unpack(self, packed: Tensor) -> None:
-        parts = tf.split(packed, [variable.shape.num_elements() for variable in self.variables])
-        for variable, part in zip(self.variables, parts, strict=True):
-            variable.assign(tf.reshape(part, variable.shape))
+    def actor(self, device: str) -> "NumpyPerceptron":
+        return NumpyPerceptron(self)
 
 
 class NumpyPerceptron:
@@ -111,6 +99,9 @@ class NumpyPerceptron:
         ]
         self._front = original.front
         self._filters = [next(parts).reshape(variable.shape) for variable in self._front.variables]
+
+    def load(self, packed: ndarray) -> None:
+        self.weights[:] = packed
 
     def __call__(self, inputs: ndarray, noise: ndarray | None = None) -> ndarray:
         hidden = self._front.in_numpy(inputs, self._filters) if self._filters else inputs

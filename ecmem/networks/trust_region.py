@@ -6,7 +6,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from ecmem.networks.backend import Tensor, tf
 from ecmem.networks.distributions import ClippedGaussian
-from ecmem.networks.perceptron import Perceptron
+from ecmem.networks.layers import Layers, packed
 from ecmem.networks.xla import Compiled, Tensors
 
 _DAMPING, _ITERATIONS, _HALVINGS, _FISHER_STRIDE = 0.1, 10, 8, 4
@@ -16,13 +16,13 @@ class TrustRegion:
     """Raises mean(π / π_old · advantage), with the mean KL(π_old ‖ π) at most `radius`."""
 
     def __init__(
-        self, policy: Perceptron, distribution: ClippedGaussian, radius: float, device: str
+        self, policy: Layers, distribution: ClippedGaussian, radius: float, device: str
     ) -> None:
         self._policy, self._distribution, self._radius = policy, distribution, radius
         self.compiled = [Compiled(f, device) for f in (self._slope, self._curvature, self._trial)]
 
-    def step(self, rows: dict[str, ndarray]) -> ndarray:
-        """On `obs`, `action`, `log_prob` and `advantage`. Returns the policy's packed weights."""
+    def step(self, rows: dict[str, ndarray]) -> None:
+        """On `obs`, `action`, `log_prob` and `advantage`."""
         slope, curvature, trial = self.compiled
         gradient, old_output, start = slope(rows)
         some = {"obs": rows["obs"][::_FISHER_STRIDE]}
@@ -38,7 +38,6 @@ class TrustRegion:
             gain, kl = trial(rows | {"old_output": old_output, "weights": weights})
             if gain > 0 and kl <= self._radius:
                 break
-        return weights
 
     def _gain(self, output: Tensor, rows: Tensors) -> Tensor:
         gaps = self._distribution.log_prob(output, rows["action"]) - rows["log_prob"]
@@ -48,7 +47,11 @@ class TrustRegion:
         with tf.GradientTape() as tape:
             output = self._policy(rows["obs"])
             gain = self._gain(output, rows)
-        return [_packed(tape.gradient(gain, self._policy.variables)), output, self._policy.packed()]
+        return [
+            packed(tape.gradient(gain, self._policy.variables, unconnected_gradients="zero")),
+            output,
+            self._policy.packed(),
+        ]
 
     def _curvature(self, rows: Tensors) -> list[Tensor]:
         """The Fisher matrix times `vector`."""
@@ -57,16 +60,13 @@ class TrustRegion:
                 output = self._policy(rows["obs"])
                 kl = tf.reduce_mean(self._distribution.kl(tf.stop_gradient(output), output))
             along = tf.reduce_sum(
-                _packed(inner.gradient(kl, self._policy.variables)) * rows["vector"]
+                packed(inner.gradient(kl, self._policy.variables, unconnected_gradients="zero"))
+                * rows["vector"]
             )
-        return [_packed(outer.gradient(along, self._policy.variables))]
+        return [packed(outer.gradient(along, self._policy.variables, unconnected_gradients="zero"))]
 
     def _trial(self, rows: Tensors) -> list[Tensor]:
         self._policy.unpack(rows["weights"])
         output = self._policy(rows["obs"])
         kl = tf.reduce_mean(self._distribution.kl(rows["old_output"], output))
         return [self._gain(output, rows), kl]
-
-
-def _packed(tensors: list[Tensor]) -> Tensor:
-    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)

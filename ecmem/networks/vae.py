@@ -1,24 +1,22 @@
 """A variational autoencoder of actions, given the observation (Sohn et al., 2015)."""
 
-from collections.abc import Callable
-
 from ecmem.networks.backend import Tensor, tf
 from ecmem.networks.distributions import gaussian
-from ecmem.networks.perceptron import Perceptron
+from ecmem.networks.layers import Layers
 
 LATENT_CLIP = 0.5  # of drawn latents, which keeps their actions typical
 
 
 class ActionVAE:
-    """`network(extra_inputs, outputs)` makes its halves. A latent is twice an action's size."""
+    """From an action to a Gaussian over latents, and back. Both halves see the observation."""
 
     def __init__(
-        self, network: Callable[[int, int], Perceptron], action_size: int, kl_weight: float
+        self, encoder: Layers, decoder: Layers, latent_size: int, kl_weight: float
     ) -> None:
-        self.latent_size, self._kl_weight = 2 * action_size, kl_weight
-        self.encoder = network(action_size, 2 * self.latent_size)
-        self.decoder = network(self.latent_size, action_size)
-        self.variables = self.encoder.variables + self.decoder.variables
+        self.encoder, self.decoder = encoder, decoder
+        self.latent_size, self._kl_weight = latent_size, kl_weight
+        self.variables = encoder.variables + decoder.variables
+        self.trainable = encoder.trainable + decoder.trainable
 
     def draw(self, obs: Tensor, noise: Tensor) -> Tensor:
         return self._decode(obs, tf.clip_by_value(noise, -LATENT_CLIP, LATENT_CLIP))

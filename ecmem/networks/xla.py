@@ -13,6 +13,7 @@ from ecmem.networks.backend import Tensor, cpu_threads, tf
 Tensors = dict[str, Tensor]
 
 _MOST_BLOCK, _LEAST_CHUNK = 128, 2048  # rows
+_CALLS_FLAT = tf.__version__.startswith(("2.20.", "2.21.", "2.22."))  # those known to have it
 
 
 def decoded(rows: Tensor) -> Tensor:
@@ -35,7 +36,11 @@ class Compiled:
                 self.traces[key] = self._trace(list(arrays), tensors)
             trace = self.traces[key]
             # The public call matches its arguments anew, which takes longer than a small update.
-            return [output.numpy() for output in trace._call_flat(tensors, trace.captured_inputs)]
+            if _CALLS_FLAT:
+                outputs = trace._call_flat(tensors, trace.captured_inputs)  # noqa: SLF001
+            else:
+                outputs = trace(*tensors)
+            return [output.numpy() for output in outputs]
 
     def _trace(self, names: list[str], tensors: list[Tensor]) -> Any:
         def flat(*inputs: Tensor) -> list[Tensor]:
@@ -45,13 +50,13 @@ class Compiled:
 
 
 class InChunks:
-    """A function of rows, run on any number of them with one compilation.
+    """A function from rows to named rows, run on any number of them with one compilation.
 
     `usual_rows` are cut into one padded chunk for each thread. On a CPU, a thread that works
     through its own chunk, in blocks that fit its cache, beats threads that share each product.
     """
 
-    def __init__(self, function: Callable[..., Tensor], usual_rows: int, device: str) -> None:
+    def __init__(self, function: Callable[..., Tensors], usual_rows: int, device: str) -> None:
         on_cpu = device.startswith("CPU")
         self._lanes = max(min(cpu_threads(), usual_rows // _LEAST_CHUNK), 1) if on_cpu else 1
         alone = on_cpu and self._lanes == cpu_threads()  # no idle thread could share a product
@@ -60,19 +65,27 @@ class InChunks:
 
         def in_blocks(chunk: Tensors) -> list[Tensor]:
             if blocks == 1:
-                return [function(*map(decoded, chunk.values()))]
-            split = [tf.reshape(rows, [blocks, -1, *rows.shape[1:]]) for rows in chunk.values()]
-            results = tf.map_fn(
-                lambda block: function(*map(decoded, block)), split, fn_output_signature="float32"
-            )
-            return [tf.reshape(results, [self._size, *results.shape[2:]])]
+                results = function(*map(decoded, chunk.values()))
+            else:
+                split = [
+                    tf.reshape(x, [blocks, self._size // blocks, *x.shape[1:]])
+                    for x in chunk.values()
+                ]
+                first = function(*(decoded(rows[0]) for rows in split))  # for its types alone
+                types = {name: result.dtype for name, result in first.items()}
+                results = tf.map_fn(
+                    lambda block: function(*map(decoded, block)), split, fn_output_signature=types
+                )
+                results = {k: tf.reshape(x, [self._size, *x.shape[2:]]) for k, x in results.items()}
+            self._names = list(results)
+            return list(results.values())
 
         self.function = Compiled(in_blocks, device)
 
-    def __call__(self, *arrays: ndarray) -> ndarray:
-        def run(begin: int) -> ndarray:
+    def __call__(self, *arrays: ndarray) -> dict[str, ndarray]:
+        def run(begin: int) -> list[ndarray]:
             chunk = [self._padded(array[begin : begin + self._size]) for array in arrays]
-            return self.function({str(index): rows for index, rows in enumerate(chunk)})[0]
+            return self.function({str(index): rows for index, rows in enumerate(chunk)})
 
         begins = range(0, len(arrays[0]), self._size)
         if self.function.traces and self._lanes > 1:
@@ -80,7 +93,8 @@ class InChunks:
                 results = list(pool.map(run, begins))
         else:
             results = list(map(run, begins))
-        return np.concatenate(results)[: len(arrays[0])]
+        columns = zip(self._names, zip(*results, strict=True), strict=True)
+        return {name: np.concatenate(parts)[: len(arrays[0])] for name, parts in columns}
 
     def _padded(self, rows: ndarray) -> ndarray:
         if len(rows) == self._size:
@@ -94,14 +108,14 @@ class Outcome(NamedTuple):
     loss: float  # the mean over the updates
     delayed_loss: float | None  # None: there was no such update
     errors: ndarray  # [K, B]
-    finished: ndarray | None
+    finished: list[ndarray]
 
 
 class Fused:
     """K updates in one compiled call: `update` on each batch, and `delayed` after every delay-th.
 
     `update` returns its loss and an error for each row, and `delayed` its loss. A delay of 0 means
-    never. `finish(K)` runs at the end, and its result is handed back.
+    never. `finish(batches)` runs at the end, and its results are handed back.
     """
 
     def __init__(
@@ -110,7 +124,7 @@ class Fused:
         device: str,
         delayed: Callable[[Tensors], Tensor] = lambda batch: 0.0,
         delay: int = 0,
-        finish: Callable[[int], Tensor] | None = None,
+        finish: Callable[[Tensors], list[Tensor]] = lambda batches: [],
     ) -> None:
         self._update, self._delayed, self._delay, self._finish = update, delayed, delay, finish
         self.function = Compiled(self._all, device)
@@ -121,8 +135,7 @@ class Fused:
         losses, errors, *finished = self.function(batches | {"phase": np.array(phase, np.int32)})
         delayed = (phase + len(errors)) // self._delay if self._delay else 0
         delayed_loss = float(losses[1]) / delayed if delayed else None
-        last = finished[0] if finished else None
-        return Outcome(float(losses[0]) / len(errors), delayed_loss, errors, last)
+        return Outcome(float(losses[0]) / len(errors), delayed_loss, errors, finished)
 
     def _all(self, batches: Tensors) -> list[Tensor]:
         phase, delay, (count, size) = batches.pop("phase"), self._delay, batches["obs"].shape[:2]
@@ -141,5 +154,4 @@ class Fused:
         _, total, delayed_total, errors = tf.while_loop(
             lambda index, *_: index < count, body, (0, 0.0, 0.0, errors), parallel_iterations=1
         )
-        finished = [self._finish(count)] if self._finish else []
-        return [tf.stack([total, delayed_total]), errors.stack(), *finished]
+        return [tf.stack([total, delayed_total]), errors.stack(), *self._finish(batches)]

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import joined, rows_of
+from ecmem.batches import Batch, joined, rows_of
 from ecmem.errors import InputError, whole_number
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.graph import Batch
-from ecmem.memory.readers import earlier_slots
+from ecmem.storage.readers import earlier_slots
 
 
 class EpisodeBuffer:
@@ -34,7 +33,7 @@ class EpisodeBuffer:
         self._starts: deque[int] = deque()
 
     def __len__(self) -> int:
-        return self._memory._store.next_id - self._starts[0] if self._starts else 0
+        return self._memory.graph.store.next_id - self._starts[0] if self._starts else 0
 
     def add(
         self,
@@ -59,10 +58,10 @@ class EpisodeBuffer:
     def commit(self) -> None:
         """End the open episode here, as a time limit would."""
         for ids in self._pending.trajectories():
-            steps, store = self._pending.get(ids), self._memory._store
+            steps, store = self._pending.get(ids), self._memory.graph.store
             steps["truncated"][-1] = True
             self._starts.append(store.next_id)
-            self._memory._add_linked(steps, np.r_[-1, store.next_id + np.arange(len(ids) - 1)])
+            self._memory.graph.add_linked(steps, np.r_[-1, store.next_id + np.arange(len(ids) - 1)])
             while self._starts[0] < store.first_id:
                 self._starts.popleft()
         self.discard()
@@ -73,25 +72,30 @@ class EpisodeBuffer:
 
     def episodes(self) -> list[ndarray]:
         """The ids of each episode, oldest first."""
-        ends = [*self._starts, self._memory._store.next_id][1:]
+        ends = [*self._starts, self._memory.graph.store.next_id][1:]
         return [np.arange(start, end) for start, end in zip(self._starts, ends, strict=True)]
 
     def sample(self, n: int) -> Batch:
         if not self._starts:
             raise InputError("no episode has ended yet, so there is nothing to sample")
         return self.get(
-            self._starts[0] + self._memory._rng.integers(len(self), size=whole_number("n", n))
+            self._starts[0] + self._memory.graph.rng.integers(len(self), size=whole_number("n", n))
         )
 
     def get(self, ids: Any) -> Batch:
         memory, batch = self._memory, self._memory.get(ids)
-        if (batch["id"] < memory._store.next_id - len(self)).any():
+        if (batch["id"] < memory.graph.store.next_id - len(self)).any():
             raise KeyError(f"id {batch['id'].min()} was evicted with its episode")
         if self._stack == 1:
             return batch
-        slots, rows = memory._store.slots(batch["id"]), len(batch["id"])
-        sources, _ = earlier_slots(memory._store.columns["predecessor"], slots, self._stack)
-        frames, stacks = memory._read(sources.ravel()), np.arange(sources.size).reshape(rows, -1)
+        slots, rows = memory.graph.store.slots(batch["id"]), len(batch["id"])
+        sources, _ = earlier_slots(memory.graph.store.columns["predecessor"], slots, self._stack)
+        frames, stacks = (
+            memory.graph.read(sources.ravel()),
+            np.arange(sources.size).reshape(rows, -1),
+        )
         moved_on = np.c_[stacks[:, 1:], sources.size + np.arange(rows)]
         batch["next_obs"] = rows_of(joined([frames["obs"], batch["next_obs"]]), moved_on)
-        return batch | {name: rows_of(frames[name], stacks) for name in ("obs", *memory._extras)}
+        return batch | {
+            name: rows_of(frames[name], stacks) for name in ("obs", *memory.graph.extras)
+        }

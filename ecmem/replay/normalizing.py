@@ -8,9 +8,9 @@ from gymnasium import spaces
 from gymnasium.wrappers.utils import RunningMeanStd
 from numpy import ndarray
 
+from ecmem.batches import Batch
 from ecmem.errors import InputError
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.graph import Batch
 
 _LEAST_VARIANCE, _ROWS_AT_ONCE = 1e-8, 8192
 
@@ -52,7 +52,7 @@ class Normalized:
         return self._mapped(batch, lambda x, shift, scale: x * scale + shift)
 
     def _absorb(self) -> None:
-        store, fields = self.memory._store, self.memory._obs
+        store, fields = self.memory.graph.store, self.memory.graph.obs_fields
         for first in range(max(self._absorbed, store.first_id), store.next_id, _ROWS_AT_ONCE):
             batch = self.memory.get(np.arange(first, min(first + _ROWS_AT_ONCE, store.next_id)))
             columns = fields.flatten(batch["obs"], len(batch["id"])) | {"reward": batch["reward"]}

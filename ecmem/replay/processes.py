@@ -13,11 +13,11 @@ import numpy as np
 
 from ecmem.batches import rows_of
 from ecmem.errors import InputError
-from ecmem.memory.fields import Columns
-from ecmem.memory.shared import Segment
-from ecmem.memory.store import Allocate
 from ecmem.replay.buffers import ReplayBuffer
 from ecmem.replay.prioritized import PRIORITIES, PrioritizedReplayBuffer
+from ecmem.spaces.fields import Columns
+from ecmem.storage.shared import Segment
+from ecmem.storage.store import Allocate
 
 ORIGIN, NEXT_ID, JOURNAL_FROM, JOURNAL_ROWS, TREES_OPEN = range(5)  # the header's fields
 _JOURNAL_BYTES = 1 << 20
@@ -77,8 +77,8 @@ class MPReplayBuffer(ReplayBuffer):
     get_stored_size = _locked(ReplayBuffer.get_stored_size)
     get_next_index = _locked(ReplayBuffer.get_next_index)
     clear = _locked(ReplayBuffer.clear)
-    _encode_sample = _locked(ReplayBuffer._encode_sample)
-    _write = _locked(ReplayBuffer._write)
+    _encode_sample = _locked(ReplayBuffer._encode_sample)  # noqa: SLF001
+    _write = _locked(ReplayBuffer._write)  # noqa: SLF001
 
     def __reduce__(self) -> tuple[Any, ...]:
         size, env_dict, options = self._arguments

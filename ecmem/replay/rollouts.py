@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.batches import rows_of
+from ecmem.batches import Batch, rows_of
 from ecmem.errors import InputError, number_within, whole_number
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.fields import Field
-from ecmem.memory.graph import Batch
 from ecmem.returns.advantages import gae
+from ecmem.spaces.fields import Field
 
 
 class RolloutBuffer(EpisodicMemory):
@@ -30,6 +29,7 @@ class RolloutBuffer(EpisodicMemory):
     ) -> None:
         options["columns"] = {"log_prob": np.float32, **(options.get("columns") or {})}
         super().__init__(capacity, observation_space, action_space, **options)
+        self.graph.evicts = False
         self.gae_lambda = number_within("gae_lambda", gae_lambda, 0, 1)
 
     @property
@@ -42,16 +42,16 @@ class RolloutBuffer(EpisodicMemory):
             raise InputError("the rollout is empty; add steps first")
         batch, result = self.get(self.ids()), Field.of("value_fn's result", float)
         values, after = (result.check(value_fn(batch[k]), len(self)) for k in ("obs", "next_obs"))
-        advantages = gae(self._steps(), values, after, self.gamma, self.gae_lambda)
+        steps = self.graph.linked_steps(batch["reward"])
+        advantages = gae(steps, values, after, self.gamma, self.gae_lambda)
         self.clear()
         return batch | {"value": values, "advantage": advantages, "target": values + advantages}
 
     def minibatches(self, batch: Batch, size: int) -> Iterator[Batch]:
         """One pass over a finished batch, shuffled."""
-        order, size = self._rng.permutation(len(batch["id"])), whole_number("size", size)
+        order, size = self.graph.rng.permutation(len(batch["id"])), whole_number("size", size)
         return (rows_of(batch, order[start : start + size]) for start in range(0, len(order), size))
 
-    def _make_room(self, count: int) -> None:
-        if len(self) + count > self.capacity:
-            raise InputError(f"the rollout's {self.capacity} steps are taken; finish it first")
-        super()._make_room(count)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.graph.evicts = False

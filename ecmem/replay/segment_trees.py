@@ -6,8 +6,8 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.errors import InputError, whole_number
-from ecmem.memory import trees
-from ecmem.memory.fields import as_numbers
+from ecmem.spaces.fields import as_numbers
+from ecmem.storage import trees
 
 
 class _SegmentTree:

@@ -113,7 +113,7 @@ def sparse_regression(
     if not level:
         return np.zeros(features.shape[1])
     if count > features.shape[1]:  # fewer rows, with the same least squares
-        triangle = np.linalg.qr(np.c_[features, targets], mode="r")
+        triangle = np.asarray(np.linalg.qr(np.c_[features, targets], mode="r"))
         features, targets = triangle[:, :-1], triangle[:, -1]
     power = np.sum(features**2, axis=0) / count
     usual = level / max(power @ priors, 1e-12)

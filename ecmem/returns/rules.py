@@ -18,6 +18,7 @@ from ecmem.returns import sweeps
 RuleFunction = Callable[..., ndarray]
 
 BUILT_IN = ("one-step", "max", "blend", "lean", "twin")
+_KEYWORDS = {"steps", "trace", "bonus"}
 _registered: dict[str, RuleFunction] = {}
 
 
@@ -30,7 +31,8 @@ def register_rule(name: str, function: RuleFunction) -> None:
     It is also given those of these keywords that it names: `steps`, the batch of the same rows;
     `trace` [T], the factor on λ after each step; and `bonus` [T], the part of each value that the
     successor's return lacks, such as SAC's entropy. For a rule that does not name `bonus`, that is
-    moved from the values into the rewards.
+    moved from the values into the rewards. A rule with a method `prepare(steps)` is first given
+    all of a sweep's rows at once, and returns more columns for `steps`.
     """
     if name in BUILT_IN:
         raise InputError(f"{name!r} is a built-in rule; choose another name")
@@ -44,7 +46,13 @@ def registered() -> dict[str, RuleFunction]:
 
 
 class Estimates(NamedTuple):
-    """What a learner says of each step. `ecmem.returns.sweeps` defines the three."""
+    """What a `value_fn` may return in place of bare values.
+
+    Attributes:
+        values: [N] at each next observation, or [N, K] for K columns that are swept apart.
+        trace: [N], a factor on λ after each step. 0 cuts the trajectory there.
+        bonus: [N], the part of each value that the successor's return lacks, such as an entropy.
+    """
 
     values: Any
     trace: ndarray | None = None
@@ -72,6 +80,7 @@ class Rule:
     blend: float = 0.7
     floor: bool = False
     rise: float = 0.9
+    averaged_with: "Rule | None" = None  # the target is then the mean of the two rules'
 
     def __post_init__(self) -> None:
         self.blend = number_within("blend", self.blend, 0, 1)
@@ -80,10 +89,16 @@ class Rule:
             raise InputError(f"rise must be at least blend ({self.blend}), not {self.rise}")
         if self.horizon is not None:
             self.horizon = whole_number("horizon", self.horizon)
-        self._function = None if self.name in BUILT_IN else _find(self.name)
-        if self._function and self.horizon:
+        self.function = None if self.name in BUILT_IN else _find(self.name)
+        self._prepare = getattr(self.function, "prepare", None)
+        if self.function and self.horizon:
             raise InputError("horizon works with the built-in rules only; leave it out")
-        self._keywords = _keywords_of(self._function) if self._function else set()
+        self._keywords = keywords_of(self.function, 3) & _KEYWORDS if self.function else set()
+
+    @property
+    def takes_columns(self) -> bool:
+        """Whether values may have any number of columns."""
+        return self.name != "twin"
 
     @property
     def reads_steps(self) -> bool:
@@ -92,7 +107,7 @@ class Rule:
 
     @property
     def value_shape(self) -> tuple[int, ...]:
-        """The shape of one step's value, and of its target."""
+        """The shape of the value that one step needs, and of its target."""
         return (2,) if self.name == "twin" else ()
 
     @property
@@ -102,7 +117,7 @@ class Rule:
         return fixed.get(str(self.name), (self.blend, self.blend))
 
     def require_mergeable(self) -> None:
-        if self._function or self.name == "twin":
+        if self.function or self.name == "twin":
             raise InputError(
                 f"the rule {self.name!r} needs single trajectories; "
                 "with merge, use max, lean, blend or one-step"
@@ -111,11 +126,23 @@ class Rule:
     def targets(
         self, steps: Steps, estimates: Estimates, gamma: float, batch: Any = None
     ) -> ndarray:
+        """[T], or a column for each of the values'. `batch` holds the steps, for `reads_steps`."""
+        if self._prepare and batch:
+            batch = batch | self._prepare(batch)
+        if self.takes_columns and estimates.values.ndim > 1:
+            each = [estimates._replace(values=x) for x in np.ascontiguousarray(estimates.values.T)]
+            return np.stack([self._targets(steps, x, gamma, batch) for x in each], axis=1)
+        found = self._targets(steps, estimates, gamma, batch)
+        if self.averaged_with:
+            return np.mean([found, self.averaged_with.targets(steps, estimates, gamma)], axis=0)
+        return found
+
+    def _targets(self, steps: Steps, estimates: Estimates, gamma: float, batch: Any) -> ndarray:
         rewards, terminated, successors, start = steps
         values, trace, bonus = estimates
         horizon = min(self.horizon or 0, len(rewards))
-        if self._function:
-            return _apply(self._function, self._keywords, steps, estimates, gamma, batch)
+        if self.function:
+            return _apply(self.function, self._keywords, steps, estimates, gamma, batch)
         if self.name == "one-step":
             return rewards + gamma * np.where(terminated, 0.0, values)
         if self.name == "twin":
@@ -146,12 +173,12 @@ def _find(name: str | RuleFunction) -> RuleFunction:
     raise InputError(f"unknown rule {name!r}; {hint(name, [*BUILT_IN, *_registered])}")
 
 
-def _keywords_of(function: RuleFunction) -> set[str]:
+def keywords_of(function: Callable[..., Any], after: int) -> set[str]:
+    """The names of its parameters, but for so many at the start."""
     try:
-        names = list(inspect.signature(function).parameters)
+        return set(list(inspect.signature(function).parameters)[after:])
     except ValueError:  # a compiled function does not tell
         return set()
-    return {"steps", "trace", "bonus"}.intersection(names[3:])
 
 
 def _apply(

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ecmem.errors import InputError
+from ecmem.formats import sealed
+from ecmem.memory import saving
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.formats import native, sealed
 from ecmem.training.folder import RunFolder
 
 FORMAT, VERSION = "ecmem checkpoint", 1
@@ -18,7 +19,7 @@ FORMAT, VERSION = "ecmem checkpoint", 1
 def save(folder: RunFolder, memory: EpisodicMemory, state: dict[str, Any]) -> None:
     sealed.write(
         folder.memory,
-        native.contents(memory),
+        saving.contents(memory),
         before_commit=lambda checksum: write(_state_file(folder, checksum), state),
     )
     for outdated in set(_state_files(folder)) - {matching_state(folder)}:

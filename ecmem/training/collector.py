@@ -11,6 +11,11 @@ from ecmem.training.config import RunConfig
 from ecmem.training.sources import Policy, Transition, VectorSource, source_of
 
 
+def episode_seed(run_seed: int, stream: int, episodes_before: int) -> int:
+    entropy = np.random.SeedSequence([run_seed, stream, episodes_before])
+    return int(entropy.generate_state(1)[0] >> 1)  # some environments take only 31 bits
+
+
 class Collector:
     """Steps the environments in turn, so that a run can stop after any one step."""
 
@@ -40,8 +45,7 @@ class Collector:
             turn, self._turn = self._turn, (self._turn + 1) % len(self.sources)
             source = self.sources[turn]
             if not source.observations:
-                entropy = np.random.SeedSequence([self._seed, turn, self._starts[turn]])
-                source.start(int(entropy.generate_state(1)[0] >> 1))  # some take only 31 bits
+                source.start(episode_seed(self._seed, turn, self._starts[turn]))
                 self._starts[turn] += 1
             self._waiting.extend(source.step(policy))
         return self._waiting.popleft()

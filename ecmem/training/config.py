@@ -20,14 +20,16 @@ LIMITS = ("steps", "minutes", "episodes", "stop_return")
 # Settings that change how a run is watched or where it runs, and not what it learns.
 INCIDENTAL = (
     *LIMITS,
-    *("label", "eval_every", "eval_episodes", "eval_seed", "eval_max_steps"),
+    *("label", "eval_every", "eval_episodes", "eval_seed", "eval_max_steps", "snapshots"),
     *("checkpoint_every", "threads", "device", "memory_dir", "workers", "address", "chunk_steps"),
 )
 
 
 @dataclass(frozen=True)
 class RunConfig(Settings):
-    env: str | None = setting(None, "The environment's id; none if it was an object or a factory.")
+    env: str | None = setting(
+        None, "The environment's id or module:function; none if it has neither."
+    )
     agent: str = setting(
         "auto", "A name or module:Class; auto is em-dqn for Discrete actions, else em-td3."
     )
@@ -45,12 +47,12 @@ class RunConfig(Settings):
     reward_delay: int | Literal["episode"] = setting(
         0, "Pay rewards summed, every so many steps; episode: only at its end.", least=0
     )
-    env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment.")  # noqa: RUF009
-    wrappers: list[Any] = setting([], "Wrappers of the environment, innermost first.")  # noqa: RUF009
+    env_kwargs: dict[str, Any] = setting({}, "Arguments of the environment.")
+    wrappers: list[Any] = setting([], "Wrappers of the environment, innermost first.")
     frame_stack: int = setting(
         1, "Stack so many observations; each is stored once.", least=1, most=1024
     )
-    data: list[Any] = setting([], "Stored steps to learn from: whatever load_memory opens.")  # noqa: RUF009
+    data: list[Any] = setting([], "Stored steps to learn from: whatever load_memory opens.")
     label_data: bool = setting(False, "Append to each observation which of the data it is from.")
     expert: int | None = setting(
         None, "The label that the environment shows, from 0; by default all in turn.", least=0
@@ -66,6 +68,17 @@ class RunConfig(Settings):
     )
     chunk_steps: int = setting(
         50, "The steps that a worker sends at a time.", least=1, most=1_000_000
+    )
+    init: str | None = setting(None, "A run folder whose weights this run starts from.")
+    eval_env: str | None = setting(None, "Evaluate in this environment, under the same wrappers.")
+    eval_env_kwargs: dict[str, Any] = setting(
+        {}, "Its arguments; with no eval_env, changes to env_kwargs for evaluation."
+    )
+    snapshots: int = setting(
+        8,
+        "Light copies of the critics that are kept from through the run, for maps.",
+        least=0,
+        most=1000,
     )
     eval_every: int = setting(5000, "Steps between evaluations; 0: only at the end.", least=0)
     eval_episodes: int = setting(10, "Episodes of an evaluation; 0: none.", least=0)
@@ -83,7 +96,7 @@ class RunConfig(Settings):
         super().__post_init__()
         paths = [os.fspath(x) if isinstance(x, os.PathLike) else x for x in self.data]
         object.__setattr__(self, "data", paths)
-        for name in ("env_kwargs", "wrappers"):
+        for name in ("env_kwargs", "eval_env_kwargs", "wrappers"):
             object.__setattr__(self, name, plain(getattr(self, name)))
         if self.label_data and not self.data:
             raise InputError("label_data needs data")
@@ -99,6 +112,11 @@ def with_preprocessing(settings: Mapping[str, Any], env: Any = None) -> dict[str
         config.env_kwargs, lambda: constructor_of(config.env) if config.env else env
     )
     meant = {"env_kwargs": usual.get("env_kwargs", {}) | kwargs}
+    if config.eval_env_kwargs:
+        name = config.eval_env or config.env
+        meant["eval_env_kwargs"] = truth_as_meant(
+            config.eval_env_kwargs, lambda: constructor_of(name) if name else env
+        )
     if config.wrappers:
         meant["wrappers"] = list(map(wrapper_as_meant, config.wrappers))
     return {**usual, **settings, **meant}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ecmem.agents.agent import Agent
 from ecmem.envs import state as env_state
-from ecmem.memory.fields import SpaceFields
+from ecmem.learners.agent import Agent
 from ecmem.returns.rules import Estimates, Rule, Steps
+from ecmem.spaces.fields import SpaceFields
 from ecmem.training.config import RunConfig
 from ecmem.training.sources import Episode, Source, Transition
 
@@ -23,7 +23,7 @@ def evaluate(
             source.start(config.eval_seed + len(episodes))
             for stream, steps in enumerate(_first_episodes(agent, source, limit)):
                 figures = steps[-1].episode or source.episode(stream, {}) | {"cut": 1.0}
-                episodes.append(figures | _value_figures(agent, steps))
+                episodes.append(figures | _value_metrics(agent, steps))
     episodes = episodes[:count]
     any_cut = any("cut" in episode for episode in episodes)
     return [{"cut": 0.0} | episode for episode in episodes] if any_cut else episodes
@@ -63,7 +63,7 @@ def _first_episodes(agent: Agent, source: Source, limit: int) -> list[list[Trans
     return streams
 
 
-def _value_figures(agent: Agent, steps: list[Transition]) -> Episode:
+def _value_metrics(agent: Agent, steps: list[Transition]) -> Episode:
     """The critic's values beside the discounted returns that followed.
 
     Where the episode was cut off, only its first half counts, and the critic's last value stands

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from ecmem.errors import InputError
 from ecmem.files import PathLike, as_path, read_text, remove_partial_files, write_text
-from ecmem.memory.formats.sealed import interpreting, require_version
+from ecmem.formats.sealed import interpreting, require_version
 from ecmem.memory.loading import MEMORY_FILE
 from ecmem.structured_text import read_mapping
 from ecmem.training.config import VERSION
@@ -28,6 +28,7 @@ class RunFolder:
         self.memory = self.path / MEMORY_FILE
         self.checkpoint = self.path / "checkpoint"
         self.best = self.checkpoint / "best.pkl"
+        self.snapshots = self.path / "snapshots"
         self.tensorboard = self.path / "tensorboard"
 
     @property

@@ -31,8 +31,9 @@ class Logger:
         )
         self.count_step, self.close = self._bar.update, self._bar.close
         if folder:
-            write_progress(folder.progress, rows)
-            self._events = _Events(folder, step)
+            _write_or_warn(folder, rows)
+            self._events = _Events(folder)
+            self._events.restart(step)
 
     def note(self, text: str) -> None:
         if self._folder:
@@ -51,18 +52,39 @@ class Logger:
             self._bar.set_postfix_str(f"return {row['eval_return']:.1f}", refresh=False)
         self.note("  ".join(f"{name} {round(value, 3)}" for name, value in row.items()))
         if self._folder:
-            write_progress(self._folder.progress, rows)
+            _write_or_warn(self._folder, rows)
             self._events.add(row)
+
+
+def amend(folder: RunFolder, rows: Sequence[Row], added: Row) -> None:
+    """Make known the columns that were added to the last of `rows`."""
+    _write_or_warn(folder, rows)
+    _Events(folder, reuse=True).add({"step": rows[-1]["step"]} | added)
+
+
+def _write_or_warn(folder: RunFolder, rows: Sequence[Row]) -> None:
+    """On Windows, a spreadsheet locks the file that it shows. Every write has all the rows."""
+    try:
+        write_progress(folder.progress, rows)
+    except PermissionError:
+        logging.getLogger("ecmem").warning(
+            "%s is held by another program; it catches up at the next row, or by `ecmem resume`",
+            folder.progress,
+        )
 
 
 class _Events:
     """An event file. TensorBoard's own writer would load TensorFlow and start a thread."""
 
-    def __init__(self, folder: RunFolder, step: int) -> None:
+    def __init__(self, folder: RunFolder, reuse: bool = False) -> None:
         folder.tensorboard.mkdir(exist_ok=True)
-        self._path = folder.tensorboard / f"events.out.tfevents.{time.time():.6f}"
-        self._write(0, file_version="brain.Event:2")
-        # This tells TensorBoard to drop what a killed run logged after its last checkpoint.
+        new = folder.tensorboard / f"events.out.tfevents.{time.time():.6f}"
+        self._path = max(folder.tensorboard.glob("events.out.*"), default=new) if reuse else new
+        if self._path == new:
+            self._write(0, file_version="brain.Event:2")
+
+    def restart(self, step: int) -> None:
+        """Tell TensorBoard to drop what a killed run logged after its last checkpoint."""
         self._write(step + 1, session_log={"status": "START"})
 
     def add(self, row: Row) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from ecmem.envs.state import State
 from ecmem.errors import InputError
 from ecmem.training import checkpoint
+from ecmem.training.callbacks import Callbacks
 from ecmem.training.collector import Collector
 from ecmem.training.evaluator import evaluate, remarks_on
 from ecmem.training.folder import RunFolder
@@ -21,14 +22,11 @@ from ecmem.training.run import Run, policy_state
 from ecmem.training.signals import deferred_signals
 from ecmem.training.sources import Episode, Source
 
-Callback = Callable[[Run, dict[str, float]], Any]
-
 _RECENT_EPISODES = 10  # that the train_ columns average
 
 
 class Watchers(NamedTuple):
-    on_episode: Callback | None
-    on_evaluation: Callback | None
+    callbacks: Callbacks
     progress: bool
 
 
@@ -38,13 +36,13 @@ class Loop:
     def __init__(
         self, run: Run, collector: Collector, judge: Source | None, watchers: Watchers
     ) -> None:
-        self._run, self._agent, self._config = run, run.agent, run._config
+        self._run, self._agent, self._config = run, run.agent, run.options
         self._collector, self._judge, self._watchers = collector, judge, watchers
         self._folder = RunFolder(run.folder) if run.folder else None
         self._recent: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
         self._remarks: set[str] = set()
-        self._figures: dict[str, float] = {}
-        self._began, self._dismissed = time.monotonic(), False
+        self._metrics: dict[str, float] = {}
+        self._began, self._tell = time.monotonic(), watchers.callbacks
 
     def train(self, saved: dict[str, Any] | None = None) -> None:
         """Train to a limit, from the start or from a checkpoint's state."""
@@ -53,10 +51,11 @@ class Loop:
             self._log = Logger(
                 self._folder, run.progress, self._agent.steps, config.steps, self._watchers.progress
             )
-            run._evaluate_in_loop = self._evaluate  # which leaves training as it was
+            run.loop = self
             with closing(self._log):
                 try:
                     self._begin(saved)
+                    self._tell("on_start", run)
                     while not (signals or self._limit_reached()):
                         self._step()
                     self._end(interrupted=bool(signals))
@@ -64,16 +63,20 @@ class Loop:
                     self._log.note(f"failed at step {self._agent.steps}: {error!r}")
                     raise
                 finally:
-                    run._evaluate_in_loop = run._team = None
+                    run.loop = None
 
     def _begin(self, saved: dict[str, Any] | None) -> None:
         self._log.note(f"training {self._config.agent} from step {self._agent.steps}")
+        self._run.snapshots.drop_after(self._agent.steps)
         if saved is None:
+            self._snapshot()
             self._save()
             return
         self._recent.extend(saved["recent_episodes"])
-        self._figures, self._began = saved["figures"], time.monotonic() - saved["seconds"]
+        self._metrics, self._began = saved["figures"], time.monotonic() - saved["seconds"]
         self._restore_environments(saved["collector"])
+        if self._folder and not self._folder.memory.exists():  # a fork
+            self._save()
 
     def _step(self) -> None:
         agent, config = self._agent, self._config
@@ -81,12 +84,18 @@ class Loop:
             agent.steps, episode = agent.steps + 1, None
         else:
             episode = self._take_step()
-        self._figures |= self._learn()
+        metrics = self._learn()
+        self._metrics |= metrics
         self._log.count_step()
+        self._tell("on_step", self._run, agent.steps)
+        if metrics:
+            self._tell(
+                "on_update", self._run, {"step": agent.steps, "updates": agent.updates} | metrics
+            )
         if episode:
             self._run.episodes += 1
             self._recent.append(episode)
-            self._tell(self._watchers.on_episode, {"step": agent.steps} | episode)
+            self._tell("on_episode", self._run, {"step": agent.steps} | episode)
         if config.eval_every and agent.steps % config.eval_every == 0:
             self._report()
         if config.checkpoint_every and agent.steps % config.checkpoint_every == 0:
@@ -98,6 +107,7 @@ class Loop:
         except InputError as error:
             raise InputError(f"step {self._agent.steps}: {error}") from None
         self._agent.observe(*step[:6], stream=step.stream)
+        self._run.last_step = step
         return step.episode
 
     def _learn(self) -> dict[str, float]:
@@ -107,7 +117,7 @@ class Loop:
         config, rows = self._config, self._run.progress
         latest = rows[-1].get("eval_return", math.nan) if rows else math.nan
         return (
-            self._dismissed
+            self._tell.stop
             or (config.steps is not None and self._agent.steps >= config.steps)
             or (config.episodes is not None and self._run.episodes >= config.episodes)
             or (config.minutes is not None and self._seconds() >= 60 * config.minutes)
@@ -118,23 +128,30 @@ class Loop:
         rows, step = self._run.progress, self._agent.steps
         if not interrupted and not (rows and rows[-1]["step"] == step):
             self._report()
+        self._tell("on_end", self._run)
+        if rows and rows[-1]["step"] == step:
+            self._run.log_in_last_row()
         self._save()
         if interrupted and self._folder:
             self._log.warn(f"saved at step {step}; go on with: ecmem resume {self._folder.quoted}")
         else:
             self._log.note(f"stopped at step {step}")
 
+    def _snapshot(self) -> None:
+        self._run.snapshots.take(self._agent, self._config.snapshots)
+
     def _report(self) -> None:
-        episodes = self._evaluate(self._config.eval_episodes)
+        self._snapshot()
+        episodes = self.evaluate(self._config.eval_episodes)
         self._record(self._row(), episodes, lambda: policy_state(self._run))
 
     def _row(self) -> Row:
         """All of a row but its evaluation."""
         row: Row = {"step": self._agent.steps, "episodes": self._run.episodes}
         row |= {"updates": self._agent.updates, "seconds": round(self._seconds(), 3)}
-        row |= _means("train", self._recent) | {k: float(v) for k, v in self._figures.items()}
+        row |= _means("train", self._recent) | {k: float(v) for k, v in self._metrics.items()}
         return (
-            row if self._run._data_return is None else row | {"data_return": self._run._data_return}
+            row if self._run.data_return is None else row | {"data_return": self._run.data_return}
         )
 
     def _record(
@@ -143,7 +160,8 @@ class Loop:
         run, row = self._run, dict(list(training.items())[:4]) | _means("eval", episodes)
         if episodes:
             row["eval_return_std"] = float(np.std([episode["return"] for episode in episodes]))
-        row |= training
+        row |= training | run.logged
+        run.logged = {}
         best = max([-math.inf, *(old.get("eval_return", math.nan) for old in run.progress)])
         for remark in sorted(set(remarks_on(episodes)) - self._remarks):
             self._remarks.add(remark)
@@ -152,13 +170,14 @@ class Loop:
         self._log.report(run.progress)
         if self._folder and row.get("eval_return", math.nan) > best:
             checkpoint.write(self._folder.best, state())
-        self._tell(self._watchers.on_evaluation, dict(row))
+        self._tell("on_evaluation", run, dict(row))
+        run.log_in_last_row()
 
-    def _evaluate(self, count: int) -> list[Episode]:
+    def evaluate(self, count: int) -> list[Episode]:
         if not count:
             return []
         first = self._collector.sources[0]
-        statistics = self._run._statistics = self._statistics()
+        statistics = self._run.statistics = self._statistics()
         if self._judge:
             return evaluate(self._agent, self._judge, statistics, self._config, count)
         before = self._collector.state_dict()
@@ -177,21 +196,16 @@ class Loop:
         return self._collector.sources[0].statistics()
 
     def _save(self, **more: Any) -> None:
-        self._run._statistics = self._statistics()
+        self._run.statistics = self._statistics()
         if self._folder:
             state = policy_state(self._run) | {
                 "config": self._run.config,
                 "collector": self._collector.state_dict(),
                 "recent_episodes": list(self._recent),
-                "figures": self._figures,
+                "figures": self._metrics,
                 "seconds": self._seconds(),
             }
             checkpoint.save(self._folder, self._agent.memory, state | more)
-
-    def _tell(self, callback: Callback | None, figures: dict[str, float]) -> None:
-        if callback:
-            answer = callback(self._run, figures)
-            self._dismissed |= isinstance(answer, bool | np.bool_) and bool(answer)
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began

@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 
-from ecmem.agents.agent import Agent
 from ecmem.envs import state as env_state
 from ecmem.errors import InputWarning
+from ecmem.learners.agent import Agent
 from ecmem.memory.copying import join_memories
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.training.evaluator import cut_remark

@@ -2,26 +2,47 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ecmem.agents.agent import Agent
+from ecmem.batches import rows_of
+from ecmem.deployment.exporting import export
 from ecmem.envs.making import EnvRecipe
-from ecmem.envs.state import State
+from ecmem.envs.registry import usual_settings
+from ecmem.envs.state import State, held_at
 from ecmem.errors import InputError, InputWarning, whole_number
+from ecmem.files import PathLike, as_path
+from ecmem.learners.agent import Agent
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.spaces import as_gymnasium, build, describe
 from ecmem.settings import UNSAVED
+from ecmem.spaces.descriptions import as_gymnasium, build, describe
+from ecmem.spaces.fields import SpaceFields, as_numbers, rows_in
+from ecmem.spreadsheets import key_of
 from ecmem.training.config import RunConfig, as_saved
 from ecmem.training.evaluator import evaluate, remarks_on, step_limit
-from ecmem.training.progress import Row
+from ecmem.training.folder import RunFolder
+from ecmem.training.logger import amend
+from ecmem.training.progress import COLUMNS, Row, column_named
 from ecmem.training.recorder import record
-from ecmem.training.sources import Episode, Source, source_of
+from ecmem.training.snapshots import Snapshots
+from ecmem.training.sources import Episode, Source, Transition, source_of
+from ecmem.training.video import film, off_screen, require_filmable
+
+_OUR_COLUMNS = (*COLUMNS, "run", "data_return", "target", "loss", "critic_loss", "policy_loss")
+_OUR_PREFIXES = (
+    "eval_return",
+    "eval_length",
+    "eval_info_",
+    "train_return",
+    "train_length",
+    "credit_",
+)
 
 
 class Run:
@@ -32,17 +53,26 @@ class Run:
         folder: the run folder, or None.
         progress: the rows of progress.csv, as dicts.
         episodes: the training episodes that have ended.
+        last_step: the newest step's `obs`, `action`, `reward`, `next_obs` and end flags.
     """
 
     def __init__(self, agent: Agent, config: RunConfig, env: Any, folder: Path | None) -> None:
         self.agent, self.folder = agent, folder
         self.progress: list[Row] = []
         self.episodes = 0
-        self._config, self._env = config, env
-        self._statistics: State = {}
-        self._data_return: float | None = None
-        self._team: Any = None  # the loop, while it has workers
-        self._evaluate_in_loop: Callable[[int], list[Episode]] | None = None
+        self.options, self.env_source = config, env
+        self.statistics: State = {}
+        self.data_return: float | None = None
+        self.eval_source: Any = None  # an `eval_env` that has no name
+        self.last_step: Transition | None = None
+        self.logged: Row = {}  # since the last row
+        self.logged_names: list[str] = []
+        self.snapshots = Snapshots(folder and RunFolder(folder).snapshots)
+        self.loop: Any = None  # while it trains
+
+    def keep_in(self, folder: Path) -> None:
+        """Let that be the run's folder from now on."""
+        self.folder, self.snapshots = folder, Snapshots(RunFolder(folder).snapshots)
 
     @property
     def memory(self) -> EpisodicMemory:
@@ -51,24 +81,103 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """Every setting, as in config.json."""
-        return as_saved(self._config, self.agent.settings)
+        return as_saved(self.options, self.agent.settings)
 
     def policy(self, obs: Any, deterministic: bool = True) -> Any:
-        """An action for `env.step`. With `wrappers`, `obs` is the wrapped environment's."""
-        return self.agent.act(obs, deterministic=deterministic)
+        """An action for `env.step`; or for a batch of observations, an array with one a row.
 
-    def evaluate(self, episodes: int | None = None, *, render: bool = False) -> ndarray:
-        """The returns of that many episodes, on the run's fixed evaluation seeds."""
-        default = self._config.eval_episodes or RunConfig.eval_episodes
+        With `wrappers`, `obs` is the wrapped environment's.
+        """
+        space = self.agent.observation_space
+        rows = rows_in(obs, space)
+        if rows is None or (space.shape == () and np.shape(obs) == (1,)):
+            return self.agent.act(obs, deterministic=deterministic)
+        fields, actions = SpaceFields("obs", space), self.agent.action_space
+        batch = fields.nest(fields.flatten(obs, rows))
+        each = [self.agent.act(rows_of(batch, row), deterministic) for row in range(rows)]
+        return np.array(each, actions.dtype).reshape(rows, *actions.shape or ())
+
+    def evaluate(
+        self,
+        episodes: int | None = None,
+        *,
+        render: bool = False,
+        video: PathLike | None = None,
+        metric: str = "return",
+    ) -> ndarray:
+        """The returns of that many episodes, on the run's fixed evaluation seeds.
+
+        Args:
+            video: a .gif or .mp4 to film the first episode to.
+            metric: in place of the return, "success", "length", or a key of the last `info`.
+        """
+        results = self.evaluate_episodes(episodes, render=render, video=video)
+        names = {f"eval_{name}": name for episode in results for name in episode}
+        name = names[column_named(metric, names, "an evaluation")]
+        return np.array([episode.get(name, np.nan) for episode in results])
+
+    def evaluate_episodes(
+        self, episodes: int | None = None, *, render: bool = False, video: PathLike | None = None
+    ) -> list[Episode]:
+        """As `evaluate`, with all of each episode's numbers in a dict."""
+        options = self.options
+        default = options.eval_episodes or RunConfig.eval_episodes
         count = whole_number("episodes", default if episodes is None else episodes)
-        if self._evaluate_in_loop:
-            results = self._evaluate_in_loop(count)
+        if video is not None:
+            require_filmable(as_path(video))
+            with self.drawn_source(evaluating=True) as source, held_at(source.env, self.statistics):
+                limit = step_limit(source, options)
+                film(source, self.policy, options.eval_seed, limit, as_path(video))
+        if self.loop:  # which leaves training as it was
+            results = self.loop.evaluate(count)
         else:
-            with self._source(render) as source:
-                results = evaluate(self.agent, source, self._statistics, self._config, count)
+            with self._source(self.evaluation_recipe(), render) as source:
+                results = evaluate(self.agent, source, self.statistics, options, count)
         for remark in remarks_on(results):
-            warnings.warn(remark, InputWarning, stacklevel=2)
-        return np.array([episode["return"] for episode in results])
+            warnings.warn(remark, InputWarning, stacklevel=3)
+        return results
+
+    def log(self, name: str, value: float) -> None:
+        """Put a number of your own in progress.csv and TensorBoard.
+
+        It goes in the next row, which keeps the latest under each name. From `on_evaluation` or
+        `on_end`, and after training, it goes in the last row.
+        """
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise InputError(f"a column's name is a line of text, not {name!r:.60}")
+        if name not in self.logged_names:
+            taken = [
+                *_OUR_COLUMNS,
+                *self.logged_names,
+                *(self.progress[-1] if self.progress else ()),
+            ]
+            if key_of(name) in map(key_of, taken) or name.startswith(_OUR_PREFIXES):
+                raise InputError(f"there is a column {name!r} already; choose another name")
+        number = as_numbers(name, value)
+        if number.size != 1:
+            raise InputError(f"{name} must be one number, not {number.size}")
+        self.logged[name] = float(number.item())
+        self.logged_names += [name] * (name not in self.logged_names)
+        if not self.loop and self.progress:
+            self.log_in_last_row()
+
+    def log_in_last_row(self) -> None:
+        """Write what has been logged since the last row was made."""
+        if self.logged and self.progress:
+            self.progress[-1].update(self.logged)
+            if self.folder:
+                amend(RunFolder(self.folder), self.progress, self.logged)
+            self.logged = {}
+
+    def export(self, path: PathLike) -> None:
+        """Write the greedy policy as .onnx or .npz, to run without ecmem or TensorFlow.
+
+        Raw observations [N, ...] go in, and the environment's actions come out.
+        """
+        wrappers = self.config["wrappers"] + ["FrameStackObservation"] * (
+            self.options.frame_stack > 1
+        )
+        export(self.agent, as_path(path), wrappers, self.statistics)
 
     def record(
         self,
@@ -87,25 +196,42 @@ class Run:
             math.inf if value is None else whole_number(name, value)
             for name, value in (("episodes", episodes), ("steps", steps))
         ]
-        with self._source() as source:
+        with self._source(recipe_for(self.env_source, self.options)) as source:
             if source.width > 1:
                 raise InputError(
                     "recording needs a single environment; load the run with one as env="
                 )
-            limits = most[0], most[1], step_limit(source, self._config)
+            limits = most[0], most[1], step_limit(source, self.options)
             seed = whole_number("seed", seed, 0)
-            return record(self.agent, source, self._statistics, limits, explore, seed)
+            return record(self.agent, source, self.statistics, limits, explore, seed)
+
+    def evaluation_recipe(self) -> EnvRecipe:
+        """Makes the environment that the run is evaluated in."""
+        return evaluation_recipe(self.env_source, self.eval_source, self.options)
 
     @contextmanager
-    def _source(self, render: bool = False) -> Iterator[Source]:
-        with closing(recipe_for(self._env, self._config)) as recipe:
+    def drawn_source(self, evaluating: bool) -> Iterator[Source]:
+        """The evaluation or the training environment, made so that it renders to arrays."""
+        with off_screen():
+            recipe = (
+                self.evaluation_recipe()
+                if evaluating
+                else recipe_for(self.env_source, self.options)
+            )
+            recipe.draw_to_arrays()
+            with self._source(recipe) as source:
+                yield source
+
+    @contextmanager
+    def _source(self, recipe: EnvRecipe, render: bool = False) -> Iterator[Source]:
+        with closing(recipe):
             env = None if render else recipe.make_another()
             source = source_of(recipe.make(render) if env is None else env)
             require_spaces(source, self.agent)
             yield source
 
     def __repr__(self) -> str:
-        return f"<Run of {self._config.agent} at step {self.agent.steps:,}>"
+        return f"<Run of {self.options.agent} at step {self.agent.steps:,}>"
 
 
 def recipe_for(env: Any, config: RunConfig) -> EnvRecipe:
@@ -123,6 +249,19 @@ def recipe_for(env: Any, config: RunConfig) -> EnvRecipe:
     return EnvRecipe(source, config.env_kwargs, wrappers, config.reward_delay, config.seed)
 
 
+def evaluation_recipe(env: Any, eval_env: Any, config: RunConfig) -> EnvRecipe:
+    """With no `eval_env`, the training environment's, with `eval_env_kwargs` over its own."""
+    if config.eval_env is None:
+        return recipe_for(
+            env, replace(config, env_kwargs=config.env_kwargs | config.eval_env_kwargs)
+        )
+    if eval_env is None and config.eval_env == UNSAVED:
+        raise InputError("eval_env could not be saved; in Python, pass it again as eval_env=")
+    usual = usual_settings(config.eval_env, config.eval_env_kwargs).get("env_kwargs", {})
+    own = replace(config, env=config.eval_env, env_kwargs=usual | config.eval_env_kwargs)
+    return recipe_for(eval_env, own)
+
+
 def require_spaces(source: Source, agent: Agent) -> None:
     for name in ("observation_space", "action_space"):
         found, wanted = as_gymnasium(getattr(source, name)), getattr(agent, name)
@@ -136,10 +275,11 @@ def policy_state(run: Run) -> dict[str, Any]:
         "observation_space": describe(run.agent.observation_space),
         "action_space": describe(run.agent.action_space),
         "agent": run.agent.state_dict(),
-        "statistics": run._statistics,
+        "statistics": run.statistics,
         "progress": run.progress,
         "episodes": run.episodes,
-        "data_return": run._data_return,
+        "data_return": run.data_return,
+        "logged": (run.logged, run.logged_names),
     }
 
 
@@ -149,7 +289,8 @@ def spaces_of(state: dict[str, Any]) -> tuple[Any, Any]:
 
 def load_policy_state(run: Run, state: dict[str, Any]) -> None:
     run.agent.load_state_dict(state["agent"])
-    run._data_return = state.get("data_return")
-    run._statistics, run.progress, run.episodes = (
+    run.data_return = state.get("data_return")
+    run.logged, run.logged_names = state.get("logged", ({}, []))
+    run.statistics, run.progress, run.episodes = (
         state[name] for name in ("statistics", "progress", "episodes")
     )

@@ -49,7 +49,7 @@ def measure(size: int, path: str) -> dict[str, float]:
         figures[f"{name}: µs"] = (time.perf_counter() - began) / (count - 1) * 1e6
 
     def fill():
-        memory._prioritized()
+        memory.graph.prioritized()
         for _ in range(size // 1000):
             memory.add_episode(*episode)
 

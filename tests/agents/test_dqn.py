@@ -7,48 +7,53 @@ from tests.probes import TINY
 from tests.twins import ACTIONS, OBSERVATIONS
 
 OBS = np.random.default_rng(0).normal(size=(32, 1)).astype(np.float32)
+PLAIN = {"dueling": False, "policy_average": 0}
 
 
 def agent_for(name="dqn", **settings):
-    agent = ecmem.make_agent(name, OBSERVATIONS, spaces.Discrete(3, start=-1), **TINY | settings)
-    for variable in agent.policy_network.variables:  # so that the two networks disagree
+    agent = ecmem.make_agent(
+        name, OBSERVATIONS, spaces.Discrete(3, start=-1), **TINY | PLAIN | settings
+    )
+    for variable in agent.algorithm.policy.variables:  # so that the two networks disagree
         variable.assign_add(agent.rng.normal(0, 0.3, variable.shape).astype(np.float32))
     agent.load_state_dict(agent.state_dict())
     return agent
 
 
 def q(agent, network):
-    return agent.expected(agent.outputs(network, OBS)).numpy()
+    return agent.algorithm.expected(agent.algorithm.outputs(network, OBS)).numpy()
 
 
 @pytest.mark.parametrize("dueling", [False, True])
 @pytest.mark.parametrize("categorical", [False, True])
 def test_acting_takes_the_networks_best_action(dueling, categorical):
     agent = agent_for(dueling=dueling, categorical=categorical, noisy=True)
-    best = q(agent, agent.policy_network).argmax(axis=1) - 1
+    best = q(agent, agent.algorithm.policy).argmax(axis=1) - 1
     assert [agent.act(obs, deterministic=True) for obs in OBS] == best.tolist()
 
 
 @pytest.mark.parametrize("double", [False, True])
 def test_double_lets_the_online_network_choose(double):
     agent = agent_for(double=double)
-    online, target = q(agent, agent.policy_network), q(agent, agent.target_network)
+    online, target = q(agent, agent.algorithm.policy), q(agent, agent.algorithm.target_network)
     assert (online.argmax(axis=1) != target.argmax(axis=1)).any()
     chosen = (online if double else target).argmax(axis=1)
-    values, distance, _ = agent.estimate(OBS, np.zeros(32, int))
+    values, distance, _ = agent.next_values(OBS, np.zeros(32, int))
     np.testing.assert_allclose(values[:, 0], target[range(32), chosen], atol=1e-5)
     np.testing.assert_array_equal(distance, chosen != 1)
 
 
 def test_dueling_values_average_to_the_states_value():
     agent = agent_for(dueling=True)
-    state_values = agent.policy_network(OBS)[:, 3]
-    np.testing.assert_allclose(q(agent, agent.policy_network).mean(axis=1), state_values, atol=1e-5)
+    state_values = agent.algorithm.policy(OBS)[:, 3]
+    np.testing.assert_allclose(
+        q(agent, agent.algorithm.policy).mean(axis=1), state_values, atol=1e-5
+    )
 
 
 def test_the_categorical_target_is_the_papers_projection():
     agent = agent_for(categorical=True, atoms=7, value_min=-3, value_max=3, double=False)
-    logits = agent.outputs(agent.target_network, OBS).numpy()
+    logits = agent.algorithm.outputs(agent.algorithm.target_network, OBS).numpy()
     chances = np.exp(logits) / np.exp(logits).sum(axis=2, keepdims=True)
     chances = chances[range(32), (chances @ np.arange(-3, 4)).argmax(axis=1)]
     rewards, discounts = np.linspace(-4, 4, 32), np.tile([0.9, 0], 16)
@@ -58,19 +63,41 @@ def test_the_categorical_target_is_the_papers_projection():
         expected[row, int(place) : int(place) + 2] += (
             chances[row, atom] * np.r_[1 - place % 1, place % 1]
         )
-    targets = rewards + discounts * agent.estimate(OBS)[0][:, 0]
+    targets = rewards + discounts * agent.next_values(OBS, None)[0][:, 0]
     batch = {
         "next_obs": OBS,
         "target": np.float32(targets[:, None]),
         "discount": np.float32(discounts),
     }
-    np.testing.assert_allclose(agent.target_distribution(batch), expected[:, :7], atol=1e-5)
+    np.testing.assert_allclose(
+        agent.algorithm.target_distribution(batch), expected[:, :7], atol=1e-5
+    )
+
+
+def test_advantage_learning_takes_a_share_of_the_gap_off_the_target():
+    agent, action = agent_for(action_gap=0.7), np.int32(np.arange(32) % 3)
+    online, target = q(agent, agent.algorithm.policy), q(agent, agent.algorithm.target_network)
+    wanted = 2 - 0.7 * (target.max(axis=1) - target[range(32), action])
+    batch = {"obs": OBS, "action": action, "target": np.full((32, 1), 2, "f"), "weight": 1.0}
+    errors = agent.algorithm.critic_loss(batch)[1]
+    np.testing.assert_allclose(errors, np.abs(online[range(32), action] - wanted), atol=1e-5)
+
+
+def test_the_greedy_policy_is_an_average_of_the_weights_and_traces_end_at_exploration():
+    agent = agent_for("em-dqn", policy_average=80, warmup_steps=0, target_rule="blend", blend=1)
+    agent.memory.add_episode(OBS, np.arange(31) % 3 - 1, np.ones(31), True)
+    greedy = q(agent, agent.algorithm.policy).argmax(axis=1)[1:31] == np.arange(1, 31) % 3
+    np.testing.assert_array_equal(agent.reach()[:-1] > 1.5, greedy)
+    agent.steps, agent.updates, before = 1000, 490, agent.greedy_policy.packed()
+    agent.update()
+    expected = 0.75 * before + 0.25 * agent.algorithm.policy.packed()
+    np.testing.assert_allclose(agent.greedy_policy.packed(), expected, atol=1e-6)
 
 
 def test_exploration_falls_from_certain_to_epsilon():
     agent, chances = agent_for(epsilon=0.2, epsilon_steps=100), []
     for agent.steps in (0, 100, 150, 200, 10**6):
-        chances.append(min(agent.chance_of_random(), 1))
+        chances.append(min(agent.algorithm.chance_of_random(), 1))
     assert chances == pytest.approx([1, 1, 0.6, 0.2, 0.2])
 
 

@@ -121,6 +121,6 @@ def test_fused_updates_equal_single_ones_and_touch_only_what_is_saved(name, monk
                 np.testing.assert_allclose(
                     after["weights"][key], expected, atol=1e-4, rtol=1e-4, err_msg=key
                 )
-        saved = {id(variable) for variable in agent._variables().values()}
+        saved = {id(variable) for variable in agent.make.variables().values()}
         for trace in fused.function.traces.values():
             assert {id(variable) for variable in trace.variables} <= saved

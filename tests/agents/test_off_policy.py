@@ -71,7 +71,7 @@ def test_actions_and_their_noise_are_scaled_for_each_dimension():
     warming = agent_for(actions=LOPSIDED)
     actions = np.array([warming.act([0.0]) for _ in range(2000)])
     np.testing.assert_allclose(np.ptp(actions, axis=0), [1, 400, 0], rtol=0.01)
-    unit = agent.encode_actions(np.array([LOPSIDED.low, LOPSIDED.high]))
+    unit = agent.actions.encode(np.array([LOPSIDED.low, LOPSIDED.high]))
     assert unit.tolist() == [[-1, -1, 0], [1, 1, 0]]
 
 
@@ -100,9 +100,9 @@ def test_it_learns_which_action_each_kind_of_observation_asks_for(space):
 def test_n_step_targets_bootstrap_from_the_lesser_target_critic():
     agent = agent_for(n_step=2, smoothing_noise=0)
     memory = counting_memory([3], terminated=True, gamma=0.5)
-    batch = agent.targets.draw(memory, 50, agent.estimate, False, 0)
-    action = np.tanh(agent.target_policy(np.float32([[2]])))
-    value = q(agent.target_critics, [[2]], action).min()
+    batch = agent.targets.draw(memory, 50, agent.next_values)
+    action = np.tanh(agent.algorithm.target_policy(np.float32([[2]])))
+    value = q(agent.algorithm.target_critics, [[2]], action).min()
     np.testing.assert_allclose(
         batch["target"], np.array([1.5 + value / 4, 1.5, 1])[batch["id"]], 1e-5
     )
@@ -113,12 +113,19 @@ def test_the_losses_equal_their_formulas(name):
     agent, rng = agent_for(name, policy_delay=1, saturation_cost=0.5), np.random.default_rng(0)
     obs, action, weight = rng.normal(size=(32, 1)), rng.uniform(-1, 1, (32, 1)), rng.random(32)
     target = rng.normal(size=(32, 2) if name == "gem" else (32, 1))
-    errors = q(agent.critics, obs, action) - np.repeat(target, 2, axis=1)
+    errors = q(agent.algorithm.critics, obs, action) - np.repeat(target, 2, axis=1)
     cost = np.where((errors < 0) & (name == "gem"), 0.25, 1) * errors**2
-    output, before = np.array(agent.policy_network(np.float32(obs))), agent.state_dict()["weights"]
+    output, before = (
+        np.array(agent.algorithm.policy(np.float32(obs))),
+        agent.state_dict()["weights"],
+    )
     figures, _ = agent.learn({"obs": obs, "action": action, "target": target, "weight": weight})
     assert figures["critic_loss"] == pytest.approx(np.average(cost.mean(1), weights=weight), 1e-5)
-    values = q(agent.critics if name == "gem" else agent.critics[:1], obs, np.tanh(output))
+    values = q(
+        agent.algorithm.critics if name == "gem" else agent.algorithm.critics[:1],
+        obs,
+        np.tanh(output),
+    )
     assert figures["policy_loss"] == pytest.approx(0.5 * np.mean(output**2) - values.mean(), 1e-4)
     after, tau = agent.state_dict()["weights"], agent.config.tau
     moved = (1 - tau) * before["target_critics/0"] + tau * after["critics/0"]
@@ -133,10 +140,13 @@ def test_gem_has_its_published_settings_and_values_a_pair_by_its_minimum():
     published |= {"smoothing_noise": 0.2, "smoothing_clip": 0.5, "observation_norm": False}
     published |= {"prioritized": False, "saturation_cost": 0}
     assert published.items() <= agent.settings.items()
-    assert 1 - (1 - agent.config.tau) ** agent.config.round_updates == pytest.approx(0.633, 1e-3)
-    assert np.array(agent.two_estimates(np.float32([[4, 3, 1, 2]]))).tolist() == [[3, 1]]
+    assert 1 - (1 - agent.config.tau) ** agent.round_updates == pytest.approx(0.633, 1e-3)
+    critics = agent.algorithm.target_critics
+    each = q(critics, [[2]], np.tanh(agent.algorithm.target_policy(np.float32([[2]]))))[0]
+    pairs = agent.algorithm.next_values(np.float32([[2]]), np.float32([[0]]))["values"][0]
+    np.testing.assert_allclose(pairs, [each[:2].min(), each[2:].min()], 1e-5)
     memory = counting_memory([30])
-    agent.targets.draw(memory, 1, agent.estimate, False, 0)
+    agent.targets.draw(memory, 1, agent.next_values)
     assert np.isfinite(snapshot(memory)["target"]).sum() == 60
 
 
@@ -163,7 +173,7 @@ def test_a_rule_of_ones_own_makes_an_agent_that_resumes():
 
 def test_bfloat16_products_stay_close_to_float32():
     low, full = (agent_for(precision=kind, smoothing_noise=0) for kind in ("bfloat16", "float32"))
-    values = [agent.estimate(np.linspace(-1, 1, 9)[:, None])[0] for agent in (low, full)]
+    values = [agent.next_values(np.linspace(-1, 1, 9)[:, None])[0] for agent in (low, full)]
     assert 0 < np.abs(values[0] - values[1]).max() < 0.02
 
 

@@ -6,8 +6,8 @@ from gymnasium import spaces
 import ecmem
 from ecmem.networks.backend import tf
 from ecmem.networks.convolution import Convolutions
-from ecmem.networks.encoders import Image, ObservationEncoder, image_of
 from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
+from ecmem.spaces.encoders import Image, ObservationEncoder, image_of
 from tests.comparisons import assert_same_run
 from tests.probes import TINY, Steer
 
@@ -46,7 +46,7 @@ def test_em_dqn_learns_from_stacked_frames_that_are_stored_once():
     settings = TINY | {"epsilon_steps": 500, "learning_rate": 3e-3, "gamma": 0.5, "progress": False}
     run = ecmem.train(Drift, steps=2000, frame_stack=2, eval_episodes=30, **settings)
     assert run.progress[-1]["eval_return"] > 3.5  # of 4; chance gets 2
-    assert run.memory._store.columns["obs"].shape[1:] == (8, 8)
+    assert run.memory.graph.store.columns["obs"].shape[1:] == (8, 8)
     assert run.memory.sample(3)["obs"].dtype == np.uint8
 
 

@@ -2,49 +2,11 @@ from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
-import pytest
-from matplotlib.image import imread
 
 import ecmem
 from ecmem.diagnostics.curves import Curve, band, draw_curves, read_curves
-from ecmem.diagnostics.embedding import draw_map, map_memory, tsne
+from ecmem.diagnostics.figures import save_figure
 from tests.probes import DRIFTER, Steer, drift
-from tests.twins import constant, counting_memory
-
-
-@pytest.mark.parametrize(
-    "lengths", [[1], [2], [3], [1] * 40, [10**6]], ids=["1", "2", "3", "equal", "million"]
-)
-def test_any_number_of_rows_makes_a_picture(lengths):
-    memory = counting_memory(lengths, capacity=10**6)
-    memory.sample_targets(1, constant(0))
-    drawn = map_memory(memory, rows=60)
-    draw_map(drawn, Path("map.png"))
-    assert drawn.points.shape == (min(len(memory), 60), 2)
-    assert np.isfinite(drawn.points).all()
-    assert imread("map.png").std() > 0.02
-
-
-def test_rows_are_chosen_by_seed_and_know_their_age_and_trajectory():
-    memory = counting_memory([50, 50, 50], capacity=120)
-    one, again, other = (map_memory(memory, rows=30, seed=seed) for seed in (0, 0, 1))
-    np.testing.assert_array_equal(one.points, again.points)
-    assert one.steps["id"].tolist() != other.steps["id"].tolist()
-    np.testing.assert_array_equal(one.age, 149 - one.steps["id"])
-    np.testing.assert_array_equal(one.trajectory, one.steps["id"] // 50)
-
-
-@pytest.mark.parametrize("size", [4, 2000])
-def test_neighbours_stay_neighbours(size):
-    groups = np.arange(60) % 2
-    points = tsne(np.random.default_rng(0).normal(size=(60, size)) + 8 * groups[:, None], seed=0)
-    distances = np.linalg.norm(points[:, None] - points, axis=2) + 1e9 * np.eye(60)
-    np.testing.assert_array_equal(groups[distances.argmin(axis=1)], groups)
-
-
-def test_an_empty_memory_says_so():
-    with pytest.raises(ecmem.InputError, match="empty"):
-        map_memory(counting_memory([]))
 
 
 def test_seeds_are_grouped_and_settings_that_differ_are_not():
@@ -75,5 +37,5 @@ def test_names_stay_text_and_runs_that_share_no_span_are_drawn():
     label = r"_$\notmath{$ <b>"
     curves = [Curve("$x^$", label, np.array([step]), np.array([1.0])) for step in (1, 2)]
     with mpl.rc_context({"svg.fonttype": "none"}):
-        draw_curves(curves, Path("curves.svg"))
+        save_figure(draw_curves(curves), Path("curves.svg"))
     assert r">_$\notmath{$ &lt;b&gt; (2 runs)<" in Path("curves.svg").read_text()

@@ -12,7 +12,7 @@ import pytest
 
 import ecmem
 from ecmem.cli.main import main
-from ecmem.distributed.cluster import Crew, connected, load_ray, require_cluster
+from ecmem.distributed.cluster import ActorGroup, connected, load_ray, require_cluster
 from ecmem.distributed.shards import ShardedMemory
 from ecmem.errors import WorkersFailedError
 from ecmem.returns.rules import Estimates, Rule
@@ -83,8 +83,8 @@ def test_a_slow_learner_holds_its_workers_back(address, tmp_path):
 def test_a_killed_worker_and_evaluator_are_replaced_and_the_trajectory_closes(address):
     def strike(run, episode):
         if episode["step"] == 30:
-            kill(run._team.hands[0].actor)
-            kill(run._team._judge_hand.actor)
+            kill(run.loop.handles[0].actor)
+            kill(run.loop.evaluator.actor)
 
     run = drift(STEER, 140, "run", workers=1, address=address, chunk_steps=7, on_episode=strike)
     (cut,) = [ids for ids in run.memory.trajectories()[:-1] if len(ids) != 10]
@@ -137,7 +137,7 @@ def test_shards_draw_with_one_memory_s_chances_weights_and_targets(address):
     whole.update_priorities(range(6), priorities := np.array([1.0, 1, 4, 4, 4, 4]))
     whole.metadata["shards"] = [2, 4]
     with connected(address):
-        shards = ShardedMemory(Crew(2), whole, 2, np.random.default_rng(0), print)
+        shards = ShardedMemory(ActorGroup(2), whole, 2, np.random.default_rng(0), print)
         nothing = lambda rows: Estimates(0 * rows["reward"])  # noqa: E731
         for batch in (
             shards.sample(9000, prioritized=True, beta=1, n_step=9),
@@ -159,9 +159,9 @@ SMALL = TINY | {"gamma": 0.8, "learning_rate": 3e-3, "progress": False}
 def test_ape_x_learns_from_episodic_shards_through_the_death_of_one(address):
     def strike(run, episode):
         if run.agent.steps > 1200 and "died" not in Path("run/log.txt").read_text():
-            kill(run._team._shards.actors[0])
+            kill(run.loop._shards.actors[0])
             time.sleep(0.5)
-            run._team._shards.sample(1, prioritized=False, beta=0, n_step=1)
+            run.loop._shards.sample(1, prioritized=False, beta=0, n_step=1)
 
     settings = SMALL | {
         "base": "em-td3",
@@ -209,7 +209,7 @@ def test_ape_x_workers_explore_apart_and_give_first_priorities():
     chunk = steering(1, discrete=True)
     steps, last = chunk.get(chunk.ids()), chunk.get([2])["next_obs"]
     target = (
-        steps["reward"][:3] @ 0.99 ** np.arange(3) + 0.99**3 * agent.estimate(last).values[0, 0]
+        steps["reward"][:3] @ 0.99 ** np.arange(3) + 0.99**3 * agent.next_values(last).values[0, 0]
     )
     expected = abs(target - agent.values(steps)[0]) + 0.001
     assert agent.annotate(chunk)["priority"][0] == pytest.approx(expected, 1e-5)
@@ -237,10 +237,10 @@ class Idle:
 def test_every_actor_finds_a_place_on_uneven_nodes_and_one_that_cannot_is_reported(
     address, monkeypatch
 ):
-    with connected(address), closing(Crew(4)) as crew, closing(Crew(2)) as late:
-        actors = [crew.start(Idle) for _ in range(4)]  # shares of 3/4 would leave one out
-        assert len({crew.get(actor.pid.remote()) for actor in actors}) == 4
-        assert issubclass(ray.exceptions.OutOfMemoryError, crew.deaths)
+    with connected(address), closing(ActorGroup(4)) as group, closing(ActorGroup(2)) as late:
+        actors = [group.start(Idle) for _ in range(4)]  # shares of 3/4 would leave one out
+        assert len({group.get(actor.pid.remote()) for actor in actors}) == 4
+        assert issubclass(ray.exceptions.OutOfMemoryError, group.deaths)
         monkeypatch.setattr("ecmem.distributed.cluster._SECONDS_TO_PLACE", 1)
         with pytest.raises(WorkersFailedError, match="no place for 1 of 1 actors"):
             late.get(late.start(Idle).pid.remote())

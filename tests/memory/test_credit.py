@@ -7,8 +7,8 @@ from gymnasium import spaces
 
 import ecmem
 from ecmem.memory import credit as bookkeeping
-from ecmem.memory.step_features import StepFeatures
 from ecmem.returns.credit import share_out
+from ecmem.returns.step_features import StepFeatures
 from tests.twins import constant
 
 STATES, PUSHES = spaces.Box(-np.inf, np.inf, (4,)), spaces.Box(-1, 1, (2,))

@@ -21,7 +21,7 @@ def test_contents_links_and_returns_match_the_slow_twin(history):
     np.testing.assert_allclose(batch["mc_return"], [slow.mc_return(step) for step in slow.live()])
     assert [ids.tolist() for ids in memory.trajectories()] == slow.trajectories()
     assert np.isnan(batch["target"]).all()
-    assert memory._links.tail_count == len(slow.trajectories())  # no observation is kept twice
+    assert memory.graph.links.tail_count == len(slow.trajectories())  # no observation is kept twice
 
 
 def test_a_wrap_evicts_the_oldest_and_changes_no_survivors_target():

@@ -43,8 +43,8 @@ def test_a_large_memory_finds_nearly_all_never_an_evicted_one_and_the_same_after
         found = memory.nearest(queries, 5)["id"]
         assert found.min() >= memory.ids()[0]
         assert np.mean(found == by_brute_force(memory, queries, 5)[0]) > 0.98
-    assert len(memory._embedding.index._centres) > 100
-    assert memory._embedding.index._file.ntotal <= 2 * memory.capacity
+    assert len(memory.neighbours.embedding.index._centres) > 100
+    assert memory.neighbours.embedding.index._file.ntotal <= 2 * memory.capacity
     assert (memory.nearest(queries, 1000, probes=1)["id"] >= memory.ids()[0]).all()
     memory.save("memory.pkl")
     loaded = ecmem.load_memory("memory.pkl")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import ecmem
-from ecmem.memory import trees
+from ecmem.storage import trees
 from tests.twins import (
     constant,
     counting_memory,
@@ -133,10 +133,10 @@ def test_window_targets_equal_the_slow_twins_on_that_slice(history, options, win
     memory, slow = play(history)
     value_fn, seen = two_values if options["rule"] == "twin" else one_value, []
     ecmem.register_rule("reach", lambda rewards, *_: np.arange(len(rewards), 0, -1))
-    state = memory._rng.bit_generator.state
+    state = memory.graph.rng.bit_generator.state
     draw = {"window": window, "prioritized": prioritized}
     reach = memory.sample_targets(15, one_value, rule="reach", **draw)["target"]
-    memory._rng.bit_generator.state = state
+    memory.graph.rng.bit_generator.state = state
     batch = memory.sample_targets(
         15, lambda x: seen.append(len(x)) or value_fn(x), **draw, **options
     )

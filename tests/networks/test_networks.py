@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from ecmem.memory.features import flatten
-from ecmem.networks.adam import Adam
 from ecmem.networks.backend import tf
-from ecmem.networks.encoders import ObservationEncoder
+from ecmem.networks.optimizers import Adam, Minimizer
 from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
 from ecmem.networks.xla import InChunks
+from ecmem.spaces.encoders import ObservationEncoder
+from ecmem.spaces.features import flatten
 
 
 @pytest.mark.parametrize("norm", ["none", "rms", "layer"])
@@ -29,7 +29,7 @@ def test_the_numpy_copy_equals_the_network(norm, noisy):
 
 def test_adam_takes_the_steps_of_its_paper():
     variable, expected, mean, square = tf.Variable([1.0, -2.0]), np.array([1.0, -2.0]), 0, 0
-    optimizer = Adam([variable], 0.1)
+    optimizer = Minimizer(Adam(0.1), [variable])
     for count in range(1, 8):
         optimizer.minimize(lambda: (tf.reduce_sum(variable**4), None))
         gradient = 4 * expected**3
@@ -41,10 +41,10 @@ def test_adam_takes_the_steps_of_its_paper():
 @pytest.mark.parametrize("usual", [4, 301, 7001])
 def test_any_number_of_rows_runs_through_one_compilation(usual, monkeypatch):
     monkeypatch.setattr("ecmem.networks.xla.cpu_threads", lambda: 3)
-    doubled = InChunks(lambda rows: 2 * rows, usual, "CPU:0")
+    doubled = InChunks(lambda rows: {"twice": 2 * rows}, usual, "CPU:0")
     for count in (usual, 1, 3 * usual - 1):
         rows = np.arange(2 * count, dtype=np.float32).reshape(count, 2)
-        np.testing.assert_array_equal(doubled(rows), 2 * rows)
+        np.testing.assert_array_equal(doubled(rows)["twice"], 2 * rows)
     assert len(doubled.function.traces) == 1
 
 
@@ -60,5 +60,5 @@ def test_the_encoder_standardises_by_all_that_it_has_absorbed():
     rows = np.random.default_rng(0).normal([5, -300], [2, 40], (500, 2))
     encoder = ObservationEncoder(spaces.Box(-np.inf, np.inf, (2,)))
     for part in np.split(rows, [1, 30, 200]):
-        encoder.absorb(part)
+        encoder.include(part)
     np.testing.assert_allclose(encoder(rows), (rows - rows.mean(0)) / rows.std(0), atol=1e-3)

@@ -14,7 +14,7 @@ import ecmem
 from ecmem.cli.main import main
 from ecmem.diagnostics.curves import read_curves
 from ecmem.envs.state import longest_episode
-from ecmem.networks.encoders import Image, image_of
+from ecmem.spaces.encoders import Image, image_of
 from tests.comparisons import assert_same_run
 from tests.probes import DRIFTER, STEER, Steer, drift
 
@@ -164,7 +164,7 @@ def test_an_environment_that_draws_from_the_global_generators_repeats_and_leaves
 
 
 def test_an_id_of_a_gym_below_0_24_is_made(monkeypatch):
-    """Its registry is an object with `env_specs`, and `make` hands any keyword on."""
+    """Its registry is an object with `env_specs`, and `make` handles any keyword on."""
     registry = types.SimpleNamespace(env_specs={"Old-v0": types.SimpleNamespace()})
     gym = types.SimpleNamespace(envs=types.SimpleNamespace(registry=registry))
     gym.make = lambda id, **kwargs: Steer(**kwargs)

@@ -1,0 +1,43 @@
+"""DDPGfD: Vecerik et al. (2017), "Leveraging Demonstrations for Deep Reinforcement Learning on
+Robotics Problems with Sparse Rewards".
+
+A step's priority is δ² + λ₃·|∇_a Q|² + ε + ε_D. The second term is the actor's loss there.
+"""
+
+from dataclasses import dataclass
+
+from ecmem.agents.critics import q_values
+from ecmem.agents.ddpg import DDPG
+from ecmem.agents.td3 import TD3, TD3Config
+from ecmem.learners.algorithm import Tensor, Tensors
+from ecmem.networks.backend import tf
+from ecmem.settings import setting
+
+
+@dataclass(frozen=True)
+class DDPGfDConfig(TD3Config):
+    actor_priority: float = setting(
+        1.0, "λ₃: the weight of the actor's loss in a priority.", least=0
+    )
+
+
+class DDPGfD(TD3):
+    Config = DDPGfDConfig
+    defaults = {
+        **DDPG.defaults,
+        "warmup_steps": 0,
+        "priority_alpha": 0.3,
+        "priority_beta": 1.0,
+        "n_step": 10,
+    }
+    critic_count = 1
+
+    config: DDPGfDConfig
+
+    def critic_loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(batch["action"])
+            values = q_values(self.critics, batch["obs"], batch["action"])
+        slopes = tf.reduce_sum(tf.square(tape.gradient(values, batch["action"])), axis=1)
+        loss, errors = super().critic_loss(batch)
+        return loss, tf.square(errors) + self.config.actor_priority * slopes

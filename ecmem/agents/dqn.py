@@ -1,0 +1,169 @@
+"""DQN: Mnih et al. (2015), "Human-Level Control through Deep Reinforcement Learning".
+
+Its settings add double Q-learning (van Hasselt et al., 2016), dueling heads (Wang et al., 2016),
+noisy layers (Fortunato et al., 2018), categorical returns (Bellemare et al., 2017) and advantage
+learning (Bellemare et al., 2016).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.batches import Batch
+from ecmem.errors import InputError
+from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.networks.backend import tf
+from ecmem.networks.layers import Layers
+from ecmem.networks.perceptron import Norm
+from ecmem.settings import Settings, setting
+from ecmem.spaces.actions import Choices
+
+
+@dataclass(frozen=True)
+class DQNConfig(Settings):
+    epsilon: float = setting(0.05, "The chance of a random action, in the end.", least=0, most=1)
+    epsilon_steps: int = setting(5000, "Steps after warm-up in which it falls from 1.", least=1)
+    double: bool = setting(True, "Let the online network choose the next action.")
+    dueling: bool = setting(False, "Learn a state's value and its actions' advantages apart.")
+    noisy: bool = setting(False, "Explore by noise in the weights, and not by epsilon.")
+    categorical: bool = setting(False, "Learn a distribution of returns.")
+    atoms: int = setting(51, "The returns that this distribution is over.", least=2)
+    value_min: float = setting(-100.0, "The least of them.")
+    value_max: float = setting(100.0, "The greatest of them.")
+    action_gap: float = setting(
+        0.0, "α of advantage learning, which widens gaps by 1 / (1 - α).", least=0, most=0.99
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.value_min >= self.value_max:
+            raise InputError(f"value_min must be below value_max ({self.value_max})")
+
+
+class DQN(Algorithm):
+    Config: ClassVar[type[Settings]] = DQNConfig
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": 1e-3,
+        "hidden": (128, 128),
+        "warmup_steps": 1000,
+        "updates_per_step": 0.5,
+        "tau": 0.02,
+    }
+    policy_head = "action values"
+
+    config: DQNConfig
+    actions: Choices
+    policy: Layers
+
+    def build(self) -> None:
+        config, make = self.config, self.make
+        self.actions = Choices(make.agent.action_space)
+        self.support = np.linspace(config.value_min, config.value_max, config.atoms, dtype="f")
+        # One row for each action, and with dueling one more for the state.
+        self.head = (self.actions.size + config.dueling, config.atoms if config.categorical else 1)
+        norm: Norm = "rms" if make.agent.settings["critic_norm"] else "none"
+        self.policy = make.action_values(self.head[0] * self.head[1], norm, config.noisy)
+        self.critics = [self.policy]
+        (self.target_network,) = make.targets("target_network", self.critics)
+        self.optimizer = make.optimizer("optimizer", self.critics)
+
+    def act(self, policy: Policy, obs: Any, explore: bool) -> int:
+        config, rng = self.config, self.make.rng
+        noise = self.policy.noise(rng) if config.noisy and explore else None
+        if explore and rng.random() < self.chance_of_random():
+            return int(rng.integers(self.actions.size))
+        output = policy(obs, noise).reshape(self.head)
+        output = output[:-1] - output[:-1].mean(axis=0) + output[-1] if config.dueling else output
+        if config.categorical:
+            odds = np.exp(output - output.max(axis=1, keepdims=True))
+            output = odds.dot(self.support) / odds.sum(axis=1)
+        return int(output.argmax())
+
+    def chance_of_random(self) -> float:
+        config, agent = self.config, self.make.agent
+        since_warmup = agent.steps - agent.config.warmup_steps
+        if agent.warm_started:
+            return 0.0 if config.noisy else config.epsilon
+        if config.noisy:
+            return float(since_warmup < 0)
+        return max(config.epsilon, 1 - (1 - config.epsilon) * since_warmup / config.epsilon_steps)
+
+    def outputs(self, network: Layers, obs: Tensor, noise: Tensor = None) -> Tensor:
+        """Q [N, A, 1], or the logits [N, A, atoms] of its distribution."""
+        rows = tf.reshape(network(obs, noise), [-1, *self.head])
+        if not self.config.dueling:
+            return rows
+        return rows[:, :-1] - tf.reduce_mean(rows[:, :-1], axis=1, keepdims=True) + rows[:, -1:]
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        if self.config.categorical:
+            return tf.reduce_sum(tf.nn.softmax(outputs) * self.support, axis=-1)
+        return outputs[..., 0]
+
+    def greedy_outputs(self, next_obs: Tensor) -> tuple[Tensor, Tensor]:
+        """The target network's outputs [N, 1 or atoms] for the greedy action, and that action."""
+        outputs = self.outputs(self.target_network, next_obs)
+        chooser = self.outputs(self.policy, next_obs) if self.config.double else outputs
+        action = tf.argmax(self.expected(chooser), axis=1, output_type=tf.int32)
+        return _pick(outputs, action), action
+
+    def next_values(self, next_obs: Tensor, noise: Tensor) -> Tensors:
+        outputs, action = self.greedy_outputs(next_obs)
+        return {"values": self.expected(outputs)[:, None], "action": action}
+
+    def target_distribution(self, batch: Tensors) -> Tensor:
+        """The discounted next distribution, moved to have the target as its mean, on the support.
+
+        For an n-step target this is the paper's r + γ·Z. It lets an episodic target serve as well.
+        """
+        chances = tf.nn.softmax(self.greedy_outputs(batch["next_obs"])[0])
+        spread = self.support - tf.reduce_sum(chances * self.support, axis=1, keepdims=True)
+        returns = batch["target"] + batch["discount"][:, None] * spread
+        returns = tf.clip_by_value(returns, self.support[0], self.support[-1])
+        gaps = tf.abs(returns[:, None] - self.support[:, None]) / (
+            self.support[1] - self.support[0]
+        )
+        return tf.stop_gradient(tf.reduce_sum(tf.nn.relu(1 - gaps) * chances[:, None], axis=2))
+
+    def td_losses(self, outputs: Tensor, batch: Tensors) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and its error."""
+        if self.config.action_gap:  # target - α·(max Q'(s) - Q'(s, a)), which keeps the best action
+            values = self.expected(self.outputs(self.target_network, batch["obs"]))[..., None]
+            gaps = tf.reduce_max(values, axis=1) - _pick(values, batch["action"])
+            batch = batch | {"target": batch["target"] - self.config.action_gap * gaps}
+        taken = _pick(outputs, batch["action"])
+        errors = self.expected(taken) - batch["target"][:, 0]
+        if not self.config.categorical:
+            return tf.square(errors), errors
+        wanted = self.target_distribution(batch)
+        return -tf.reduce_sum(wanted * tf.nn.log_softmax(taken), axis=1), errors
+
+    def critic_loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        outputs = self.outputs(self.policy, batch["obs"], batch.get("noise"))
+        losses, errors = self.td_losses(outputs, batch)
+        return tf.reduce_mean(batch["weight"] * losses), tf.abs(errors)
+
+    def losses(self) -> list[Loss]:
+        return [Loss("critic", self.critic_loss, self.optimizer, also="policy")]
+
+    def more_inputs(self, batch: Batch, count: int) -> dict[str, ndarray]:
+        inputs = {}
+        if self.config.noisy:
+            inputs["noise"] = np.array([self.policy.noise(self.make.rng) for _ in range(count)])
+        if self.config.categorical:
+            discount = batch.get("discount", self.make.agent.config.gamma * ~batch["terminated"])
+            inputs["discount"] = discount.astype(np.float32).reshape(count, -1)
+            inputs["next_obs"] = np.stack(np.split(self.make.encoder(batch["next_obs"]), count))
+        return inputs
+
+    def critique(self, obs: Tensor, action: Tensor) -> Tensors:
+        value = self.expected(_pick(self.outputs(self.policy, obs), action))
+        return {"value": value, "features": self.policy.features(obs)}
+
+
+def _pick(outputs: Tensor, action: Tensor) -> Tensor:
+    """outputs[n, action[n]], as a sum, whose gradient is cheaper than a gather's."""
+    return tf.reduce_sum(outputs * tf.one_hot(action, outputs.shape[1])[:, :, None], axis=1)

@@ -1,1 +1,0 @@
-"""Agents that learn from demonstrations and from the environment."""

@@ -1,0 +1,42 @@
+"""IMPALA: Espeholt et al. (2018), "Scalable Distributed Deep-RL with Importance Weighted
+Actor-Learner Architectures". V-trace corrects for the workers' older weights.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.agents.vac import actor_critic_loss
+from ecmem.batches import Batch
+from ecmem.learners.algorithm import Loss
+from ecmem.learners.on_policy import ActorCritic
+from ecmem.returns.advantages import vtrace
+from ecmem.returns.rules import Steps
+from ecmem.settings import Settings, setting
+
+
+@dataclass(frozen=True)
+class IMPALAConfig(Settings):
+    most_rho: float = setting(1.0, "The most that a ratio weighs an error by.", above=0)
+    most_trace: float = setting(1.0, "The most that a ratio weighs a trace by.", above=0)
+
+
+class IMPALA(ActorCritic):
+    Config = IMPALAConfig
+    defaults = {"train_every": 200, "batch_size": 200, "entropy_bonus": 0.01}
+    default_workers = 2
+    behaviour_columns = {"log_prob": np.float32, "by_worker": bool}
+
+    config: IMPALAConfig
+
+    def advantages(self, steps: Steps, rows: Batch) -> tuple[ndarray, ndarray]:
+        gaps = (rows["new_log_prob"] - rows["log_prob"]) * rows["by_worker"]
+        ratios = np.exp(np.minimum(gaps, 10), dtype=float)
+        options = self.agent.config.gamma, self.agent.options.gae_lambda
+        limits = self.config.most_rho, self.config.most_trace
+        return vtrace(steps, rows["value"], rows["next_value"], ratios, *options, *limits)
+
+    def losses(self) -> list[Loss]:
+        return [Loss("policy", partial(actor_critic_loss, self), self.optimizer, also="critic")]

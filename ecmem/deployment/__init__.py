@@ -1,0 +1,1 @@
+"""A trained policy, in files that run without ecmem or TensorFlow."""

@@ -1,0 +1,103 @@
+"""What is known of each step, as columns of numbers by name."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.batches import Batch
+from ecmem.learners.agent import Agent
+from ecmem.memory.episodic import EpisodicMemory
+
+TITLES = {
+    "target": "Target",
+    "lift": "Lift: target \N{MINUS SIGN} one-step target",
+    "value": "Critic's value",
+    "return": "True return",
+    "error": "Value \N{MINUS SIGN} true return",
+    "mc_return": "Monte Carlo return",
+    "reward": "Reward, as paid",
+    "credit": "Credit",
+    "reach": "Rewards ahead that the target reaches",
+    "priority": "Priority",
+    "age": "Age (steps)",
+    "time": "Step of the trajectory",
+    "trajectory": "Trajectory",
+}
+SIGNED = ("lift", "error")  # whose zero matters
+
+_MOST_MISSING = 0.05  # of a return's discounted weight, beyond the end of what was seen
+
+
+def memory_columns(memory: EpisodicMemory, agent: Agent | None) -> dict[str, ndarray]:
+    """Those that need whole trajectories or a sweep, for all of `memory.ids()`."""
+    graph, ids = memory.graph, memory.ids()
+    trajectory, time, to_go = (np.empty(len(ids), np.int64) for _ in range(3))
+    terminated = graph.oldest_first(graph.store.live("terminated"))
+    for index, members in enumerate(memory.trajectories(), start=1):
+        rows = members - ids[0]
+        trajectory[rows], time[rows] = index, np.arange(len(rows))
+        to_go[rows] = 0 if terminated[rows[-1]] else len(rows) - time[rows]
+    returns = graph.monte_carlo(graph.store.slots(ids))
+    whole = (to_go == 0) | (memory.gamma**to_go <= _MOST_MISSING)
+    columns = _targets(memory, agent) | {"return": np.where(whole, returns, np.nan)}
+    columns |= {"mc_return": returns, "reward": graph.oldest_first(graph.store.live("reward"))}
+    if graph.credit:
+        columns["credit"] = graph.oldest_first(graph.earned())
+    columns |= {"priority": memory.priorities(ids), "age": ids[-1] - ids}
+    return columns | {"time": time, "trajectory": trajectory}
+
+
+def step_columns(steps: Batch, memory: EpisodicMemory) -> dict[str, ndarray]:
+    """The flags, and each number of the observation, the action and the extra columns."""
+    names = ("terminated", "truncated", *memory.columns, "action", "obs")
+    return {name: values for key in names for name, values in numbers_in(key, steps[key])}
+
+
+def numbers_in(name: str, rows: Any) -> Iterator[tuple[str, ndarray]]:
+    """As obs[3] or obs/KEY[3]. An image is passed over."""
+    if isinstance(rows, dict):
+        for key, part in rows.items():
+            yield from numbers_in(f"{name}/{key}", part)
+    elif rows.ndim == 1:
+        yield name, rows
+    elif rows.ndim == 2 or rows[0].size <= 64:
+        flat = rows.reshape(len(rows), rows[0].size)
+        yield from ((f"{name}[{index}]", column) for index, column in enumerate(flat.T))
+
+
+def _targets(memory: EpisodicMemory, agent: Agent | None) -> dict[str, ndarray]:
+    """Swept afresh, where there is an agent. It and its memory are left as they were."""
+    store, columns = memory.graph.store, {}
+    if agent:
+        stored = store.columns["target"]
+        store.columns["target"] = stored.copy()
+        try:
+            with _same_noise(agent):
+                agent.sweep()
+            found = store.live("target")
+        finally:
+            store.columns["target"] = stored
+    else:
+        found = store.live("target")
+    columns["target"] = memory.graph.oldest_first(found.reshape(len(found), -1).mean(axis=1))
+    if agent:
+        with _same_noise(agent):
+            if (one_step := agent.one_step_targets()) is not None:
+                columns["lift"] = columns["target"] - one_step
+        with _same_noise(agent):
+            if (reach := agent.reach()) is not None:
+                columns["reach"] = reach
+    return columns
+
+
+@contextmanager
+def _same_noise(agent: Agent) -> Iterator[None]:
+    """So that two sweeps differ by their rules alone, and training's own draws are untouched."""
+    own, agent.rng = agent.rng, np.random.default_rng(0)
+    try:
+        yield
+    finally:
+        agent.rng = own

@@ -1,0 +1,148 @@
+"""Minari's datasets, in their HDF5 form: a group for each episode, with T + 1 observations."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from gymnasium import spaces
+from PIL import Image
+
+from ecmem.batches import Batch, rows_of
+from ecmem.errors import InputError
+from ecmem.files import read_text, replacing
+from ecmem.formats import hdf5, json_spaces
+from ecmem.formats.sealed import plain_metadata
+from ecmem.formats.source import Exported, Source
+
+DATA, METADATA = "main_data.hdf5", "metadata.json"
+_ALL_BUT_REWARDS = ("observations", "actions", "terminations", "truncations", "infos")
+
+
+def matches(file: h5py.File) -> bool:
+    return any(re.fullmatch(r"episode_\d+", key) for key in file)
+
+
+def from_episodes(file: h5py.File, metadata: Path) -> Source:
+    about = json.loads(read_text(metadata)) if metadata.exists() else dict(file.attrs)
+    notes: list[str] = []
+    observations, actions = (
+        json_spaces.build(about[key], notes) if key in about else None
+        for key in ("observation_space", "action_space")
+    )
+    names = sorted(
+        (key for key in file if re.fullmatch(r"episode_\d+", key)), key=lambda k: int(k[8:])
+    )
+    groups = [hdf5.member(file, name) for name in names]
+    count = sum(len(hdf5.datasets(group, _ALL_BUT_REWARDS)["rewards"]) for group in groups)
+
+    def blocks() -> Iterator[Batch]:
+        for group in groups:
+            episode = hdf5.datasets(group, ("infos",))
+            if not len(episode["rewards"]):
+                continue
+            seen, truncated = (
+                _read(episode["observations"], observations),
+                episode["truncations"][()],
+            )
+            truncated[-1] = True  # the next episode is another, whatever it begins with
+            yield {
+                "obs": rows_of(seen, slice(-1)),
+                "next_obs": rows_of(seen, slice(1, None)),
+                "action": _read(episode["actions"], actions),
+                "reward": episode["rewards"][()],
+                "terminated": episode["terminations"][()],
+                "truncated": truncated,
+            }
+
+    source = Source(count, blocks(), observations, actions, notes=notes)
+    source.gamma, source.metadata = about.get("ecmem_gamma", source.gamma), about.get("ecmem", {})
+    return source
+
+
+def dataset_id(path: Path) -> str:
+    """Below Minari's own folder, that must be the dataset's path there, and end in a version."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
+    if not path.resolve().is_relative_to(root.resolve()):
+        name = re.sub(r"[^-\w]", "_", path.name)
+        return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    name = path.resolve().relative_to(root.resolve()).as_posix()
+    if not re.fullmatch(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+", name) or "data" in name.split("/"):
+        raise InputError(f"Minari could not list {path}; name it as in pendulum/expert-v0")
+    return name
+
+
+def write(folder: Path, name: str, memory: Exported) -> None:
+    """Fill `folder` as the dataset `name`."""
+    (folder / "data").mkdir()
+    episodes = memory.trajectories()
+    # Through a Python file, since HDF5's own writer crashes when it closes on a full disk.
+    data = folder / "data" / DATA
+    with replacing(data) as stream, h5py.File(stream, "w", track_order=True) as file:
+        for index, ids in enumerate(episodes):
+            steps, group = memory.get(ids), file.create_group(f"episode_{index}")
+            group.attrs.update(id=index, total_steps=len(ids))
+            _put(group, "observations", steps["obs"], rows_of(steps["next_obs"], slice(-1, None)))
+            _put(group, "actions", steps["action"])
+            steps["truncated"][-1] = not steps["terminated"][-1]
+            group["rewards"], group["terminations"] = steps["reward"], steps["terminated"]
+            group["truncations"] = steps["truncated"]
+    about = {
+        "dataset_id": name,
+        "dataset_size": round(data.stat().st_size / 1e6, 1),
+        "total_episodes": len(episodes),
+        "total_steps": len(memory),
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "observation_space": json.dumps(json_spaces.describe(memory.observation_space)),
+        "action_space": json.dumps(json_spaces.describe(memory.action_space)),
+        "minari_version": _least_version([memory.observation_space, memory.action_space]),
+        "ecmem_gamma": memory.gamma,
+        "ecmem": plain_metadata(memory.metadata),
+    }
+    (folder / "data" / METADATA).write_text(json.dumps(about), encoding="utf-8")
+
+
+def _least_version(stored: Iterable[Any]) -> str:
+    """The first Minari that reads those spaces as they are written here."""
+    versions = ["0.5.0"]
+    for space in stored:
+        if isinstance(space, spaces.Dict):
+            versions.append(_least_version(space.values()))
+        elif isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+            versions.append("0.5.2")
+        elif isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1:
+            versions.append("0.5.4")  # the one before takes every image for a JPEG
+    return max(versions)
+
+
+def _put(group: h5py.Group, name: str, *parts: Any) -> None:
+    if not isinstance(parts[0], dict):
+        group[name] = np.concatenate(parts)
+        return
+    inner = group.create_group(name)
+    for key in parts[0]:
+        _put(inner, key, *(part[key] for part in parts))
+
+
+def _read(stored: Any, space: Any) -> Any:
+    if isinstance(stored, dict):
+        parts = dict.fromkeys(stored) if space is None else space
+        return {key: _read(stored[key], part) for key, part in parts.items()}
+    rows = stored[()]
+    if not (
+        isinstance(space, spaces.Box) and len(space.shape) > 1 and rows.shape[1:] != space.shape
+    ):
+        return rows
+    frames = []
+    for row in rows:  # Minari keeps large images as JPEG
+        with Image.open(io.BytesIO(bytes(row)), formats=["JPEG"]) as image:
+            if image.size != space.shape[1::-1]:
+                raise InputError(f"an image is {image.size}, and its space says {space.shape}")
+            frames.append(np.asarray(image))
+    return np.stack(frames)

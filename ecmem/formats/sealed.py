@@ -1,0 +1,113 @@
+"""Files of one pickled dict with a `format` and a `format_version`, followed by a checksum."""
+
+import hashlib
+import json
+import os
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ecmem.errors import InputError
+from ecmem.files import replacing
+from ecmem.formats import safe_pickle
+
+MEMORY_FORMAT, MEMORY_VERSION = "ecmem memory", 1
+
+_MARK = b"\necmem-sha256:"
+_SEAL_BYTES = len(_MARK) + 64
+
+
+class _Hashing:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.digest = file, hashlib.sha256()
+
+    def write(self, data: Any) -> None:
+        data = pickle.PickleBuffer(data).raw()
+        self.digest.update(data)
+        self._file.write(data)
+
+
+def write(
+    path: Path, contents: dict[str, Any], before_commit: Callable[[str], None] | None = None
+) -> None:
+    """`before_commit(checksum)` runs when the file is written but does not yet replace `path`."""
+    with replacing(path) as file:
+        hashing = _Hashing(file)
+        pickle.dump(contents, hashing, protocol=5)  # writes arrays from where they lie, uncopied
+        file.write(_MARK + hashing.digest.hexdigest().encode())
+        if before_commit:
+            before_commit(hashing.digest.hexdigest())
+
+
+def checksum(path: Path) -> str | None:
+    """The checksum that a file ends with, unverified."""
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _SEAL_BYTES, 0))
+        seal = file.read()
+    return seal.removeprefix(_MARK).decode("latin-1") if seal.startswith(_MARK) else None
+
+
+def read(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """The contents of a whole file of that `format`, in that version or an older one."""
+    stated, size = checksum(path), path.stat().st_size
+    with path.open("rb") as file:
+        if stated is not None and stated != _digest(file, size - _SEAL_BYTES):
+            raise InputError(f"{path} is corrupted: its checksum does not match; use another copy")
+        file.seek(0)
+        contents = safe_pickle.read(path, file)
+        extra_bytes = size - file.tell()
+    if not isinstance(contents, dict) or str(contents.get("format")) != kind:
+        raise InputError(f"{path} is not an {kind} file")
+    require_version(path, contents.get("format_version"), version)
+    if stated is None:
+        fault = "cut short" if extra_bytes < _SEAL_BYTES else "corrupted"
+        raise InputError(f"{path} is {fault}: it does not end in a checksum; use another copy")
+    return contents
+
+
+def require_version(path: Path, found: Any, newest: int) -> None:
+    if type(found) is not int or found < 1:
+        raise InputError(f"{path} is corrupted: {found!r:.40} is no format version")
+    if found > newest:
+        raise InputError(
+            f"{path} is in a newer format (version {found}; this release reads up to {newest}); "
+            "upgrade ecmem"
+        )
+
+
+@contextmanager
+def interpreting(path: object, foreign: bool = False) -> Iterator[None]:
+    """Name the file in any error that comes of making sense of its contents.
+
+    A `foreign` file may be sound, and only laid out in a way that is not known here.
+    """
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise InputError(f"{path}: {error}") from None
+    except Exception as error:  # readers of damaged data can raise nearly anything
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.filename):
+            raise
+        fault = f"{type(error).__name__}: {error!s:.200}"
+        if foreign and isinstance(error, LookupError | TypeError | AttributeError | ValueError):
+            raise InputError(f"{path} is not laid out as docs/data.md lists ({fault})") from error
+        raise InputError(f"{path} is corrupted or cut short ({fault})") from error
+
+
+def plain_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return json.loads(json.dumps(metadata))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"metadata must hold only what JSON can ({error})") from None
+
+
+def _digest(file: BinaryIO, count: int) -> str:
+    digest = hashlib.sha256()
+    while count > 0 and (block := file.read(min(count, 1 << 20))):
+        digest.update(block)
+        count -= len(block)
+    return digest.hexdigest()

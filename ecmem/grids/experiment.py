@@ -1,0 +1,49 @@
+"""`ecmem.experiment`: run a grid, and write its table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ecmem.errors import InputError, RunsFailedError
+from ecmem.files import PathLike, as_path
+from ecmem.grids.plan import read_plan
+from ecmem.grids.runner import run_all
+from ecmem.grids.table import Table, tabulate
+
+
+def experiment(
+    grid: PathLike | Mapping[str, Any],
+    out: PathLike,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+    table_only: bool = False,
+    metric: str | None = None,
+    summary: str | None = None,
+) -> Table:
+    """Train every agent on every task with every seed, and return the table of their scores.
+
+    Finished runs are skipped. The table is written to `out` as CSV, Markdown and LaTeX. Each run
+    has a process of its own, so a script must call this under `if __name__ == "__main__":`.
+
+    Args:
+        grid: a YAML or JSON file, or a dict, of tasks, agents and seeds; see docs/experiments.md.
+        workers: runs at a time; by default one a core.
+        address: a Ray cluster to spread the runs over.
+        table_only: run nothing, and tabulate the finished runs.
+        metric, summary: the column that is scored, and how, in place of the grid's own.
+    """
+    given = {name: x for name, x in {"metric": metric, "summary": summary}.items() if x}
+    plan = read_plan(grid if isinstance(grid, Mapping) else as_path(grid), as_path(out), **given)
+    failed = [] if table_only else run_all(plan, workers, address)
+    plan.gather()
+    if table := tabulate(plan):
+        for ending in ("csv", "md", "tex"):
+            table.save(plan.out / f"table.{ending}")
+    if failed:
+        raise RunsFailedError(
+            f"{len(failed)} of {len(plan.jobs)} runs failed, such as {failed[0].folder.path}; "
+            "run it again to resume them"
+        )
+    if not table:
+        raise InputError(f"{plan.out} holds no finished run of that experiment")
+    return table

@@ -1,0 +1,1 @@
+"""What runs an algorithm: drawing, compiling, acting and saving."""

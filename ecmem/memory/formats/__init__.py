@@ -1,1 +1,0 @@
-"""The files that memories are kept in."""

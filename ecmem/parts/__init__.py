@@ -1,0 +1,1 @@
+"""What a researcher swaps: the public protocols, and the built-in targets."""

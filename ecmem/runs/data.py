@@ -1,0 +1,102 @@
+"""From the files that a run is given to one memory in its environment's spaces."""
+
+import warnings
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ecmem.batches import Batch
+from ecmem.errors import DataWarning, InputError
+from ecmem.memory.copying import copy_steps
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.loading import load_memory
+from ecmem.memory.summary import mean_return
+from ecmem.settings import UNSAVED
+from ecmem.spaces.descriptions import as_gymnasium, shapes_of
+from ecmem.training.config import RunConfig
+
+
+class Data(NamedTuple):
+    memory: EpisodicMemory
+    mean_return: float | None  # the mean of each file's own; None where one has no rewards
+
+
+def load_data(config: RunConfig, observation_space: Any, action_space: Any) -> Data:
+    if UNSAVED in config.data:
+        raise InputError("the data could not be saved; in Python, pass it again as data=")
+    names = [x if isinstance(x, str) else f"data[{i}]" for i, x in enumerate(config.data)]
+    parts = [x if isinstance(x, EpisodicMemory) else load_memory(x) for x in config.data]
+    space, labels = as_gymnasium(observation_space), len(parts) * config.label_data
+    stack = config.frame_stack if isinstance(space, spaces.Box) else 1
+    shared = {
+        k: v for k, v in parts[0].columns.items() if all(x.columns.get(k) == v for x in parts)
+    }
+    whole = EpisodicMemory(
+        max(sum(map(len, parts)), 1), space, action_space, frame_stack=stack, columns=shared
+    )
+    for index, (name, part) in enumerate(zip(names, parts, strict=True)):
+        try:
+            _require_fit(part, whole, labels)
+            if _channels_last(shapes_of(part.observation_space), shapes_of(space))[1]:
+                text = f"{name}: its images are channels-first, and are transposed"
+                warnings.warn(text, DataWarning, 2)
+            label = np.eye(labels)[index] if labels else None
+            copy_steps(part, whole, partial(_fitted, space, label))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    if isinstance(bounds := whole.action_space, spaces.Box):
+        actions, slack = whole.graph.store.live("action"), 1e-3 * (bounds.high - bounds.low)
+        if outside := np.count_nonzero(
+            (actions < bounds.low - slack) | (actions > bounds.high + slack)
+        ):
+            warnings.warn(f"{outside:,} of the data's actions lie outside {bounds}", DataWarning, 2)
+    returns = [mean_return(part) for part in parts]
+    return Data(whole, None if None in returns else float(np.mean(np.array(returns))))
+
+
+def _require_fit(part: EpisodicMemory, whole: EpisodicMemory, labels: int) -> None:
+    if not len(part):
+        raise InputError("it holds no steps")
+    if part.action_space.shape == (0,):
+        raise InputError("it holds no actions, which every agent needs")
+    if part.metadata.get("n_step"):
+        raise InputError("its rows are n-step sums; save single steps, and set n_step to learn")
+    found, wanted = shapes_of(part.observation_space), shapes_of(whole.observation_space)
+    wanted = (wanted[0] - labels,) if labels else wanted
+    if _channels_last(found, wanted)[0] != wanted:
+        way_out = "use the environment and the wrappers that it was recorded with"
+        if isinstance(wanted, tuple) and len(wanted) == 1 and found == (wanted[0] + 1,):
+            way_out = "if its last number is the time, add the wrapper AppendTime"
+        raise InputError(
+            f"its observations have shape {found}, and the environment's {wanted}; {way_out}"
+        )
+    found, wanted = shapes_of(part.action_space), shapes_of(whole.action_space)
+    if found != wanted:
+        raise InputError(f"its actions have shape {found}, and the environment's {wanted}")
+
+
+def _channels_last(found: Any, wanted: Any) -> tuple[Any, bool]:
+    """The shapes once images are transposed to fit, and whether any was."""
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        parts = {key: _channels_last(part, wanted.get(key)) for key, part in found.items()}
+        return {key: part[0] for key, part in parts.items()}, any(x[1] for x in parts.values())
+    moved = (
+        found != wanted
+        and isinstance(found, tuple)
+        and len(found) == 3
+        and wanted == (*found[1:], found[0])
+    )
+    return wanted if moved else found, moved
+
+
+def _fitted(space: Any, label: np.ndarray | None, steps: Batch) -> Batch:
+    def fit(rows: Any, space: Any) -> Any:
+        if isinstance(rows, dict):
+            return {key: fit(part, space[key]) for key, part in rows.items()}
+        if label is not None:
+            return np.c_[rows, np.tile(label, (len(rows), 1))]
+        return np.moveaxis(rows, 1, -1) if _channels_last(rows.shape[1:], space.shape)[1] else rows
+
+    return steps | {key: fit(steps[key], space) for key in ("obs", "next_obs")}

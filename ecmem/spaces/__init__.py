@@ -1,0 +1,1 @@
+"""The values of Gymnasium's spaces: checked, described, and turned into vectors."""

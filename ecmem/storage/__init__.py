@@ -1,0 +1,1 @@
+"""Rings of columns, and what is kept beside them: links, trees of priorities, an index."""

@@ -1,0 +1,280 @@
+"""Proportional prioritized sampling (Schaul et al., 2016)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.compiled import kernel
+from ecmem.errors import InputError
+from ecmem.spaces.fields import Field
+from ecmem.storage import trees
+from ecmem.storage.store import Allocate, in_ram
+
+FLOOR = 1e-8
+_MOST_MASS = 1e290  # so that the sum over any capacity is finite
+_PRIORITIES = Field.of("priorities", float)
+
+
+class Priorities:
+    """A slot is drawn in proportion to its mass, (priority + offset) ** alpha.
+
+    A new row inherits the highest priority that was *given* to a row still live, or 1. Inherited
+    priorities are not handed on, so an outlier is forgotten with the row that earned it. With
+    `peaks`, a row counts by the highest that it was ever given, and 1 is the least.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        alpha: float,
+        offset: float = 0.0,
+        peaks: bool = False,
+        allocate: Allocate = in_ram,
+    ) -> None:
+        self.alpha, self._offset, self._peaks = alpha, offset, peaks
+        self._most = _MOST_MASS ** (1 / max(abs(alpha), 1))
+        self.values = allocate("priorities", (capacity,), float)
+        self.masses, self._least, self._given = (
+            allocate(name, (trees.node_count(capacity),), float)
+            for name in ("masses", "least", "given")
+        )
+        self._inverse: Priorities | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + 3 * self.masses.nbytes
+
+    @property
+    def least(self) -> float:
+        """The least mass of any row."""
+        return float(self._least[1])
+
+    @property
+    def inherited(self) -> float:
+        return float(max(self._given[1], 1.0) if self._peaks else self._given[1] or 1.0)
+
+    def inverse(self, count: int) -> "Priorities":
+        """The first `count` rows with inverse masses. From now on it is kept in step."""
+        if self._inverse is None:
+            self._inverse = Priorities(len(self.values), -self.alpha, self._offset)
+            self._inverse.assign(np.arange(count), self.values[:count], given=False)
+        return self._inverse
+
+    def check(self, priorities: Any, rows: int) -> ndarray:
+        plain = (
+            type(priorities) is ndarray
+            and priorities.dtype.char in "fd"
+            and priorities.dtype.isnative
+        )
+        if plain and priorities.shape == (rows,):
+            values, sound = _floored(priorities, self._most)
+            if sound:
+                return values
+        values = _PRIORITIES.check(priorities, rows)
+        if rows and values.min() < 0:
+            raise InputError(f"priorities must not be negative, but one is {values.min()}")
+        if rows and values.max() > self._most:
+            raise InputError(f"the priority {values.max()} is too large to be summed")
+        return np.maximum(values, FLOOR)
+
+    def given(self, count: int) -> ndarray:
+        """For the first `count` slots, the priority that counts for inheritance, or 0."""
+        return trees.leaves(self._given)[:count]
+
+    def assign(self, slots: ndarray, priorities: ndarray, given: ndarray | bool = True) -> None:
+        state = self.values, self.masses, self._least, self._given
+        counted = priorities if given is True else priorities * given
+        _assign(*state, slots, priorities, counted, self.alpha, self._offset, self._peaks)
+        if self._inverse:
+            self._inverse.assign(slots, priorities, given=False)
+
+    def try_assign(self, slots: ndarray, priorities: ndarray, oldest: int, count: int) -> bool:
+        """`check` and `assign` in one compiled call, for the `count` slots from `oldest` on.
+
+        False says that something is amiss, and that nothing has changed.
+        """
+        state = self.values, self.masses, self._least, self._given
+        limits = oldest, count, self._most, self.alpha, self._offset, self._peaks
+        return not self._inverse and _try_assign(*state, slots, priorities, limits)
+
+    def admit(self, slots: ndarray, priorities: ndarray | None = None) -> None:
+        """Hand `slots` over to new rows. Those with no priority, or NaN, inherit one."""
+        state = self.values, self.masses, self._least, self._given
+        _admit(*state, slots, priorities, self.alpha, self._offset, self._peaks)
+        if self._inverse:
+            self._inverse.assign(slots, self.values[slots], given=False)
+
+    def rebuild(self, values: ndarray, given: ndarray) -> None:
+        """Begin again from the first rows' priorities, and what `given` said of them."""
+        slots, values, given = np.arange(len(values)), np.maximum(values, FLOOR), given.copy()
+        for tree in (self.masses, self._least, self._given):
+            tree[np.flatnonzero(tree)] = 0  # pages that were never used stay so
+        self._inverse = None
+        self.assign(slots, values, given=False)
+        trees.assign(self._given, trees.MAX, slots, given)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[ndarray, ndarray]:
+        """Slots [count], and the mass of each."""
+        slots = trees.find_each(self.masses, rng.random(count) * self.masses[1])
+        return slots, trees.leaves(self.masses)[slots]
+
+    def draw_strata(self, shares: ndarray, beta: float) -> tuple[ndarray, ndarray]:
+        """A slot from each of N equal parts of the mass, `shares` [N] of the way in; its weight."""
+        return _draw_strata(self.masses, self.least, shares, beta)
+
+    def weights(self, masses: ndarray, beta: float) -> ndarray:
+        """(N·P)^-β, scaled so that the least likely live row would have 1."""
+        return np.minimum(self.least / masses, 1.0) ** beta
+
+
+def draw_across(
+    pools: Sequence[Priorities], count: int, beta: float, replace: bool, rng: np.random.Generator
+) -> tuple[ndarray, ndarray, ndarray]:
+    """Draw from several pools as if they were one: each draw's pool, slot and weight.
+
+    Without replacement the draw is systematic, which gives each row a known chance: rows that are
+    heavy enough are taken for sure, and the others in proportion to their mass.
+    """
+    least = min(pool.least for pool in pools if pool.masses[1])
+    if replace:
+        owners, slots, masses = _find_across(pools, rng.random(count))
+        return owners, slots, np.minimum(least / masses, 1.0) ** beta
+    sure: list[tuple[int, int, float]] = []
+    try:
+        while left := count - len(sure):
+            stride = sum(pool.masses[1] for pool in pools) / left
+            owners, slots, masses = _find_across(pools, (np.arange(left) + 0.5) / left)
+            heavy = masses >= stride * (1 - 1e-9)
+            if not heavy.any():
+                break
+            for owner, slot, mass in set(
+                zip(owners[heavy], slots[heavy], masses[heavy], strict=True)
+            ):
+                sure.append((owner, slot, mass))
+                trees.assign(pools[owner].masses, trees.SUM, np.array([slot]), np.zeros(1))
+        owners, slots, masses = _find_across(pools, (np.arange(left) + rng.random()) / max(left, 1))
+        rest = sum(pool.masses[1] for pool in pools)
+    finally:
+        for owner, slot, mass in sure:
+            trees.assign(pools[owner].masses, trees.SUM, np.array([slot]), np.array([mass]))
+    chances = np.r_[masses / stride, np.ones(len(sure))]
+    weights = np.minimum(min(least / stride, 1.0) / chances, 1.0) if rest else np.ones(count)
+    taken, order = np.array(sorted(sure)).reshape(-1, 3).astype(np.int64), rng.permutation(count)
+    return (
+        np.r_[owners, taken[:, 0]][order],
+        np.r_[slots, taken[:, 1]][order],
+        weights[order] ** beta,
+    )
+
+
+def _find_across(pools: Sequence[Priorities], shares: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+    totals = np.array([pool.masses[1] for pool in pools])
+    ends, points = np.cumsum(totals), shares * totals.sum()
+    owners = np.minimum(np.searchsorted(ends, points, "right"), np.argmax(ends))
+    slots, masses = np.empty(len(shares), np.int64), np.empty(len(shares))
+    for index, pool in enumerate(pools):
+        own = owners == index
+        slots[own] = trees.find_each(pool.masses, points[own] - (ends - totals)[index])
+        masses[own] = trees.leaves(pool.masses)[slots[own]]
+    return owners, slots, masses
+
+
+@kernel
+def _floored(priorities: ndarray, most: float) -> tuple[ndarray, bool]:
+    values, sound = np.empty(len(priorities)), True
+    for index, priority in enumerate(priorities):
+        values[index] = max(priority, FLOOR)
+        sound &= 0 <= priority <= most
+    return values, sound
+
+
+@kernel
+def _assign(
+    values: ndarray,
+    masses: ndarray,
+    least: ndarray,
+    given: ndarray,
+    slots: ndarray,
+    priorities: ndarray,
+    counted: ndarray,
+    alpha: float,
+    offset: float,
+    peaks: bool,
+) -> None:
+    new, half = np.empty(len(slots)), len(given) // 2
+    for index in range(len(slots)):
+        slot, priority = slots[index], priorities[index]
+        if index and priority == priorities[index - 1]:
+            new[index] = new[index - 1]
+        else:
+            new[index] = min(max((priority + offset) ** alpha, 1 / _MOST_MASS), _MOST_MASS)
+        # The leaves are written here too, so that the waits for them pass during the powers.
+        values[slot], masses[half + slot], least[half + slot] = priority, new[index], new[index]
+    trees.assign(masses, trees.SUM, slots, new)
+    trees.assign(least, trees.LEAST_POSITIVE, slots, new)
+    if peaks:
+        if not len(slots) or counted.max() <= 1:
+            return
+        for index in range(len(slots)):
+            given[half + slots[index]] = max(given[half + slots[index]], counted[index])
+        counted = given[half + slots]
+    trees.assign(given, trees.MAX, slots, counted)
+
+
+@kernel
+def _try_assign(
+    values: ndarray,
+    masses: ndarray,
+    least: ndarray,
+    given: ndarray,
+    slots: ndarray,
+    priorities: ndarray,
+    limits: tuple[int, int, float, float, float, bool],
+) -> bool:
+    oldest, count, most, alpha, offset, peaks = limits
+    (floored, sound), kept, size = _floored(priorities, most), np.empty(len(slots), np.int64), 0
+    for index in range(len(slots)):
+        slot: Any = np.int64(slots[index])
+        sound &= 0 <= slot < len(values)
+        kept[size], floored[size] = slot, floored[index]
+        size += slot - oldest + len(values) * (slot < oldest) < count
+    if sound:
+        taken = floored[:size]
+        _assign(values, masses, least, given, kept[:size], taken, taken, alpha, offset, peaks)
+    return sound
+
+
+@kernel
+def _admit(
+    values: ndarray,
+    masses: ndarray,
+    least: ndarray,
+    given: ndarray,
+    slots: ndarray,
+    priorities: ndarray | None,
+    alpha: float,
+    offset: float,
+    peaks: bool,
+) -> None:
+    counted = np.zeros(len(slots))
+    trees.assign(given, trees.MAX, slots, counted)
+    new = np.full(len(slots), max(given[1], 1.0) if peaks else given[1] or 1.0)
+    if priorities is not None:
+        for index in range(len(slots)):
+            if not np.isnan(priorities[index]):
+                new[index] = counted[index] = priorities[index]
+    _assign(values, masses, least, given, slots, new, counted, alpha, offset, peaks)
+
+
+@kernel
+def _draw_strata(
+    tree: ndarray, least: float, shares: ndarray, beta: float
+) -> tuple[ndarray, ndarray]:
+    slots = trees.find_each(tree, (np.arange(len(shares)) + shares) * (tree[1] / len(shares)))
+    weights = np.empty(len(slots), np.float32)
+    for index, slot in enumerate(slots):
+        ratio = min(least / tree[len(tree) // 2 + slot], 1.0)
+        weights[index] = np.float32(ratio) ** np.float32(beta)
+    return slots, weights

@@ -1,0 +1,142 @@
+"""The explorer, in a real browser."""
+
+import base64
+import io
+import shutil
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from PIL import Image
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
+from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
+
+import ecmem
+from ecmem.cli.main import main
+from tests.diagnostics.conftest import LABEL
+from tests.probes import drift
+from tests.twins import counting_memory
+
+pytestmark = pytest.mark.xdist_group("maps")
+
+
+class Page:
+    def __init__(self, browser, path):
+        self.browser = browser
+        browser.get(Path(path).absolute().as_uri())
+        self.canvas = self.one("canvas")
+        browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", self.canvas)
+
+    def all(self, selector):
+        return self.browser.find_elements("css selector", selector)
+
+    def one(self, selector):
+        return self.all(selector)[0]
+
+    def offset(self, row):
+        """From the canvas's middle."""
+        script = "const {plane} = explorers[0], [x, y] = plane.placeOf(arguments[0]);"
+        script += "return [x - plane.width / 2, y - plane.height / 2].map(Math.round)"
+        return np.array(self.browser.execute_script(script, row))
+
+    def at(self, offset):
+        return ActionChains(self.browser, 0).move_to_element_with_offset(
+            self.canvas, *map(int, offset)
+        )
+
+    def step(self):
+        return int(self.one(".step h3").text.split()[1])
+
+    def picture(self):
+        self.browser.execute_script("explorers[0].draw()")
+        return np.asarray(Image.open(io.BytesIO(self.canvas.screenshot_as_png)).convert("L"), int)
+
+
+def test_a_click_shows_a_step_with_its_values_frame_neighbours_and_trajectory(browser, swung):
+    chart = ecmem.embed(swung)
+    chart.save("map.html", frames=60)
+    page = Page(browser, "map.html")
+    page.at(page.offset(205)).click().perform()
+    row = page.step()
+    assert np.abs(page.offset(row) - page.offset(205)).max() <= 2
+    shown = dict(line.get_property("innerText").split() for line in page.all(".step tr"))
+    step, agent = chart.memory.get([row]), chart.run.agent
+    assert float(shown["obs[2]"]) == pytest.approx(step["obs"][0, 2], rel=1e-4)
+    assert float(shown["action[0]"]) == pytest.approx(step["action"][0, 0], rel=1e-4)
+    assert float(shown["value"]) == pytest.approx(agent.values(step)[0], rel=1e-3)
+    assert int(shown["trajectory"]) == row // 20 + 1
+    gaps = np.linalg.norm(chart.features - chart.features[row], axis=1)
+    assert [int(x.text) for x in page.all(".neighbours button")] == np.argsort(gaps)[1:7].tolist()
+
+    env = gymnasium.make("Pendulum-v1", render_mode="rgb_array").unwrapped
+    env.state = np.arctan2(step["obs"][0, 1], step["obs"][0, 0]), 0
+    frame = Image.open(io.BytesIO(base64.b64decode(page.one(".step img").get_property("src")[23:])))
+    drawn = Image.fromarray(env.render()).resize(frame.size)
+    rods = [np.subtract(*np.asarray(x, int).transpose(2, 0, 1)[:2]) > 60 for x in (frame, drawn)]
+    assert np.sum(rods[0] & rods[1]) > 0.8 * np.sum(rods[1])
+
+    page.one(".play").click()
+    WebDriverWait(browser, 30, 0.05).until(lambda _: page.step() == row // 20 * 20 + 19)
+    for keys, expected in [(Keys.LEFT, row // 20 * 20 + 18), (Keys.UP, row // 20 * 20 - 20)]:
+        page.canvas.send_keys(keys)
+        assert page.step() == expected
+    before = page.offset(0)
+    page.canvas.send_keys("[[")
+    assert page.one("output").text == "step 0"
+    assert not np.array_equal(page.offset(0), before)
+    assert browser.get_log("browser") == []
+
+
+def test_a_large_map_is_zoomed_panned_recoloured_and_lassoed_in_either_theme(browser):
+    memory = counting_memory([250] * 200, 50_000)
+    grid = lambda batch: np.c_[2 * (batch["id"] % 250), batch["id"] // 250]  # noqa: E731
+    ecmem.embed(memory, grid, "pca", rows=50_000).save("map.html", "age")
+    page = Page(browser, "map.html")
+    span = page.offset(49_999) - page.offset(0)
+    ActionChains(browser).scroll_from_origin(
+        ScrollOrigin.from_element(page.canvas), 0, -347
+    ).perform()
+    WebDriverWait(browser, 30).until(lambda _: abs(page.offset(0)[0]) > abs(span[0]) * 0.9)
+    np.testing.assert_allclose(page.offset(49_999) - page.offset(0), 2 * span, rtol=0.02)
+    before = page.offset(0)
+    page.at([0, 0]).click_and_hold().move_by_offset(30, -20).release().perform()
+    np.testing.assert_allclose(page.offset(0) - before, [30, -20], atol=1)
+
+    page.canvas.send_keys("0")
+    light = page.picture()
+    Select(page.one(".colour")).select_by_value("time")
+    assert np.mean(page.picture() != light) > 0.2
+    assert [tick.text for tick in page.all(".ticks span")][::4] == ["0", "249"]
+    page.one("#theme").click()
+    assert (light[5, 5] > 240, page.picture()[5, 5] < 40) == (True, True)
+
+    low, high = page.offset(50 * 250 + 100), page.offset(100 * 250 + 150)
+    lasso = page.at(low).key_down(Keys.SHIFT).click_and_hold()
+    for corner in ([high[0], low[1]], high, [low[0], high[1]]):
+        lasso.move_to_element_with_offset(page.canvas, *map(int, corner))
+    lasso.release().key_up(Keys.SHIFT).perform()
+    ids = np.array(page.one("textarea").get_property("value").split(", "), int)
+    ends = [(ids // 250).min(), (ids // 250).max(), (ids % 250).min(), (ids % 250).max()]
+    np.testing.assert_allclose(ends, [50, 100, 100, 150], atol=1)
+    means = {line.text.split()[0]: line.text.split()[1] for line in page.all(".region tr")}
+    assert float(means["time"]) == pytest.approx((ids % 250).mean(), abs=0.5)
+    assert browser.get_log("browser") == []
+
+
+def test_the_report_opens_offline_with_an_explorer_for_each_memory(browser, swung):
+    shutil.copytree(swung, "runs/a")
+    drift(out="runs/b")
+    drift(steps=0, out="runs/c")
+    assert main(["report", "runs", "--out", "report.html", "--rows", "40"]) == 0
+    page = Page(browser, "report.html")
+    assert browser.title == "ecmem report"
+    assert page.one("section h2").text.startswith(LABEL)
+    pictures = page.all("img[src]")
+    assert [image.get_property("naturalWidth") > 0 for image in pictures] == [True] * 4
+    assert len(page.all("canvas")) == 2
+    page.canvas.send_keys(Keys.RIGHT)
+    assert page.step() == ecmem.embed(swung, rows=40).ids[-1]
+    assert browser.get_log("browser") == []

@@ -1,0 +1,51 @@
+"""Each example runs on public names alone, and learns a task that is quicker than its own."""
+
+import ast
+import importlib
+
+import pytest
+
+from tests.probes import DRIFTER, ROOT, STEER, TINY, steering
+
+QUICK = TINY | {"gamma": 0.8, "eval_every": 0, "memory_size": 999, "progress": False}
+
+
+def main_of(name):
+    return importlib.import_module(f"examples.{name}").main
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_it_uses_public_names_alone(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        assert not (isinstance(node, ast.ImportFrom) and node.module.startswith("ecmem"))
+        assert not (isinstance(node, ast.Attribute) and node.attr.startswith("_"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["residual_critic", "adamw", "pink_noise", "retrace", "neighbour_bonus", "new_algorithm"],
+)
+def test_it_learns(name):
+    assert main_of(name)(STEER, 900, **QUICK).evaluate().mean() > -2  # chance scores -8
+
+
+def test_td3_bc_learns_from_data_alone():
+    run = main_of("td3_bc")(steering(), STEER, 500, **QUICK)
+    assert (run.evaluate().mean() > -2, len(run.memory)) == (True, 200)
+
+
+def test_optuna_prunes_runs_that_fall_behind():
+    options = {"agent": "mfec", "memory_size": 999, "eval_episodes": 2, "progress": False}
+    study = main_of("optuna_search")("CartPole-v1", 400, 8, **options)
+    pruned = [trial for trial in study.trials if trial.state.name == "PRUNED"]
+    assert min(max(trial.intermediate_values) for trial in pruned) < 400
+    assert study.best_value >= study.trials[0].value
+
+
+def test_mlflow_gets_the_settings_and_every_row(monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    tracker = main_of("mlflow_tracking")(STEER, 40, agent=DRIFTER, eval_every=20, progress=False)
+    history = tracker.client.get_metric_history(tracker.id, "steps_stored")
+    assert [(point.step, point.value) for point in history] == [(20, 20), (40, 40)]
+    found = tracker.client.get_run(tracker.id)
+    assert (found.data.params["pace"], found.info.status) == ("0.1", "FINISHED")
