@@ -11,6 +11,7 @@ demo: $(INSTALLED)
 	$(BIN)/ecmem train Pendulum-v1 --agent em-td3 --steps 15000 --set eval_every=1000 --out "$(DEMO)"
 	$(BIN)/ecmem plot "$(DEMO)" --out "$(DEMO)/learning_curve.png"
 	$(BIN)/ecmem embed "$(DEMO)" --out "$(DEMO)/tsne.png"
+	$(BIN)/ecmem embed "$(DEMO)" --out "$(DEMO)/explorer.html"
 
 test: $(INSTALLED)
 	$(PYTEST) -m "not thorough"

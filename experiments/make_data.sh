@@ -4,13 +4,13 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 data=experiments/data
 
-# expert NAME SETTINGS...
+# expert NAME SETTINGS..., with the defaults of format version 1
 expert() {
   local run=$data/experts/$1
   if [ -e "$run/config.json" ]; then
     python -m ecmem resume "$run" --quiet
   else
-    python -m ecmem train "${@:2}" --seed 1000 --threads 1 --out "$run" --quiet
+    python -m ecmem train "${@:2}" --seed 1000 --threads 1 --set format_version=1 --out "$run" --quiet
   fi
 }
 

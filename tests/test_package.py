@@ -1,7 +1,9 @@
 import ast
+import importlib
 import re
 import runpy
 import shutil
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 import ecmem
 from ecmem.agents.table import BUILT_IN
 from ecmem.grids.plan import read_plan
-from tests.probes import ROOT, STEER, python, steering
+from tests.probes import ROOT, STEER, python
 
 # A package imports only from those before it. Single modules at the top come before them all.
 LAYERS = [
@@ -57,6 +59,32 @@ def test_each_package_imports_only_from_those_above_it():
             assert name.split(".")[0] != "ray" or first == "distributed", path
 
 
+def modules():
+    files = (path.relative_to(ROOT) for path in (ROOT / "ecmem").rglob("[!_]*.py"))
+    return {".".join(file.with_suffix("").parts): ROOT / file for file in files}
+
+
+def test_no_modules_import_one_another_in_a_circle():
+    files = modules()
+
+    def needs(path):
+        statements = (x for x in ast.parse(path.read_text()).body if isinstance(x, ast.ImportFrom))
+        names = {(x.module, f"{x.module}.{alias.name}") for x in statements for alias in x.names}
+        return {name for pair in names for name in pair if name in files}
+
+    assert len(list(TopologicalSorter({k: needs(v) for k, v in files.items()}).static_order())) > 99
+
+
+def test_no_class_is_more_than_three_deep():
+    def depth(kind):
+        ours = [base for base in kind.__bases__ if base.__module__.startswith("ecmem.")]
+        return 1 + max((depth(base) for base in ours if base is not ecmem.Settings), default=0)
+
+    for name in modules().keys() - {"ecmem.distributed.reaper"}:
+        for kind in vars(importlib.import_module(name)).values():
+            assert not isinstance(kind, type) or depth(kind) <= 3, kind
+
+
 def test_every_public_name_loads():
     assert all(getattr(ecmem, name).__name__ == name for name in ecmem.__all__)
 
@@ -85,26 +113,26 @@ def test_links_in_the_docs_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["own-learner.md", "training.md", "memory.md", "data.md", "replay.md"]
+    ("names", "with_tensorflow"),
+    [("own-learner memory data replay new-agent", False), ("training parts maps", True)],
 )
-def test_the_examples_in_the_docs_run(name):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
-    without_tensorflow = "import sys; sys.modules['tensorflow'] = None\n" * (name != "training.md")
-    result = python("-c", without_tensorflow + "\n".join(blocks))
-    assert blocks
+def test_the_examples_in_the_docs_run(names, with_tensorflow):
+    script = "" if with_tensorflow else "import sys; sys.modules['tensorflow'] = None\n"
+    for name in names.split():
+        text = (ROOT / f"docs/{name}.md").read_text()
+        assert (blocks := re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+        script += f"exec({''.join(blocks)!r}, {{'__name__': '__main__'}})\n"
+    result = python("-c", script)
     assert result.returncode == 0, result.stderr
 
 
 def test_the_new_agent_of_the_docs_is_one_file_and_one_line_and_learns():
-    code, line = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/new-agent.md").read_text(), re.DOTALL
-    )
+    (line,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/new-agent.md").read_text(), re.DOTALL)
     table = shutil.copytree(ROOT / "ecmem", Path("ecmem")) / "agents/table.py"
     table.write_text(table.read_text().replace("BUILT_IN = {\n", "BUILT_IN = {\n" + line))
-    Path("ecmem/agents/offline/td3_bc.py").write_text(code)
-    steering().save("data.pkl")
-    flags = "--agent=td3-bc", "--data=data.pkl", "--steps=500", "--set=hidden=32,32", "--quiet"
-    result = python("-m", "ecmem", "train", STEER, *flags)
+    shutil.copy(ROOT / "examples/new_algorithm.py", "ecmem/agents/ensemble.py")
+    flags = [f"--set={x}" for x in ("hidden=32,32", "warmup_steps=200", "gamma=0.8")]
+    result = python("-m", "ecmem", "train", STEER, "--agent=ensemble", "--steps=1500", *flags)
     assert float(result.stdout.split()[-1]) > -2, result.stderr
 
 

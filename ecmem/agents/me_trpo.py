@@ -39,7 +39,8 @@ class METRPO(ActorCritic):
     Config = METRPOConfig
     defaults = {
         "train_every": 1000,
-        "learning_rate": 1e-3,
+        "memory_size": 1_000_000,
+        "learning_rate": 2e-3,
         "models": 5,
         "lookahead": 50,
         "epochs": 2,

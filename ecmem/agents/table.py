@@ -228,5 +228,6 @@ def _composed(entry: Entry) -> tuple[Any, dict[str, Any]]:
 
         if (targets := entry.targets or kind.targets) not in BY_NAME:
             raise InputError(f"targets cannot be {targets!r}; {hint(targets, BY_NAME)}")
-        recipe = recipe._replace(targets=BY_NAME[targets], replay=_located(entry.replay) or Replay)
+        replay = _located(entry.replay) or kind.replay or Replay
+        recipe = recipe._replace(targets=BY_NAME[targets], replay=replay)
     return recipe, {**recipe.defaults, **entry.defaults}

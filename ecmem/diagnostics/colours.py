@@ -36,7 +36,8 @@ def shading(values: ndarray, signed: bool = False, scale: str = "auto") -> Shadi
 
     sizes = np.abs(known) if signed else known
     low, high = 0 if signed else sizes.min(), sizes.max()
-    crowded = np.ptp(np.percentile(sizes, [15, 85])) < 0.35 * (high - low)
+    deciles = np.percentile(sizes, range(0, 101, 10))
+    crowded = np.min(deciles[4:] - deciles[:-4]) < 0.1 * (high - low)  # two fifths in one tenth
     levels, places = np.array([low, high]), np.array([0.0, 1.0])
     if scale == "rank" or (scale == "auto" and crowded):
         levels, counts = np.unique(np.r_[low, sizes], return_counts=True)

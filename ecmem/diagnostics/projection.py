@@ -1,6 +1,7 @@
 """From features [N, D] to coordinates [N, 2], and how far those can be trusted."""
 
 import hashlib
+import logging
 from contextlib import suppress
 
 import numpy as np
@@ -148,4 +149,5 @@ def _neighbour_map(
             callbacks=lambda *_: bar.update(50) and False,
             callbacks_every_iters=50,
         )
+        logging.getLogger("openTSNE.tsne").setLevel(logging.ERROR)  # it doubts a start that is wide
         return np.array(large.fit(features, initialization=first.astype(float)))

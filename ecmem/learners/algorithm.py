@@ -61,6 +61,7 @@ class Algorithm(ABC):
     Config: ClassVar[type[Settings]] = Settings
     defaults: ClassVar[Mapping[str, Any]] = {}
     targets: ClassVar[str] = "n-step"
+    replay: ClassVar[type | None] = None  # a `Replay`, to draw a round's rows in another way
     needs_data: ClassVar[bool] = False
     needs_rewards: ClassVar[bool] = True  # in its data
     default_workers: ClassVar[int] = 0

@@ -33,6 +33,7 @@ RESULTS = HERE.parent / "results/speed_learners.csv"
 THEIRS = {"batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
 OURS = {"batch_size": 256, "hidden": (256, 256), "updates_per_step": 1, "policy_delay": 2}
 OURS |= dict.fromkeys(("critic_norm", "actor_norm", "observation_norm", "prioritized"), False)
+OURS |= {"format_version": 1}  # plain TD3, which does the same work as the others
 
 CASES: dict[str, dict[str, Any]] = {
     "Stable-Baselines3": {"peer": "stable_baselines3.TD3", **THEIRS},

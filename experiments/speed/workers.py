@@ -30,10 +30,10 @@ def measure(workers: int) -> str:
     sizes, heard, marks = [], set(), []
     take_chunk = RemoteLoop._take_chunk
 
-    def counted(loop, hand, pickled):
+    def counted(loop, handle, pickled):
         sizes.append(len(pickled) / loop._config.chunk_steps)
-        heard.add(hand.index)
-        take_chunk(loop, hand, pickled)
+        heard.add(handle.index)
+        take_chunk(loop, handle, pickled)
 
     def watch(run, episode):
         """Times from when every worker has sent, and the learner has compiled."""
@@ -43,7 +43,7 @@ def measure(workers: int) -> str:
 
     RemoteLoop._take_chunk = counted
     settings = {"warmup_steps": 0, "updates_per_step": 0.01, "eval_episodes": 0, "threads": 1}
-    settings |= {"train_every": 400}
+    settings |= {"train_every": 400, "format_version": 1}
     settings |= {"wrappers": [Waiting], "env_kwargs": {"max_episode_steps": 50}, "progress": False}
     run = ecmem.train(
         "HalfCheetah-v5", "apex-td3", 10**7, workers=workers, on_episode=watch, **settings

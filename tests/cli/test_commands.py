@@ -83,7 +83,7 @@ def test_agents_and_their_settings_are_listed(command):
         ("evaluate run --episodes 0", "--episodes"),
         ("inspect none.pkl", "none.pkl: No such file"),
         ("inspect typo.yaml", "typo.yaml is"),
-        ("embed run --out map.txt", ".png, .pdf or .svg"),
+        ("embed run --out map.txt", ".svg, .csv or .html"),
         ("plot nowhere --out a.png", "nowhere does not exist"),
         ("plot run --y eval_retrun --out a.png", "did you mean 'eval_return'"),
         ("report run --out a.png", "end its name in .html"),

@@ -72,6 +72,7 @@ def test_a_click_shows_a_step_with_its_values_frame_neighbours_and_trajectory(br
     assert [int(x.text) for x in page.all(".neighbours button")] == np.argsort(gaps)[1:7].tolist()
 
     env = gymnasium.make("Pendulum-v1", render_mode="rgb_array").unwrapped
+    env.reset()
     env.state = np.arctan2(step["obs"][0, 1], step["obs"][0, 0]), 0
     frame = Image.open(io.BytesIO(base64.b64decode(page.one(".step img").get_property("src")[23:])))
     drawn = Image.fromarray(env.render()).resize(frame.size)

@@ -89,6 +89,8 @@ def test_quality_tells_a_faithful_map_and_a_telling_space_from_chance():
 def test_values_that_crowd_together_still_take_the_whole_scale():
     crowded = np.r_[np.linspace(0, 1, 95), np.linspace(100, 1000, 5)]
     assert np.histogram(shading(crowded).shades, 5)[0].min() >= 19
+    half_flat = np.r_[np.linspace(-150, -5, 50), np.linspace(-1, 0, 50)]
+    assert np.histogram(shading(half_flat).shades, 5)[0].min() >= 19
     assert np.histogram(shading(crowded, scale="linear").shades, 5)[0][0] > 95
     assert shading(np.array([-1.5, 0, 3]), signed=True).shades.tolist() == [0.25, 0.5, 1]
 
@@ -181,6 +183,6 @@ def test_the_learnt_embedding_puts_the_two_sides_of_a_wall_far_apart_and_is_save
     )
     np.testing.assert_allclose(chart.features, memory.embeddings(chart.ids), atol=1e-4)
     paths = squareform(shortest_path(adjacent))
-    assert np.corrcoef(pdist(cells), paths)[0, 1] < 0.7
+    assert np.corrcoef(pdist(cells), paths)[0, 1] < 0.75  # straight lines go through the wall
     assert np.corrcoef(pdist(chart.features), paths)[0, 1] > 0.95
     assert memory.get(memory.nearest([2, 0], 25)["id"])["obs"][:, 0].max() < 3

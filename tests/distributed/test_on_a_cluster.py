@@ -15,7 +15,7 @@ from ecmem.cli.main import main
 from ecmem.distributed.cluster import ActorGroup, connected, load_ray, require_cluster
 from ecmem.distributed.shards import ShardedMemory
 from ecmem.errors import WorkersFailedError
-from ecmem.returns.rules import Estimates, Rule
+from ecmem.returns.rules import Rule
 from tests.probes import DRIFTER, STEER, TINY, Steer, ThreeWays, drift, steering
 from tests.twins import counting_memory
 
@@ -138,10 +138,12 @@ def test_shards_draw_with_one_memory_s_chances_weights_and_targets(address):
     whole.metadata["shards"] = [2, 4]
     with connected(address):
         shards = ShardedMemory(ActorGroup(2), whole, 2, np.random.default_rng(0), print)
-        nothing = lambda rows: Estimates(0 * rows["reward"])  # noqa: E731
+        nothing = lambda next_obs: np.zeros(len(next_obs))  # noqa: E731
         for batch in (
             shards.sample(9000, prioritized=True, beta=1, n_step=9),
-            shards._sample_windows(9000, nothing, Rule("max"), 50, True, 1),
+            shards.sample_targets(
+                9000, nothing, rule=Rule("max"), window=50, prioritized=True, beta=1
+            ),
         ):
             steps = batch["id"] // 2 + 2 * (batch["id"] % 2)
             np.testing.assert_allclose(np.bincount(steps) / 9000, priorities / 18, atol=0.02)

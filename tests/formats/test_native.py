@@ -66,7 +66,9 @@ def test_neither_saving_nor_loading_makes_a_second_copy():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.05 * FILE.stat().st_size
-    assert not ecmem.load_memory(FILE)._store.columns["obs"].flags.owndata  # the file's own bytes
+    assert (
+        not ecmem.load_memory(FILE).graph.store.columns["obs"].flags.owndata
+    )  # the file's own bytes
 
 
 @pytest.mark.parametrize("killed", [False, True], ids=["full disk", "killed"])

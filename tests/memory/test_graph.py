@@ -184,7 +184,7 @@ def test_extra_columns_are_stored_updated_sampled_and_saved():
         ({"capacity": 10**13}, r"needs [\d,.]+ GB.*directory="),
         ({"gamma": 1.1}, "gamma"),
         ({"alpha": -1}, "alpha"),
-        ({"observation_space": spaces.Tuple([ACTIONS])}, "FlattenObservation"),
+        ({"observation_space": spaces.Text(3)}, "FlattenObservation"),
         ({"columns": {"reward": float}}, "cannot name"),
         ({"columns": {"note": str}}, "numeric dtype"),
     ],
@@ -200,4 +200,4 @@ def test_a_memory_in_mapped_files_behaves_alike(tmp_path):
     for memory in (mapped, plain):
         memory.sweep(constant(1))
     np.testing.assert_equal(snapshot(mapped), snapshot(plain))
-    assert isinstance(mapped._store.columns["target"].base, np.memmap)
+    assert isinstance(mapped.graph.store.columns["target"].base, np.memmap)

@@ -193,8 +193,15 @@ def test_a_relabelled_step_ends_where_the_environment_says():
         replay.Hindsight(gymnasium.make("Pendulum-v1"))
 
 
-@pytest.mark.parametrize(("name", "hindsight"), [("td3", True), ("em-td3", True), ("td3", False)])
-def test_only_with_hindsight_are_far_goals_reached(name, hindsight):
+PLAIN = {"format_version": 1}  # today's td3 explores enough to find some goals by itself
+
+
+@pytest.mark.parametrize(
+    ("name", "hindsight", "defaults"),
+    [("td3", True, PLAIN), ("td3", False, PLAIN), ("td3", True, {}), ("em-td3", True, {})],
+)
+def test_only_with_hindsight_are_far_goals_reached(name, hindsight, defaults):
     settings = TINY | {"gamma": 0.9, "eval_episodes": 30, "hindsight": hindsight, "progress": False}
+    settings |= defaults
     success = ecmem.train(Reach, name, 3000, **settings).progress[-1]["eval_info_is_success"]
     assert success > 0.8 if hindsight else success < 0.4

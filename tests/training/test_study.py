@@ -142,7 +142,7 @@ def test_a_run_starts_from_another_s_weights_even_of_another_agent():
     small = {"hidden": TINY["hidden"], "progress": False, "memory_size": 500}
     clone = ecmem.train(STEER, "bc", 300, out="clone", data=[steering()], **small)
     started = ecmem.train(STEER, "td3", 20, init="clone", **small)
-    assert started.evaluate().tolist() == clone.evaluate().tolist()
+    np.testing.assert_allclose(started.evaluate(), clone.evaluate(), rtol=1e-6)  # a float32 mean
     assert started.progress[-1]["train_return"] > -3  # it warms up by that policy, not at random
     weights = started.agent.state_dict()["weights"]
     np.testing.assert_allclose(weights["average_policy/0"], weights["policy_network/0"], atol=1e-7)
