@@ -120,7 +120,8 @@ def test_the_examples_in_the_docs_run(names, with_tensorflow):
     script = "" if with_tensorflow else "import sys; sys.modules['tensorflow'] = None\n"
     for name in names.split():
         text = (ROOT / f"docs/{name}.md").read_text()
-        assert (blocks := re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+        blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+        assert blocks
         script += f"exec({''.join(blocks)!r}, {{'__name__': '__main__'}})\n"
     result = python("-c", script)
     assert result.returncode == 0, result.stderr

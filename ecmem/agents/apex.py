@@ -72,7 +72,8 @@ class ApeX(Replay):
             assert isinstance(actions, Choices)
             return actions.decode(rng.integers(actions.size)) if rng.random() < amount else action
 
-        self.agent.exploration = self.agent.exploration or explore
+        if self.agent.config.exploration is None:  # a user's own part comes first
+            self.agent.exploration = explore
 
     def annotate(self, chunk: EpisodicMemory) -> dict[str, ndarray]:
         """Each step's first priority: its n-step error, by the worker's own networks."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ecmem.errors import InputError, hint
 from ecmem.imports import import_path, locate
+from ecmem.settings import convert
 
 if TYPE_CHECKING:
     from ecmem.learners.agent import Agent
@@ -176,9 +177,10 @@ def resolve(
         }
     if "format_version" in settings:
         return kind, {k: v for k, v in _THEN.items() if k in kind.setting_names()} | defaults
-    return kind, defaults | {
-        key: value for key, value in tuned.items() if key not in entry.defaults
-    }
+    left = set(entry.defaults)
+    if "watkins" in tuned and convert("noisy", {**defaults, **settings}.get("noisy", False), bool):
+        left.add("watkins")  # it guards against ε's random actions; noisy layers stall under it
+    return kind, defaults | {key: value for key, value in tuned.items() if key not in left}
 
 
 def check_settings(

@@ -9,6 +9,7 @@ from ecmem.formats.source import NO_REWARDS
 from ecmem.memory.saving import Saved
 from ecmem.returns.sweeps import trajectories
 from ecmem.storage.links import LINK_FIELDS
+from ecmem.storage.stacks import StackedLinks
 
 
 def summarize(memory: Saved) -> dict[str, Any]:
@@ -62,8 +63,8 @@ def bytes_used(memory: Saved) -> dict[str, int]:
     used["links"] = sum(used.pop(name) for name in LINK_FIELDS)
     tails = [links.tail_slots, *links.final_obs.values()]
     used["final_obs"] = sum(array[: links.tail_count].nbytes for array in tails)
-    if earlier := getattr(links, "earlier", None):
-        used["earlier_frames"] = sum(frames.nbytes for frames in earlier.values())
+    if isinstance(links, StackedLinks) and links.earlier:
+        used["earlier_frames"] = sum(frames.nbytes for frames in links.earlier.values())
     if memory.neighbours.embedding and (index := memory.neighbours.embedding.index):
         used["embeddings"] = sum(index.store.live(name).nbytes for name in index.store.columns)
     used["priorities"] = (

@@ -117,7 +117,7 @@ def test_fused_updates_equal_single_ones_and_touch_only_what_is_saved(name, monk
         ]
         np.testing.assert_allclose(errors, [x.errors[0] for x in singles], atol=1e-4)
         for key, expected in agent.state_dict()["weights"].items():
-            if not key.startswith("target_"):
+            if not key.startswith(("target_", "average_")):  # those move once a call
                 np.testing.assert_allclose(
                     after["weights"][key], expected, atol=1e-4, rtol=1e-4, err_msg=key
                 )

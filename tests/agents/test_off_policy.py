@@ -110,7 +110,8 @@ def test_n_step_targets_bootstrap_from_the_lesser_target_critic():
 
 @pytest.mark.parametrize("name", ["td3", "gem"])
 def test_the_losses_equal_their_formulas(name):
-    agent, rng = agent_for(name, policy_delay=1, saturation_cost=0.5), np.random.default_rng(0)
+    agent = agent_for(name, policy_delay=1, saturation_cost=0.5, format_version=1)
+    rng = np.random.default_rng(0)
     obs, action, weight = rng.normal(size=(32, 1)), rng.uniform(-1, 1, (32, 1)), rng.random(32)
     target = rng.normal(size=(32, 2) if name == "gem" else (32, 1))
     errors = q(agent.algorithm.critics, obs, action) - np.repeat(target, 2, axis=1)
@@ -130,6 +131,15 @@ def test_the_losses_equal_their_formulas(name):
     after, tau = agent.state_dict()["weights"], agent.config.tau
     moved = (1 - tau) * before["target_critics/0"] + tau * after["critics/0"]
     np.testing.assert_allclose(after["target_critics/0"], moved, atol=1e-7)
+
+
+def test_the_default_actor_climbs_the_lesser_critic_at_a_noisy_action():
+    agent, rng = agent_for("td3", saturation_cost=0.5), np.random.default_rng(0)
+    obs, noise = rng.normal(size=(2, 32, 1)).astype("f") * [[[1]], [[4]]]
+    output = np.array(agent.algorithm.policy(np.float32(obs)))
+    values = q(agent.algorithm.critics, obs, np.clip(np.tanh(output) + 0.2 * noise, -1, 1))
+    loss, _ = agent.algorithm.policy_loss({"obs": np.float32(obs), "noise": np.float32(noise)})
+    assert float(loss) == pytest.approx(0.5 * np.mean(output**2) - values.min(axis=1).mean(), 1e-4)
 
 
 def test_gem_has_its_published_settings_and_values_a_pair_by_its_minimum():

@@ -82,7 +82,7 @@ COLUMNS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 def test_a_reward_at_the_episode_s_end_is_credited_by_default_and_resumes_exactly(name, wrapping):
     settings = TINY | {"wrappers": wrapping, "reward_delay": "episode", "gamma": 0.8}
     settings |= {"memory_size": 1503, "eval_every": 0, "progress": False, "checkpoint_every": 1207}
-    settings |= {"epsilon_steps": 900} if wrapping else {}
+    settings |= {"epsilon_steps": 900} if wrapping else {"env_kwargs": {"noise": 0.1}}  # ends vary
 
     def stop(run, episode):
         if episode["step"] == 1300:

@@ -244,8 +244,9 @@ def test_every_actor_finds_a_place_on_uneven_nodes_and_one_that_cannot_is_report
         assert len({group.get(actor.pid.remote()) for actor in actors}) == 4
         assert issubclass(ray.exceptions.OutOfMemoryError, group.deaths)
         monkeypatch.setattr("ecmem.distributed.cluster._SECONDS_TO_PLACE", 1)
-        with pytest.raises(WorkersFailedError, match="no place for 1 of 1 actors"):
-            late.get(late.start(Idle).pid.remote())
+        calls = [late.start(Idle).pid.remote() for _ in range(2)]  # 1.5 CPUs, where 1 is left
+        with pytest.raises(WorkersFailedError, match=r"no place for [12] of 2 actors"):
+            list(map(late.get, calls))
 
 
 def test_a_grid_s_runs_with_workers_share_the_cluster(address):
