@@ -51,6 +51,7 @@ def draw_scores(curves: Sequence[Curve], summary: str, name: str) -> Figure:
     with new_figure(1.2 + 2.9 * columns, rows * (0.9 + 0.3 * len(styles))) as figure:
         for index, (task, by_label) in enumerate(scores.items()):
             axes = figure.add_subplot(rows, columns, index + 1)
+            axes.use_sticky_edges = False
             for label, runs in by_label.items():
                 value, low, high = interquartile_mean([np.array(runs)])
                 colour, place = styles[label]["color"], places[label]
@@ -59,7 +60,6 @@ def draw_scores(curves: Sequence[Curve], summary: str, name: str) -> Figure:
                 axes.plot(runs, [place] * len(runs), "o", color=colour, ms=2.5)
             labels = list(places) if index % columns == 0 else []
             axes.set_yticks(list(places.values()), labels)
-            axes.use_sticky_edges = False
             axes.set(title=task, ylim=(0.4 - len(places), 0.6))
             axes.set_xlabel(f"{SUMMARIES[summary]} {name[0].lower()}{name[1:]}")
             axes.grid(True, axis="x")
