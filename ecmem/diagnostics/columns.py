@@ -34,15 +34,22 @@ _MOST_MISSING = 0.05  # of a return's discounted weight, beyond the end of what 
 def memory_columns(memory: EpisodicMemory, agent: Agent | None) -> dict[str, ndarray]:
     """Those that need whole trajectories or a sweep, for all of `memory.ids()`."""
     graph, ids = memory.graph, memory.ids()
-    trajectory, time, to_go = (np.empty(len(ids), np.int64) for _ in range(3))
+    trajectory, time, to_go, last = (np.empty(len(ids), np.int64) for _ in range(4))
     terminated = graph.oldest_first(graph.store.live("terminated"))
     for index, members in enumerate(memory.trajectories(), start=1):
         rows = members - ids[0]
-        trajectory[rows], time[rows] = index, np.arange(len(rows))
+        trajectory[rows], time[rows], last[rows] = index, np.arange(len(rows)), members[-1]
         to_go[rows] = 0 if terminated[rows[-1]] else len(rows) - time[rows]
     returns = graph.monte_carlo(graph.store.slots(ids))
     whole = (to_go == 0) | (memory.gamma**to_go <= _MOST_MISSING)
-    columns = _targets(memory, agent) | {"return": np.where(whole, returns, np.nan)}
+    known, early = np.where(whole, returns, np.nan), np.flatnonzero(~whole & (time < to_go))
+    if agent and len(early):  # as in evaluation, the critic's last value stands in for the rest
+        lasts, which = np.unique(last[early], return_inverse=True)
+        steps = memory.get(lasts)
+        if (values := agent.values(steps)) is not None:
+            unseen = (values - steps["reward"])[which] * memory.gamma ** (to_go[early] - 1)
+            known[early] = returns[early] + unseen
+    columns = _targets(memory, agent) | {"return": known}
     columns |= {"mc_return": returns, "reward": graph.oldest_first(graph.store.live("reward"))}
     if graph.credit:
         columns["credit"] = graph.oldest_first(graph.earned())

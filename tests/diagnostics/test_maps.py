@@ -186,3 +186,11 @@ def test_the_learnt_embedding_puts_the_two_sides_of_a_wall_far_apart_and_is_save
     assert np.corrcoef(pdist(cells), paths)[0, 1] < 0.75  # straight lines go through the wall
     assert np.corrcoef(pdist(chart.features), paths)[0, 1] > 0.95
     assert memory.get(memory.nearest([2, 0], 25)["id"])["obs"][:, 0].max() < 3
+
+
+def test_the_first_half_of_a_short_episode_has_a_return_that_ends_in_the_critic_s_value():
+    run = ecmem.train(STEER, steps=20, gamma=0.99, hidden=8, eval_episodes=0, progress=False)
+    steps, found = run.memory.get(range(10)), ecmem.embed(run, method="pca").columns["return"]
+    paid = np.r_[steps["reward"][:9], run.agent.values(steps)[9]]
+    expected = [paid[t:] @ 0.99 ** np.arange(10 - t) if t < 5 else np.nan for t in range(10)]
+    np.testing.assert_allclose(found[:10], expected, rtol=1e-5)
