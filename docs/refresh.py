@@ -9,7 +9,9 @@ import json
 import re
 import sys
 from collections import Counter, defaultdict
+from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import ecmem
 from ecmem.agents.table import BUILT_IN, resolve
@@ -81,9 +83,14 @@ def reference(module_name: str) -> str:
     for name in module.__all__:
         thing = getattr(module, name)
         plain = inspect.isclass(thing) and issubclass(thing, BaseException)
-        parts.append(f"### `{name}`" + ("" if plain else f"\n\n`{signature(name, thing)}`"))
+        protocol = Protocol in getattr(thing, "__bases__", ())
+        called = vars(thing).get("__call__") if protocol else not plain and thing
+        call = f"\n\n`{signature('f' if protocol else name, called)}`" if called else ""
+        parts.append(f"### `{name}`{call}")
         if text := thing.__doc__ and not thing.__doc__.startswith(name) and inspect.getdoc(thing):
             parts.append(f"```text\n{text}\n```" if "\n    " in text else text)
+        if protocol and called:
+            parts.append(inspect.getdoc(called))
         rows = []
         for key, member in (
             inspect.getmembers(thing) if inspect.isclass(thing) and not plain else ()
@@ -98,9 +105,10 @@ def reference(module_name: str) -> str:
             if (
                 not key.startswith("_")
                 and not inherited
-                and isinstance(member, property | type(table))
+                and isinstance(member, property | cached_property | type(table))
+                and not str(member.__doc__).startswith("Private:")
             ):
-                call = key if isinstance(member, property) else signature(key, member)
+                call = signature(key, member) if callable(member) else key
                 summary = " ".join((inspect.getdoc(member) or "").split("\n\n")[0].split())
                 rows.append((f"`{call}`", summary.replace("|", r"\|")))
         if rows and name != "AgentConfig":

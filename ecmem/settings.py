@@ -88,6 +88,7 @@ class Settings:
         ]
 
     def as_dict(self) -> dict[str, Any]:
+        """Each setting's value, by its name."""
         return {name: getattr(self, name) for name in self.names()}
 
 

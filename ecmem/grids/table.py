@@ -63,6 +63,7 @@ class Table(list[Line]):
         return [row if any(x.steps_to_solve for x in self) else row[:-2] for row in rows]
 
     def markdown(self) -> str:
+        """As a Markdown table, with users' text escaped."""
         header, *body = ["| " + " | ".join(map(_in_markdown, row)) + " |" for row in self.cells()]
         return "\n".join([header, "|" + "---|" * len(self.cells()[0]), *body, ""])
 

@@ -147,6 +147,7 @@ class Agent(ABC):
         stream: Stream = 0,
         **columns: Any,
     ) -> None:
+        """Store one step, as `EpisodicMemory.add` does, and count it in `steps`."""
         step = obs, action, reward, next_obs, terminated, truncated
         self.memory.add(*step, stream=stream, **columns)
         self.steps += 1
@@ -198,6 +199,7 @@ class Agent(ABC):
         return self.state_dict()
 
     def load_acting_state(self, state: dict[str, Any]) -> None:
+        """Act from now on as the agent that gave this `acting_state` does."""
         self.load_state_dict(state | {"rng": self.rng.bit_generator.state})
 
     def state_dict(self) -> dict[str, Any]:
@@ -205,6 +207,7 @@ class Agent(ABC):
         return {"steps": self.steps, "updates": self.updates, "rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict` of an agent with the same settings."""
         self.steps, self.updates = state["steps"], state["updates"]
         self.rng.bit_generator.state = state["rng"]
 

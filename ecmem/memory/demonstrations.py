@@ -67,6 +67,7 @@ class DemonstrationBuffer:
     def get(
         self, ids: Any, n_step: int | None = None, relabel: RelabelFunction | None = None
     ) -> Batch:
+        """As `EpisodicMemory.get`, with standardised observations."""
         ids, n_step = as_ids(ids), None if n_step is None else whole_number("n_step", n_step)
         demo = ids < 0
         own, theirs = (
@@ -92,6 +93,7 @@ class DemonstrationBuffer:
         }
 
     def update_priorities(self, ids: Any, priorities: Any) -> None:
+        """Set the priorities [N] of those steps, as `EpisodicMemory` does."""
         ids, given = as_ids(ids), as_numbers("priorities", priorities)
         given = np.full(len(ids), given) if given.ndim == 0 else given
         values, demo = self.memory.graph.prioritized().check(given, len(ids)), ids < 0

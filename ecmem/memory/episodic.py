@@ -73,22 +73,27 @@ class EpisodicMemory:
 
     @property
     def capacity(self) -> int:
+        """The most steps that it holds."""
         return self.graph.capacity
 
     @property
     def gamma(self) -> float:
+        """The discount."""
         return self.graph.gamma
 
     @property
     def alpha(self) -> float:
+        """The power to which priorities are raised."""
         return self.graph.alpha
 
     @property
     def merge(self) -> str | None:
+        """How trajectories are joined: "exact", or None."""
         return self.graph.merge
 
     @property
     def frame_stack(self) -> int:
+        """The frames that make up one observation."""
         return self.graph.frame_stack
 
     @property

@@ -55,7 +55,8 @@ class Network(Protocol):
     """
 
     @property
-    def variables(self) -> Sequence[Any]: ...
+    def variables(self) -> Sequence[Any]:
+        """All that a checkpoint must hold."""
 
     def __call__(self, inputs: Tensor, /) -> Tensor:
         """From float32 [N, inputs] to [N, outputs]."""
@@ -68,7 +69,8 @@ class Optimizer(Protocol):
     """
 
     @property
-    def variables(self) -> Sequence[Any]: ...
+    def variables(self) -> Sequence[Any]:
+        """Its state, which checkpoints hold."""
 
     def build(self, variables: list[Any], /) -> None:
         """Make the state that updating those variables needs."""

@@ -100,6 +100,7 @@ class ReplayBuffer:
         self._episode_from = self._store.next_id
 
     def clear(self) -> None:
+        """Remove every row."""
         self._store.clear()
         self._episode_from = self._store.next_id
         for chain in self._chains:
@@ -108,18 +109,23 @@ class ReplayBuffer:
             self._n_step.waiting = {}
 
     def get_stored_size(self) -> int:
+        """The number of rows that are filled."""
         return len(self._store)
 
     def get_buffer_size(self) -> int:
+        """The most rows that it holds."""
         return self._store.capacity
 
     def get_next_index(self) -> int:
+        """The row that the next step will be written to."""
         return self._store.slots(self._store.next_id)
 
     def get_current_episode_len(self) -> int:
+        """The steps added since the last `on_episode_end`."""
         return self._store.next_id - self._episode_from
 
     def is_Nstep(self) -> bool:
+        """Whether it stores n-step returns."""
         return self._n_step is not None
 
     def save_transitions(self, file: Any, *, safe: bool = True) -> None:

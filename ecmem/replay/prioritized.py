@@ -93,6 +93,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return self._priorities.inherited
 
     def clear(self) -> None:
+        """Remove every row."""
         super().clear()
         self._priorities.rebuild(np.zeros(0), np.zeros(0))
 

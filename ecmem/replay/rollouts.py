@@ -34,6 +34,7 @@ class RolloutBuffer(EpisodicMemory):
 
     @property
     def full(self) -> bool:
+        """Whether every step of the rollout has been added."""
         return len(self) == self.capacity
 
     def finish(self, value_fn: Callable[[Any], Any]) -> Batch:

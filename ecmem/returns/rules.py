@@ -59,6 +59,7 @@ class Estimates(NamedTuple):
     bonus: ndarray | None = None
 
     def of_rows(self, rows: Any) -> "Estimates":
+        """The same, for those rows alone."""
         return Estimates(*(None if part is None else part[rows] for part in self))
 
 

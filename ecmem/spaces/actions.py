@@ -94,9 +94,11 @@ class Choices:
         return np.ravel_multi_index(tuple(options.T), self.switches.counts).astype(np.int32)
 
     def decode(self, index: Any) -> Any:
+        """One index as the action that the environment takes."""
         return self.switches.decode(np.unravel_index(index, self.switches.counts))
 
     def distance(self, one: ndarray, other: ndarray) -> ndarray:
+        """1 where two arrays of indices [N] differ, and else 0."""
         return 1.0 * (one != other)
 
 

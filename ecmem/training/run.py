@@ -71,11 +71,12 @@ class Run:
         self.loop: Any = None  # while it trains
 
     def keep_in(self, folder: Path) -> None:
-        """Let that be the run's folder from now on."""
+        """Private: let that be the run's folder from now on."""
         self.folder, self.snapshots = folder, Snapshots(RunFolder(folder).snapshots)
 
     @property
     def memory(self) -> EpisodicMemory:
+        """The agent's memory."""
         return self.agent.memory
 
     @property
@@ -162,7 +163,7 @@ class Run:
             self.log_in_last_row()
 
     def log_in_last_row(self) -> None:
-        """Write what has been logged since the last row was made."""
+        """Private: write what has been logged since the last row was made."""
         if self.logged and self.progress:
             self.progress[-1].update(self.logged)
             if self.folder:
@@ -206,12 +207,12 @@ class Run:
             return record(self.agent, source, self.statistics, limits, explore, seed)
 
     def evaluation_recipe(self) -> EnvRecipe:
-        """Makes the environment that the run is evaluated in."""
+        """Private: makes the environment that the run is evaluated in."""
         return evaluation_recipe(self.env_source, self.eval_source, self.options)
 
     @contextmanager
     def drawn_source(self, evaluating: bool) -> Iterator[Source]:
-        """The evaluation or the training environment, made so that it renders to arrays."""
+        """Private: the evaluation or the training environment, made so that it renders to arrays."""
         with off_screen():
             recipe = (
                 self.evaluation_recipe()

@@ -33,10 +33,13 @@ def surface():
                 continue
             entries[path] = parameters(thing)
             for key, member in inspect.getmembers(thing) if inspect.isclass(thing) else ():
+                if inspect.ismethoddescriptor(member) and callable(member):  # a builtin's own
+                    continue
+                if inspect.isfunction(member) and str(member.__doc__).startswith("Private:"):
+                    continue
                 if not key.startswith("_") or key == "_encode_sample":
-                    entries[f"{path}.{key}"] = (
-                        parameters(member) if inspect.isroutine(member) else []
-                    )
+                    called = inspect.isroutine(member) and callable(member)
+                    entries[f"{path}.{key}"] = parameters(member) if called else []
     entries["settings of a run"] = RunConfig.names()
     entries |= {f"settings of {name}": resolve(name)[0].setting_names() for name in BUILT_IN}
     (commands,) = (x for x in build_parser()._actions if isinstance(x, argparse._SubParsersAction))
