@@ -13,6 +13,7 @@ EXPERIMENTS = PLOTS.parent / "experiments"
 # The figure, its experiment, its column of progress.csv, and the panels in a row.
 FIGURES = [
     ("pendulum", "pendulum", "eval_return", 1),
+    ("default", "default", "eval_return", 3),
     ("mujoco", "mujoco", "eval_return", 3),
     ("mujoco_value_bias", "mujoco", "eval_value_bias", 3),
     ("rules", "rules", "eval_return", 2),

@@ -147,8 +147,12 @@ def make_agent(
 
     kind, defaults = resolve(name, settings, as_gymnasium(action_space))
     check_settings(name, kind, settings, ("frame_stack",))
+    then = resolve(name, settings | {"format_version": 1}, as_gymnasium(action_space))[1]
     settings.pop("format_version", None)
-    return kind(observation_space, action_space, seed=seed, **(defaults | settings))
+    agent = kind(observation_space, action_space, seed=seed, **(defaults | settings))
+    if then != defaults:
+        agent.former_settings = then | settings
+    return agent
 
 
 def resolve(

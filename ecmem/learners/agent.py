@@ -43,6 +43,7 @@ class Agent(ABC):
     default_workers: int = 0
     shard_count: int = 0  # the actors that its memory is spread over, when it has workers
     shards: Any = None  # those actors, while it trains
+    former_settings: Any = None  # those that format version 1 would have given it, if they differ
     offline_steps: int | None = 0  # that it makes on data alone; None: all
 
     def __init__(

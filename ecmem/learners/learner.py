@@ -298,6 +298,8 @@ class Learner(Agent):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.former_settings is not None and "architectures" not in state:
+            self._rebuild(self.former_settings)  # the state is from when those were the defaults
         variables, weights = self.make.variables(), state["weights"]
         if UNSAVED in repr(self.resolved_settings()):  # it is to be looked at, and will not learn
             variables = _of_networks(variables)
@@ -313,6 +315,12 @@ class Learner(Agent):
         if kept := state.get("demonstrations"):
             columns = {name: rows.copy() for name, rows in kept["columns"].items()}
             self._demonstrations = saving.restore(EpisodicMemory, kept | {"columns": columns}, None)
+
+    def _rebuild(self, settings: Mapping[str, Any]) -> None:
+        """Make the networks again by those settings, and keep the memory."""
+        memory, spaces = self.memory, (self.observation_space, self.action_space)
+        Learner.__init__(self, *spaces, recipe=self.recipe, **settings)
+        self.memory, self.former_settings = memory, None
 
     def snapshot(self) -> dict[str, Any] | None:
         wanted = {

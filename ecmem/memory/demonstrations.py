@@ -67,7 +67,7 @@ class DemonstrationBuffer:
     def get(
         self, ids: Any, n_step: int | None = None, relabel: RelabelFunction | None = None
     ) -> Batch:
-        """As `EpisodicMemory.get`, with standardised observations."""
+        """A batch of those steps, whether demonstrated or the agent's own."""
         ids, n_step = as_ids(ids), None if n_step is None else whole_number("n_step", n_step)
         demo = ids < 0
         own, theirs = (

@@ -76,7 +76,7 @@ class EpisodeBuffer:
         return [np.arange(start, end) for start, end in zip(self._starts, ends, strict=True)]
 
     def sample(self, n: int) -> Batch:
-        """As `EpisodicMemory.sample`, with standardised observations."""
+        """A batch of `n` steps, drawn uniformly from the episodes that have ended."""
         if not self._starts:
             raise InputError("no episode has ended yet, so there is nothing to sample")
         return self.get(
@@ -84,7 +84,7 @@ class EpisodeBuffer:
         )
 
     def get(self, ids: Any) -> Batch:
-        """As `EpisodicMemory.get`, with standardised observations."""
+        """A batch of those steps, with their frames stacked."""
         memory, batch = self._memory, self._memory.get(ids)
         if (batch["id"] < memory.graph.store.next_id - len(self)).any():
             raise KeyError(f"id {batch['id'].min()} was evicted with its episode")

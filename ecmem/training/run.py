@@ -212,7 +212,7 @@ class Run:
 
     @contextmanager
     def drawn_source(self, evaluating: bool) -> Iterator[Source]:
-        """Private: the evaluation or the training environment, made so that it renders to arrays."""
+        """Private: the evaluation or the training environment, made to render to arrays."""
         with off_screen():
             recipe = (
                 self.evaluation_recipe()

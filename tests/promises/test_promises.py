@@ -91,3 +91,17 @@ def test_every_pickled_buffer_of_version_1_goes_on_drawing_as_it_did(name):
     assert type(buffer).__name__ == name
     with (FROZEN / f"{name}.npz").open("rb") as file:
         np.testing.assert_equal(next_draw(buffer), dict(np.load(file)))
+
+
+@pytest.mark.parametrize("name", ["em-td3", "dqn"])
+def test_a_state_dict_of_version_1_loads_into_an_agent_that_is_made_as_it_was_then(name):
+    shutil.unpack_archive(STORED / "everything.zip")
+    (file,) = Path(name).glob("checkpoint/state-*.pkl")
+    stored, state = ecmem.load_run(name).agent, pickle.loads(file.read_bytes())["agent"]
+    config = json.loads(Path(name, "config.json").read_text())
+    settings = {key: value for key, value in config.items() if key in stored.settings}
+    agent = ecmem.make_agent(name, stored.observation_space, stored.action_space, **settings)
+    assert agent.settings != stored.settings
+    agent.load_state_dict(state)
+    assert agent.settings == stored.settings
+    np.testing.assert_equal(agent.state_dict(), stored.state_dict())
