@@ -5,6 +5,9 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 DEMO ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 DEMO := $(DEMO)
 
+# Modules are compiled when they are first imported, since most of those installed never are.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all wheel-check lint lock
 
 demo: $(INSTALLED)
@@ -19,7 +22,7 @@ test: $(INSTALLED)
 test-all: $(INSTALLED)
 	$(PYTEST)
 
-wheel-check: $(INSTALLED)
+wheel-check: $(BIN)/uv
 	tests/wheel_check.sh
 
 lint: $(INSTALLED)
@@ -32,9 +35,12 @@ lock:
 	$(BIN)/uv pip compile pyproject.toml --extra all --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
-$(INSTALLED): requirements.lock pyproject.toml
+$(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ecmem needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock uv
+
+$(INSTALLED): requirements.lock pyproject.toml | $(BIN)/uv
 	@echo "Installing the locked packages into .venv; this takes a minute or two."
-	$(BIN)/pip install --quiet --no-deps -r requirements.lock -e .
+	$(BIN)/pip install --quiet --no-compile --no-deps -r requirements.lock -e .
 	touch $@

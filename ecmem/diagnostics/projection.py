@@ -21,6 +21,7 @@ METHODS = {"tsne": "t-SNE", "pca": "PCA", "umap": "UMAP"}
 
 _PERPLEXITY, _MOST_FEATURES = 30.0, 50
 _MOST_SMALL = 500  # rows for scikit-learn's t-SNE; larger maps take openTSNE's, and are cached
+_MOST_ON_ONE_CORE = 2000  # below this, threads spend more time waiting for one another
 _ITERATIONS = 150, 300  # with exaggeration, and without
 _NEIGHBOURS, _MOST_JUDGED, _MOST_CACHED = 10, 3000, 200
 
@@ -144,7 +145,7 @@ def _neighbour_map(
             early_exaggeration_iter=exaggerated,
             n_iter=plain,
             neighbors="exact",
-            n_jobs=usable_cores(),
+            n_jobs=usable_cores() if len(features) > _MOST_ON_ONE_CORE else 1,
             random_state=seed,
             callbacks=lambda *_: bar.update(50) and False,
             callbacks_every_iters=50,

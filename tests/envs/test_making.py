@@ -131,7 +131,7 @@ def test_evaluation_sees_through_the_statistics_of_training_and_leaves_them_alon
     settings = {"wrappers": ["NormalizeObservation"], "steps": 45}
     run = drift(out="run", eval_every=5, **settings)
     assert_same_memory(run.memory, drift(eval_episodes=0, **settings).memory)
-    moments = run._statistics["NormalizeObservation.0"]["obs_rms"]
+    moments = run.statistics["NormalizeObservation.0"]["obs_rms"]
     assert round(moments["count"]) == 45 + 5
 
     env, total = Steer(), 0.0
@@ -140,6 +140,10 @@ def test_evaluation_sees_through_the_statistics_of_training_and_leaves_them_alon
         obs, reward, *_ = env.step(run.policy((obs - moments["mean"]) / np.sqrt(moments["var"])))
         total += reward
     assert ecmem.load_run("run").evaluate(1)[0] == pytest.approx(total, rel=1e-4)
+
+
+def as_text(env):
+    return gymnasium.wrappers.TransformObservation(env, str, gymnasium.spaces.Text(20))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +163,7 @@ def test_evaluation_sees_through_the_statistics_of_training_and_leaves_them_alon
         (STEER, {"wrappers": [{"FrameSkip": 4}]}, "a wrapper is a name"),
         (STEER, {"wrappers": [{"TimeLimit": {"max_episode_steps": -1}}]}, "wrapper TimeLimit"),
         (Locked(), {"num_envs": 2}, "cannot be copied"),
-        ("Blackjack-v1", {}, "FlattenObservation"),
+        (STEER, {"wrappers": [as_text]}, "FlattenObservation"),
     ],
     ids=range(15),
 )

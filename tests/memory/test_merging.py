@@ -85,7 +85,7 @@ def test_trajectories_that_never_meet_are_swept_as_if_unmerged(history):
         clear_at,
     )
     memory, slow = play(history)
-    memory._merge = "exact"
+    memory.graph.merge = "exact"
     memory.sweep(one_value(snapshot(memory)["next_obs"]))
     expected = [slow.target(step, one_value, rule="max") for step in slow.live()]
     np.testing.assert_allclose(snapshot(memory)["target"], expected, atol=1e-9)
