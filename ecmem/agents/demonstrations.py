@@ -40,7 +40,7 @@ class WithDemonstrations(Replay):
 
     def draw(self, rows: int) -> Batch:
         far = self.agent.draw_from(self.both, rows)
-        near = self.both.get(far["id"], n_step=1, relabel=self.agent.relabel)
+        near = self.both.get(far["id"], n_step=1, relabel=self.agent.rewards)
         values = self.agent.next_values(near["next_obs"]).values.min(axis=1)
         one_step = near["reward"] + near["discount"] * values
         return near | {

@@ -14,6 +14,7 @@ from ecmem.agents.ddpg import DDPG
 from ecmem.agents.td3 import TD3
 from ecmem.batches import Batch
 from ecmem.learners.off_policy import Replay
+from ecmem.memory.link_embedding import REFRESH_UPDATES
 from ecmem.memory.sweeping import whole_returns
 from ecmem.settings import Settings, setting
 
@@ -25,11 +26,11 @@ class EMACSettings(Settings):
     embedding_size: int = setting(4, "The width that embeddings are projected to.", least=1)
     embedding: str = setting(
         "inputs",
-        "What is projected: the observation and action, or the critic's features.",
-        choices=("inputs", "critic"),
+        "Where neighbours are sought: inputs, the critic's features, or a learned embedding.",
+        choices=("inputs", "critic", "learned"),
     )
     refresh_every: int = setting(
-        5000, "Updates between refreshes of the critic's embeddings.", least=1
+        5000, "Updates between refreshes of a critic's or a learned embedding.", least=1
     )
 
 
@@ -83,10 +84,10 @@ class WithNeighbours(Replay):
         return batch["target"] + config.memory_weight * (remembered - batch["target"])
 
     def _embed_steps(self, refresh: bool) -> None:
-        learnt = self.config.embedding == "critic"
-        self.agent.memory.embed(
-            self.agent.embed if learnt else None,
-            size=self.config.embedding_size,
-            with_action=True,
-            refresh=learnt and refresh,
-        )
+        memory, kind, size = self.agent.memory, self.config.embedding, self.config.embedding_size
+        if kind == "critic":
+            memory.embed(self.agent.embed, size=size, refresh=refresh)
+        elif kind == "inputs":
+            memory.embed(size=size, with_action=True, refresh=False)
+        elif refresh or not (memory.neighbours.embedding and memory.neighbours.embedding.learnt):
+            memory.learn_embedding(size=size, updates=REFRESH_UPDATES, with_action=True)

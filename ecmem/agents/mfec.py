@@ -1,7 +1,8 @@
 """MFEC: Blundell et al. (2016), "Model-Free Episodic Control".
 
 For each action, a table holds the best return seen from each projected observation. An observation
-that is not in it gets the mean of its nearest neighbours there. There is no network.
+that is not in it gets the mean of its nearest neighbours there. There is no network,
+unless the keys are by the memory's learned embedding.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from numpy import ndarray
 
 from ecmem.batches import Batch
 from ecmem.learners.agent import Agent, AgentConfig, explored, load_exploration
+from ecmem.memory.link_embedding import REFRESH_UPDATES, LinkEmbedding
 from ecmem.parts.naming import as_named
 from ecmem.parts.protocols import Stateful
 from ecmem.settings import setting
@@ -21,6 +23,7 @@ from ecmem.spaces.features import flatten, project, random_projection
 from ecmem.spaces.fields import Field, SpaceFields
 from ecmem.storage.index import VectorIndex
 
+_FIRST_LEARNING, _MOST_LEARNT = 500, 8  # steps; the width of a learned key
 _SAME = 1e-5  # of a key's length: a product of matrices rounds differently for each batch size
 
 
@@ -28,6 +31,11 @@ _SAME = 1e-5  # of a key's length: a product of matrices rounds differently for 
 class MFECConfig(AgentConfig):
     neighbours: int = setting(11, "The stored steps that an estimate is made of.", least=1)
     embedding_size: int = setting(64, "The width that embeddings are projected to.", least=1)
+    embedding: str = setting(
+        "inputs",
+        "The keys: projected observations, or an embedding learned from the links.",
+        choices=("inputs", "learned"),
+    )
     epsilon: float = setting(0.005, "The chance of a random action, in the end.", least=0, most=1)
     exploration: Any = setting(None, "A part: f(action, obs, step, rng); or greedy.")
 
@@ -77,9 +85,10 @@ class MFEC(Agent):
         self._exploration = load_exploration(config.exploration)
         inputs = flatdim(self.observation_space)
         self.projection = random_projection(inputs, config.embedding_size, self.rng)
-        size = min(inputs, config.embedding_size)
-        self.tables = [Table(config.memory_size, size) for _ in range(self.actions.size)]
         self._seen = 0  # the ids below this have been looked at
+        self._learnt: dict[str, Any] | None = None  # the state of a `LinkEmbedding`
+        self._learnt_at = 0
+        self._make_tables(min(inputs, config.embedding_size))
 
     def act(self, obs: Any, deterministic: bool = False) -> Any:
         values = self.action_values(self._fields.batch_of_one(obs))[0]
@@ -95,6 +104,9 @@ class MFEC(Agent):
     def update(self) -> dict[str, float]:
         """Take in the episodes that have ended."""
         memory, store = self.memory, self.memory.graph.store
+        due = store.next_id - self._learnt_at >= max(len(store) / 2, _FIRST_LEARNING)
+        if self.config.embedding == "learned" and due:
+            self._learn_keys()
         for step_id in range(max(self._seen, store.first_id), store.next_id):
             if any(store.read(("terminated", "truncated"), store.slots(step_id)).values()):
                 self._remember(memory.get(memory.graph.trajectory_to(step_id)))
@@ -105,6 +117,17 @@ class MFEC(Agent):
         """Q [N, A] of a batch of observations."""
         keys = self.embed({"obs": obs})
         return np.stack([table.estimate(keys, self.config.neighbours) for table in self.tables], 1)
+
+    def _make_tables(self, size: int) -> None:
+        self.tables = [Table(self.config.memory_size, size) for _ in range(self.actions.size)]
+
+    def _learn_keys(self) -> None:
+        """Old keys mean nothing after this, so the tables are filled again from the memory."""
+        memory, size = self.memory, min(self.config.embedding_size, _MOST_LEARNT)
+        memory.learn_embedding(size=size, updates=REFRESH_UPDATES)
+        self._learnt = memory.neighbours.embedding and memory.neighbours.embedding.learnt
+        self._learnt_at, self._seen, self.updates = memory.graph.store.next_id, 0, 0
+        self._make_tables(size)
 
     def _remember(self, episode: Batch) -> None:
         returns, keys, gamma = episode["mc_return"], self.embed(episode), self.config.gamma
@@ -125,14 +148,18 @@ class MFEC(Agent):
         return values[np.arange(len(values)), self.actions.encode(batch["action"])]
 
     def embed(self, batch: Batch) -> ndarray:
-        return project(flatten(self.observation_space, batch["obs"]), self.projection)
+        features = flatten(self.observation_space, batch["obs"])
+        if self._learnt:
+            return LinkEmbedding(self._learnt)(features)
+        return project(features, self.projection)
 
     def warm_start(self, state: dict[str, Any]) -> None:
-        super().warm_start(state | {"seen": 0})
+        super().warm_start(state | {"seen": 0, "learnt_at": 0})
 
     def state_dict(self) -> dict[str, Any]:
         tables = [table.index.state_dict() for table in self.tables]
         own = {"projection": self.projection, "tables": tables, "seen": self._seen}
+        own |= {"learnt": self._learnt, "learnt_at": self._learnt_at}
         if isinstance(self._exploration, Stateful):
             own["exploration"] = self._exploration.state_dict()
         return super().state_dict() | own
@@ -142,6 +169,8 @@ class MFEC(Agent):
         self.projection, self._seen = state["projection"], state["seen"]
         if isinstance(self._exploration, Stateful):
             self._exploration.load_state_dict(state["exploration"])
+        self._learnt, self._learnt_at = state.get("learnt"), state.get("learnt_at", 0)
+        self._make_tables(state["tables"][0]["centres"].shape[1])
         for table, saved in zip(self.tables, state["tables"], strict=True):
             table.index.load_state_dict(saved)
             table.store.live("best")[:] = saved["best"]

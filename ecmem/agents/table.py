@@ -47,6 +47,7 @@ BUILT_IN = {
                     tuned=_DQN | _CREDIT | {"watkins": True}),
     "gem": Entry("Generalizable episodic memory", "gem:GEM"),
     "mfec": Entry("Model-free episodic control", "mfec:MFEC"),
+    "nec": Entry("Neural episodic control", "nec:NEC", "writing"),
     "emac": Entry("Episodic memory actor-critic", "emac:EMAC", replay="emac:WithNeighbours"),
     "vem": Entry("Offline: expectile values with memory sweeps", "vem:VEM"),
     "td3": Entry("Twin delayed DDPG", "td3:TD3", tuned=_TD3),
@@ -78,6 +79,7 @@ _LEARNERS = {
     "on-policy": "ecmem.learners.on_policy:OnPolicy",
     "cloning": "ecmem.learners.cloning:Cloning",
     "planning": "ecmem.agents.rs_mpc:Planning",
+    "writing": "ecmem.agents.nec:Writing",
 }
 _registered: dict[str, Entry] = {}
 

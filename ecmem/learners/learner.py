@@ -148,11 +148,14 @@ class Learner(Agent):
     def update(self) -> Metrics:
         metrics: Metrics = {}
         while self.updates < self.updates_due() + self._updates_ahead:
-            if isinstance(self.relabel, Fitted):
-                self.relabel.fit(self.memory)
+            self.fit_relabelling()
             learnt = self.reward_learner.run_round() if self.reward_learner else {}
             metrics = self.run_round() | learnt
         return metrics
+
+    def fit_relabelling(self) -> None:
+        if isinstance(self.relabel, Fitted):
+            self.relabel.fit(self.memory)
 
     def fuse(
         self, losses: Sequence[Loss], finish: Callable[[Tensors], None] | None = None
@@ -202,11 +205,11 @@ class Learner(Agent):
             inputs["target"] = batch["mc_return"].astype(np.float32)[:, None]
         return inputs
 
-    def relabelled(self, batch: Batch) -> ndarray:
-        """The rewards to learn from."""
+    def relabelled(self, batch: Batch, memory: EpisodicMemory | None = None) -> ndarray:
+        """The rewards to learn from, for steps of that memory or of the agent's own."""
         if not self.relabel:
             return batch["reward"]
-        found = self.relabel(self.memory, batch)
+        found = self.relabel(memory or self.memory, batch)
         return np.array(Field.of("relabel's result", float).check(found, len(batch["id"])))
 
     def load_actors(self, packed: Sequence[ndarray]) -> None:

@@ -76,6 +76,9 @@ class Host(Protocol):
     updates: int
 
     @property
+    def warming_up(self) -> bool: ...
+
+    @property
     def settings(self) -> dict[str, Any]: ...
 
 

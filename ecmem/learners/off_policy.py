@@ -12,9 +12,10 @@ from ecmem.batches import Batch
 from ecmem.errors import InputError
 from ecmem.learners.learner import Learner, Metrics
 from ecmem.memory import sweeping
-from ecmem.memory.episodic import EpisodicMemory, rewards_of
+from ecmem.memory.episodic import EpisodicMemory, RelabelFunction, rewards_of
 from ecmem.memory.hindsight import Hindsight
 from ecmem.networks.xla import InChunks, Tensors
+from ecmem.parts.novelty import Novelty
 from ecmem.parts.targets import Drawable, NextValues, Targets
 from ecmem.returns.rules import Rule
 from ecmem.settings import UNSAVED, Settings, setting
@@ -35,6 +36,9 @@ class OffPolicySettings(Settings):
     policy_average: int = setting(
         0, "The greedy policy averages the weights of about so many steps.", least=0
     )
+    novelty: float = setting(
+        0.0, "The weight of a bonus for places that the memory has seldom seen; try 1.", least=0
+    )
 
 
 class OffPolicy(Learner):
@@ -44,6 +48,7 @@ class OffPolicy(Learner):
     takes_workers = True
 
     hindsight: Hindsight | None = None
+    novelty: Novelty | None = None
 
     @property
     def options(self) -> OffPolicySettings:
@@ -67,9 +72,23 @@ class OffPolicy(Learner):
     def draw_from(self, memory: Drawable, rows: int) -> Batch:
         """Rows with fresh targets."""
         options = {"prioritized": self.options.prioritized, "beta": self.options.priority_beta}
-        changes = {"hindsight": self.hindsight, "relabel": self.relabel}
+        changes = {"hindsight": self.hindsight, "relabel": self.rewards}
         given = {name: part for name, part in changes.items() if part}
         return self.targets.draw(memory, rows, self.next_values, **options, **given)
+
+    @property
+    def rewards(self) -> RelabelFunction | None:
+        """What gives the rewards to learn from: any `relabel` part, and then any novelty."""
+        if not (novelty := self.novelty):
+            return self.relabel
+        return lambda memory, batch: novelty(
+            memory, batch | {"reward": self.relabelled(batch, memory)}
+        )
+
+    def fit_relabelling(self) -> None:
+        super().fit_relabelling()
+        if self.novelty:
+            self.novelty.fit(self.memory)
 
     def next_values(self, next_obs: Any, next_action: Any = None) -> NextValues:
         """`Algorithm.next_values` at the environment's observations."""
@@ -121,6 +140,8 @@ class OffPolicy(Learner):
             raise InputError("the twin rule needs two critics; use max, lean or blend, or em-td3")
         if self.options.policy_average and policy:
             self.greedy_policy = self.make.keep("average_policy", policy.clone())
+        if self.options.novelty:
+            self.novelty = Novelty(self.options.novelty, self.observation_space)
         self._round = self.fuse(self.algorithm.losses(), self._move_target_networks)
         rows = self.targets.rows_evaluated(self.round_updates * self.config.batch_size)
         self._next_values = InChunks(self.algorithm.next_values, rows, self.make.device)
@@ -142,7 +163,7 @@ class OffPolicy(Learner):
         return super().make_memory(merge=self.targets.as_dict().get("merge"), **options)
 
     def own_parts(self) -> dict[str, Any]:
-        return {"target_rule": self.targets.rule.function}
+        return {"target_rule": self.targets.rule.function, "novelty": self.novelty}
 
     def attach(self, env: Any) -> None:
         if self.options.hindsight:
@@ -166,13 +187,13 @@ class OffPolicy(Learner):
         if not self._can_sweep():
             return None
         value_fn = self.targets.value_fn(self.next_values)
-        return self.memory.reach(value_fn, rule=self.replay.whole_rule(), relabel=self.relabel)
+        return self.memory.reach(value_fn, rule=self.replay.whole_rule(), relabel=self.rewards)
 
     def one_step_targets(self) -> ndarray | None:
         if not self._can_sweep():
             return None
         graph, value_fn = self.memory.graph, self.targets.value_fn(self.next_values)
-        rewards = rewards_of(self.memory, self.relabel)
+        rewards = rewards_of(self.memory, self.rewards)
         found = sweeping.targets(graph, value_fn, Rule("one-step"), rewards)
         return graph.oldest_first(found.reshape(len(found), -1).mean(axis=1))
 
@@ -219,7 +240,7 @@ class Replay:
     def sweep(self) -> None:
         agent = self.agent
         value_fn = agent.targets.value_fn(agent.next_values)
-        agent.memory.sweep(value_fn, rule=self.whole_rule(), relabel=agent.relabel)
+        agent.memory.sweep(value_fn, rule=self.whole_rule(), relabel=agent.rewards)
 
     def whole_rule(self) -> Rule:
         """The rule by which a sweep makes the targets that `draw` does."""

@@ -384,13 +384,16 @@ class EpisodicMemory:
         """
         self.neighbours.embed(embed_fn, size, with_action, seed, refresh)
 
-    def learn_embedding(self, *, size: int = 8, updates: int = 2000, seed: int = 0) -> None:
+    def learn_embedding(
+        self, *, size: int = 8, updates: int = 2000, seed: int = 0, with_action: bool = False
+    ) -> None:
         """Train an embedding of observations on the memory's own links, and let `nearest` use it.
 
         Distances in it are about the number of steps between two observations. It is saved with
         the memory. Calling this again goes on training it, and refreshes every step's embedding.
+        `with_action` puts the flat action after those `size` numbers.
         """
-        self.neighbours.learn(size, updates, seed)
+        self.neighbours.learn(size, updates, seed, with_action)
 
     def embeddings(self, ids: Any) -> ndarray:
         """The embeddings [N, D] of those steps."""

@@ -14,6 +14,8 @@ from numpy import ndarray
 
 from ecmem.spaces.features import project, random_projection
 
+REFRESH_UPDATES = 500  # that an agent gives it at a time
+
 _MOST_INPUTS, _WIDTH, _BATCH = 256, 128, 128
 _RATE, _STIFFNESS, _OUTPUT_SCALE = 2e-3, 3.0, 10.0
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import flatdim
 from numpy import ndarray
 
 from ecmem.batches import Batch
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 EmbedFunction = Callable[[Batch], Any]
 
+SOURCES = "obs", "obs and action", "learned", "learned and action", "function"
+
 _LARGEST = 1e15  # so that squared distances fit float32
 
 
@@ -26,7 +29,7 @@ _LARGEST = 1e15  # so that squared distances fit float32
 class Embedding:
     """How steps become vectors. A file holds all of it but `function`."""
 
-    source: str  # "obs", "obs and action", "learned" or "function"
+    source: str  # one of SOURCES
     size: int
     seed: int
     function: EmbedFunction | None = None
@@ -55,10 +58,12 @@ class Neighbours:
         else:
             self.embedding = Embedding(*chosen, embed_fn)
 
-    def learn(self, size: int, updates: int, seed: int) -> None:
+    def learn(self, size: int, updates: int, seed: int, with_action: bool) -> None:
         size, seed = whole_number("size", size), whole_number("seed", seed, 0)
         network = self._trained(size, whole_number("updates", updates), seed)
-        self.embedding = Embedding("learned", size, seed, learnt=network.state)
+        source = "learned and action" if with_action else "learned"
+        size += flatdim(self._graph.action_space) if with_action else 0
+        self.embedding = Embedding(source, size, seed, learnt=network.state)
 
     def learnt_features(self, obs: Any) -> ndarray:
         """By the memory's learnt embedding, or if it has none by one that is not kept."""
@@ -78,8 +83,9 @@ class Neighbours:
             nest = graph.obs_fields.nest
             return flatten(space, nest(obs)), flatten(space, nest(next_obs))
 
-        state = self.embedding and self.embedding.size == size and self.embedding.learnt
-        network = LinkEmbedding(dict(state)) if state else LinkEmbedding.untrained(draw, size, rng)
+        network = LinkEmbedding(dict((self.embedding and self.embedding.learnt) or {}))
+        if not network.state or network.size != size:
+            network = LinkEmbedding.untrained(draw, size, rng)
         network.train(draw, updates)
         return network
 
@@ -110,7 +116,7 @@ class Neighbours:
         if self.embedding is None:
             self.embed(None, 32, action is not None, 0, refresh=True)
         if action is not None and self._chosen().source in ("obs", "learned"):
-            raise InputError("this embedding has no action in it; call embed(with_action=True)")
+            raise InputError("this embedding has no action in it; make it with with_action=True")
         index = self._index()
         ids, distances = index.search(self._vectors(batch, 1 if rows is None else rows), k, probes)
         first = 0 if rows is None else slice(None)
@@ -189,8 +195,8 @@ class Neighbours:
             return embedding.function(batch)
         features = flatten(self._graph.observation_space, batch["obs"])
         if embedding.learnt:
-            return LinkEmbedding(embedding.learnt)(features)
-        if embedding.source == "obs":
+            features = LinkEmbedding(embedding.learnt)(features)
+        if embedding.source in ("obs", "learned"):
             return features
         return np.concatenate(
             [features, flatten(self._graph.action_space, batch["action"])], axis=1

@@ -10,7 +10,7 @@ from ecmem.errors import InputError, whole_number
 from ecmem.files import PathLike
 from ecmem.formats.sealed import MEMORY_FORMAT, MEMORY_VERSION, plain_metadata
 from ecmem.memory.graph import Graph
-from ecmem.memory.neighbours import Embedding, Neighbours
+from ecmem.memory.neighbours import SOURCES, Embedding, Neighbours
 from ecmem.spaces import descriptions
 from ecmem.spaces.fields import Field
 from ecmem.storage.links import LINK_FIELDS
@@ -154,8 +154,7 @@ def _embedding_contents(embedding: Embedding | None) -> dict[str, Any] | None:
 
 
 def _restore_embedding(saved: dict[str, Any], store: Store) -> Embedding:
-    sources = "obs", "obs and action", "learned", "function"
-    _require(saved["source"] in sources, "its embedding is unknown")
+    _require(saved["source"] in SOURCES, "its embedding is unknown")
     size, seed = whole_number("size", saved["size"]), whole_number("seed", saved["seed"], 0)
     embedding = Embedding(saved["source"], size, seed, learnt=saved.get("learnt"))
     if saved["inputs"] is not None:

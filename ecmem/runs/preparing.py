@@ -77,8 +77,11 @@ def prepare(run: Run, source: Source) -> None:
         )
     if config.workers and agent.shard_count and agent.config.memory_dir:
         raise InputError("shards keep their steps in RAM; leave memory_dir out, or set workers=0")
-    if config.workers and agent.shard_count and agent.settings.get("relabel"):
-        raise InputError("relabel needs the memory in one process; use the base agent with workers")
+    for name in ("relabel", "novelty"):
+        if config.workers and agent.shard_count and agent.settings.get(name):
+            raise InputError(
+                f"{name} needs the memory in one process; use the base agent with workers"
+            )
     if config.address and not config.workers:
         raise InputError("address says where workers run; give their number too")
     if config.workers:

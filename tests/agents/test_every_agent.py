@@ -13,12 +13,14 @@ from ecmem.networks.xla import Compiled, Fused
 from tests.comparisons import snapshot
 from tests.probes import STEER, TINY, UNEVEN, ThreeWays, steering
 
-DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec")
+DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec", "nec")
 RAINBOW = {"dueling": True, "noisy": True, "categorical": True, "value_min": -12, "value_max": 0}
 SMALL = TINY | {"learning_rate": 3e-3, "epsilon_steps": 300, "model_hidden": (32,), "lookahead": 4}
 SMALL |= {"rollouts": 30, "policy_steps": 5, "pretrain_updates": 20, "discriminator_hidden": (32,)}
 OWN = {
     "mfec": {"epsilon": 0.2, "neighbours": 3},
+    "nec": {"epsilon": 0.2},
+    "em-td3": {"novelty": 0.5},
     "ppo": {"train_every": 100, "batch_size": 50},
     "me-trpo": {"train_every": 200},
     "dqn": RAINBOW,
@@ -53,7 +55,7 @@ def every(names, thorough):
 
 
 # One of each family is always tested, and `make test-all` tests them all.
-ALWAYS = ("em-td3", "em-dqn", "mfec", "ppo", "rs-mpc", "vem", "sqil", "ddpgfd")
+ALWAYS = ("em-td3", "em-dqn", "mfec", "nec", "ppo", "rs-mpc", "vem", "sqil", "ddpgfd")
 
 
 @pytest.mark.parametrize("name", every(BUILT_IN, lambda name: name not in ALWAYS))
