@@ -7,6 +7,8 @@ import numpy as np
 
 Batch = dict[str, Any]
 
+STEP = "obs", "action", "reward", "next_obs", "terminated", "truncated"
+
 
 def rows_of(batch: Any, which: Any) -> Any:
     """Those rows of every array in a batch, however it is nested."""

@@ -53,6 +53,7 @@ class DQN(Algorithm):
         "tau": 0.02,
     }
     policy_head = "action values"
+    acts_with = ("config", "actions", "head", "support")
 
     config: DQNConfig
     actions: Choices

@@ -34,6 +34,7 @@ class SACConfig(ActorSettings):
 class SAC(Algorithm):
     Config: ClassVar[type[Settings]] = SACConfig
     policy_head = "tanh"
+    acts_with = ("config", "actions")
 
     config: SACConfig
     actions: ActionScale

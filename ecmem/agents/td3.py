@@ -47,6 +47,7 @@ class TD3Config(Settings):
 class TD3(Algorithm):
     Config: ClassVar[type[Settings]] = TD3Config
     policy_head = "tanh"
+    acts_with = ("config", "actions")
     critic_count: ClassVar[int] = 2
     norm: ClassVar[Norm] = "rms"
     noisy: ClassVar[bool] = False

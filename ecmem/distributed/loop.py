@@ -5,7 +5,6 @@ most one chunk a worker waits, and the learner keeps to its `updates_per_step`.
 """
 
 import pickle
-from collections import deque
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from typing import Any
 
 import gymnasium
 
+from ecmem.batches import STEP, rows_of
 from ecmem.distributed.cluster import ActorGroup, connected
 from ecmem.distributed.shards import NothingStoredError, ShardedMemory, end_episodes
 from ecmem.distributed.worker import Blueprint, Chunk, Worker
@@ -23,7 +23,7 @@ from ecmem.returns import rules
 from ecmem.training.loop import Loop
 from ecmem.training.progress import Row
 from ecmem.training.run import policy_state
-from ecmem.training.sources import Episode
+from ecmem.training.sources import Episode, Transition
 
 _MOST_DEATHS = 3  # in a row, with no work done in between
 
@@ -45,10 +45,15 @@ class RemoteLoop(Loop):
         config, agent = self._config, self._agent
         self._shard_count = min(agent.shard_count, config.workers or 1)
         self._lives = saved.get("lives", 0) if saved else 0
-        self._waiting: deque[tuple[Any, ...]] = deque()
+        self._chunk, self._rows, self._prefix = (
+            Chunk({}, [], {}, {}),
+            range(0),
+            "",
+        )  # yet to be taken
         self._judging: tuple[Row, dict[str, Any], Any] | None = None
         self._shards: ShardedMemory | None = None
         self._sent: tuple[int, Any] = -1, None
+        self._explorer = agent.explorer()
         self._seen = self._run.statistics
         size = (config.workers or 1) + self._shard_count + 1
         with connected(config.address), closing(ActorGroup(size)) as self._actors:
@@ -62,7 +67,9 @@ class RemoteLoop(Loop):
         config, agent = self._config, self._agent
         super()._begin(saved)
         end_episodes(agent.memory)
-        self._blueprint = self._pickled_blueprint()
+        self._blueprints = [
+            self._pickled_blueprint(x) for x in (self._explorer or agent.maker, agent.maker)
+        ]
         self.handles = [self._hire(index) for index in range(config.workers or 1)]
         self.evaluator = self._hire(len(self.handles)) if config.eval_episodes else None
         if self._shard_count:
@@ -79,15 +86,32 @@ class RemoteLoop(Loop):
         """Workers begin new episodes."""
 
     def _take_step(self) -> Episode | None:
-        while not self._waiting:
+        """Takes as many steps as nothing has to happen between."""
+        while not self._rows:
             self._receive()
-        step, stream, columns = self._waiting.popleft()
+        chunk, count = self._chunk, self._steps_at_once()
+        rows, self._rows = slice(self._rows.start, self._rows.start + count), self._rows[count:]
         if self._shards:
-            self._agent.steps += 1
+            self._agent.steps += count
         else:
-            self._agent.observe(*step[:6], stream=stream, **columns)
-        self._run.last_step = step
-        return step.episode
+            streams = [f"{self._prefix}{stream}" for stream in chunk.streams[rows]]
+            self._agent.observe_steps(rows_of(chunk.steps, rows), streams)
+        last = rows.stop - 1
+        step = [rows_of(chunk.steps[name], last) for name in STEP]
+        self._run.last_step = Transition._make(
+            [*step, chunk.streams[last], chunk.episodes.get(last)]
+        )
+        return self._run.last_step.episode
+
+    def _steps_at_once(self) -> int:
+        if self._tell.listens_to("on_step"):
+            return 1
+        config, steps, rows = self._config, self._agent.steps, self._rows
+        due = [
+            every - steps % every for every in (config.eval_every, config.checkpoint_every) if every
+        ]
+        ends = [row + 1 - rows.start for row in self._chunk.episodes if row in rows]
+        return min(len(rows), self._agent.steps_at_once(), *due, *ends)
 
     def _learn(self) -> dict[str, float]:
         try:
@@ -117,21 +141,19 @@ class RemoteLoop(Loop):
     def _take_chunk(self, handle: WorkerHandle, pickled: bytes) -> None:
         agent, limit = self._agent, self._config.steps
         chunk: Chunk = pickle.loads(pickled)
-        steps = chunk.steps[: None if limit is None else limit - agent.steps]
+        rows = range(len(chunk.streams))[: None if limit is None else limit - agent.steps]
+        self._chunk, self._rows, self._prefix = chunk, rows, handle.prefix
         self._seen = chunk.statistics if handle.index == 0 or not self._seen else self._seen
         if self._shards:
-            self._shards.add(handle.index, pickled, len(steps), handle.prefix)
+            self._shards.add(handle.index, pickled, len(rows), handle.prefix)
             if agent.config.observation_norm and agent.encoder.learns:
-                columns = agent.obs_fields.flatten([step.obs for step in steps], len(steps))
-                agent.encoder.include(agent.obs_fields.nest(columns))
-        for row, step in enumerate(steps):
-            columns = {name: values[row] for name, values in chunk.columns.items()}
-            self._waiting.append((step, f"{handle.prefix}{step.stream}", columns))
+                agent.encoder.include(rows_of(chunk.steps["obs"], slice(len(rows))))
 
     def _request(self, handle: WorkerHandle) -> None:
         agent, first = self._agent, handle.updates < 0
         if self._sent[0] != agent.updates:
-            self._sent = agent.updates, self._actors.ray.put(agent.acting_state())
+            state = agent.exploring_state() if self._explorer else agent.acting_state()
+            self._sent = agent.updates, self._actors.ray.put(state)
         state = None if handle.updates == agent.updates else self._sent[1]
         handle.request = handle.actor.collect.remote(
             state, agent.steps, self._seen if first else None
@@ -176,7 +198,10 @@ class RemoteLoop(Loop):
 
     def _hire(self, index: int, deaths: int = 0) -> WorkerHandle:
         self._lives += 1
-        actor = self._actors.start(Worker, self._blueprint, search_path(), index, self._lives)
+        blueprint = self._blueprints[
+            index == (self._config.workers or 1)
+        ]  # the evaluator's is whole
+        actor = self._actors.start(Worker, blueprint, search_path(), index, self._lives)
         return WorkerHandle(actor, index, self._lives, deaths)
 
     def _replace(self, handle: WorkerHandle) -> WorkerHandle:
@@ -189,13 +214,13 @@ class RemoteLoop(Loop):
         self._log.warn(f"{name} died at step {self._agent.steps}, and is replaced")
         return self._hire(handle.index, handle.deaths + 1)
 
-    def _pickled_blueprint(self) -> bytes:
+    def _pickled_blueprint(self, maker: Any) -> bytes:
         agent, config = self._agent, replace(self._config, data=[""] * len(self._config.data))
         spec = gymnasium.registry.get(config.env or "")
         settings = agent.settings
         run = self._run
         blueprint = Blueprint(
-            agent.maker, settings, config, run.env_source, run.eval_source, spec, rules.registered()
+            maker, settings, config, run.env_source, run.eval_source, spec, rules.registered()
         )
         try:
             return self._actors.ray.cloudpickle.dumps(blueprint)

@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy import ndarray
 from ecmem.batches import Batch, joined, rows_of
 from ecmem.distributed.cluster import ActorGroup
 from ecmem.errors import WorkersFailedError
-from ecmem.memory import sweeping
+from ecmem.memory import saving, sweeping
 from ecmem.memory.copying import copy_steps, join_memories
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.returns.rules import Estimates, Rule
@@ -20,20 +21,19 @@ _TRIES = 3
 
 
 class Shard:
-    def __init__(self, memory: EpisodicMemory) -> None:
+    def __init__(self, memory: EpisodicMemory, directory: str | None) -> None:
+        """With a `directory`, its steps lie in mapped files there, on its own machine."""
+        if directory:
+            memory = saving.restore(EpisodicMemory, saving.contents(memory), Path(directory))
         self._memory = memory
 
     def pid(self) -> int:
         return os.getpid()
 
     def add(self, pickled: bytes, count: int, prefix: str) -> None:
-        steps, columns, _ = pickle.loads(pickled)
-        extras = {name: columns[name] for name in self._memory.columns if name in columns}
-        ids = [
-            self._memory.add(*step[:6], stream=f"{prefix}{step.stream}", **rows_of(extras, row))
-            for row, step in enumerate(steps[:count])
-        ]
-        self._memory.update_priorities(ids, columns["priority"][:count])
+        steps, streams, *_ = pickle.loads(pickled)
+        steps, names = rows_of(steps, slice(count)), [f"{prefix}{x}" for x in streams[:count]]
+        self._memory.update_priorities(self._memory.graph.add_runs(steps, names), steps["priority"])
 
     def end_episodes(self, prefix: str) -> None:
         end_episodes(self._memory, prefix)
@@ -82,9 +82,13 @@ class ShardedMemory:
         warn: Callable[[str], None],
     ) -> None:
         self._actors, self._saved, self._rng, self._warn = group, saved, rng, warn
+        directory = saved.graph.store.directory
+        self._directory = directory and str(directory.resolve())
         self._unsaved = [0] * count
         self._last_call: list[Any] = [None] * count
-        self.actors = [group.start(Shard, self._part(index)) for index in range(count)]
+        self.actors = [
+            group.start(Shard, self._part(index), self._directory) for index in range(count)
+        ]
 
     def add(self, worker: int, pickled: bytes, count: int, prefix: str) -> None:
         index = worker % len(self.actors)
@@ -144,7 +148,7 @@ class ShardedMemory:
         parts = self._retrying(
             lambda: self._ask(dict.fromkeys(range(len(self.actors)), ("memory",)))
         )
-        self._saved = join_memories(parts, self._saved.capacity)
+        self._saved = join_memories(parts, self._saved.capacity, directory=self._directory)
         self._saved.metadata["shards"] = [len(part) for part in parts]
         self._unsaved = [0] * len(parts)
         return self._saved
@@ -205,7 +209,10 @@ class ShardedMemory:
     def _revive(self, index: int) -> None:
         self._actors.dismiss(self.actors[index])
         part = self._part(index)
-        self.actors[index], self._last_call[index] = self._actors.start(Shard, part), None
+        self.actors[index], self._last_call[index] = (
+            self._actors.start(Shard, part, self._directory),
+            None,
+        )
         self._warn(
             f"shard {index} died, and comes back with the {len(part):,} steps of its checkpoint; "
             f"{self._unsaved[index]:,} steps since then are lost"
@@ -226,6 +233,7 @@ class ShardedMemory:
             alpha=saved.alpha,
             frame_stack=saved.frame_stack,
             columns=saved.columns,
+            directory=self._directory,
             seed=int(self._rng.integers(2**63)),
         )
         copy_steps(saved, part, priorities=True, ids=range(first, first + sizes[index]))

@@ -2,15 +2,15 @@
 
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from numpy import ndarray
 from threadpoolctl import threadpool_limits
 
+from ecmem.batches import STEP, Batch
 from ecmem.envs import state as env_state
 from ecmem.imports import adopt
 from ecmem.learners.agent import Agent
@@ -19,7 +19,7 @@ from ecmem.training.collector import Collector
 from ecmem.training.config import RunConfig
 from ecmem.training.evaluator import evaluate
 from ecmem.training.run import evaluation_recipe, recipe_for
-from ecmem.training.sources import Episode, Transition
+from ecmem.training.sources import Episode
 
 
 class Blueprint(NamedTuple):
@@ -35,8 +35,9 @@ class Blueprint(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    steps: Sequence[Transition]
-    columns: dict[str, ndarray]  # from `Agent.annotate`
+    steps: Batch  # with the columns of `Agent.annotate`
+    streams: list[int]
+    episodes: dict[int, Episode]  # by the row that ended each
     statistics: env_state.State
 
 
@@ -58,13 +59,16 @@ class Worker:
         for source in self._collector.sources if statistics else ():
             env_state.restore(source.env, statistics or {})
         agent.memory.clear()
-        taken = []
-        for _ in range(self._config.chunk_steps):
+        streams, episodes = [], {}
+        for row in range(self._config.chunk_steps):
             step = self._collector.step(agent.act)
             agent.memory.add(*step[:6], stream=step.stream)
-            taken.append(step)
+            streams.append(step.stream)
+            episodes |= {row: step.episode} if step.episode else {}
+        stored = agent.memory.get(agent.memory.ids())
+        taken = {name: stored[name] for name in STEP} | agent.annotate(agent.memory)
         statistics = self._collector.sources[0].statistics()
-        return pickle.dumps(Chunk(taken, agent.annotate(agent.memory), statistics), protocol=4)
+        return pickle.dumps(Chunk(taken, streams, episodes, statistics), protocol=4)
 
     def evaluate(self, state: Any, statistics: env_state.State, count: int) -> list[Episode]:
         agent = self._loaded(state)

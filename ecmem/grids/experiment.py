@@ -22,8 +22,8 @@ def experiment(
 ) -> Table:
     """Train every agent on every task with every seed, and return the table of their scores.
 
-    Finished runs are skipped. The table is written to `out` as CSV, Markdown and LaTeX. Each run
-    has a process of its own, so a script must call this under `if __name__ == "__main__":`.
+    Finished runs are skipped. The table is written to `out` as CSV, Markdown and LaTeX. The runs
+    are made in other processes, so a script must call this under `if __name__ == "__main__":`.
 
     Args:
         grid: a YAML or JSON file, or a dict, of tasks, agents and seeds; see docs/experiments.md.

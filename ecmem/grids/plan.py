@@ -205,7 +205,7 @@ def _job(task: Task, settings: dict[str, Any], actions: Any, out: Path) -> Job:
     resolved = _agent_settings(config.agent, settings, actions)
     saved = as_saved(config, resolved)
     for name in (name for name, value in saved.items() if UNSAVED in repr(value)):
-        raise InputError(f"{name} must be importable as module:name, since each run has a process")
+        raise InputError(f"{name} must be importable as module:name, for the runs' processes")
     return Job(task, saved, RunFolder(folder), actions)
 
 

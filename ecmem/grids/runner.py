@@ -1,11 +1,13 @@
-"""Running jobs side by side, each in a process of its own, here or on a cluster."""
+"""Running jobs side by side, in other processes, here or on a cluster."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -23,6 +25,7 @@ from ecmem.training.folder import RunFolder, write_json
 from ecmem.training.signals import deferred_signals
 
 _SPAWN = multiprocessing.get_context("spawn")
+_MOST_RUNS = 50  # of one process
 
 
 def run_all(plan: Plan, workers: int | None = None, address: str | None = None) -> list[Job]:
@@ -33,32 +36,66 @@ def run_all(plan: Plan, workers: int | None = None, address: str | None = None) 
     print(f"{done} of {len(jobs)} runs are finished", file=sys.stderr)
     if address and waiting:
         return _run_on_cluster(list(waiting), workers, address)
-    running: dict[int, tuple[Any, Job]] = {}
+    runners: list[Runner] = []
     failed = []
     with deferred_signals() as signals:
         try:
-            while (waiting or running) and not signals:
-                while waiting and len(running) < (workers or usable_cores()):
-                    job = waiting.popleft()
-                    process = _SPAWN.Process(target=_run, args=(job, search_path()))
-                    process.start()
-                    running[process.sentinel] = process, job
-                ended = wait(running, timeout=0.5)
-                for process, job in [running.pop(key) for key in list(running) if key in ended]:
-                    process.join()
+            while (waiting or runners) and not signals:
+                while waiting and len(runners) < (workers or usable_cores()):
+                    runners.append(Runner(waiting.popleft()))
+                ready = wait([runner.link for runner in runners], timeout=0.5)
+                for runner in [each for each in runners if each.link in ready]:
+                    job, fault = runner.job, runner.outcome()
+                    if not fault and waiting and runner.suits(waiting[0]):
+                        runner.start(waiting.popleft())
+                    else:
+                        runners.remove(runner)
+                        runner.close()
                     plan.gather()
                     done += 1
-                    failed += [job] if process.exitcode else []
-                    outcome = (
-                        f"ended with status {process.exitcode}" if process.exitcode else "done"
-                    )
+                    failed += [job] if fault else []
+                    outcome = fault or "done"
                     print(f"[{done}/{len(jobs)}] {job.folder.path}: {outcome}", file=sys.stderr)
         finally:
-            for process, _ in running.values():
-                process.terminate()  # it saves a checkpoint first
-            for process, _ in running.values():
-                process.join()
+            for runner in runners:
+                runner.process.terminate()  # it saves a checkpoint first
+            for runner in runners:
+                runner.close()
     return failed
+
+
+class Runner:
+    """A process that makes one run after another, and keeps what it has loaded and compiled."""
+
+    def __init__(self, job: Job) -> None:
+        self.link, other_end = _SPAWN.Pipe()
+        self.process = _SPAWN.Process(target=_serve, args=(other_end, search_path()))
+        self.process.start()
+        other_end.close()
+        self._runs = 0
+        self.start(job)
+
+    def start(self, job: Job) -> None:
+        self.job, self._runs = job, self._runs + 1
+        with suppress(ConnectionError):  # it has died, which `outcome` will say
+            self.link.send(job)
+
+    def suits(self, job: Job) -> bool:
+        """TensorFlow's threads are set once, and a long-lived process gathers what others leak."""
+        alike = job.settings.get("threads") == self.job.settings.get("threads")
+        return alike and self._runs < _MOST_RUNS
+
+    def outcome(self) -> str | None:
+        """What went wrong with its job, if anything. A fault ends the process."""
+        try:
+            return self.link.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            return f"ended with status {self.process.exitcode}"
+
+    def close(self) -> None:
+        self.link.close()
+        self.process.join()
 
 
 def _run_on_cluster(jobs: list[Job], most: int | None, address: str) -> list[Job]:
@@ -76,10 +113,17 @@ def _run_on_cluster(jobs: list[Job], most: int | None, address: str) -> list[Job
     return failed
 
 
-def _run(job: Job, search: Any) -> None:
+def _serve(link: Any, search: Any) -> None:
     adopt(search)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    _train(job, job.folder.path)
+    while True:
+        try:
+            job = link.recv()
+        except (EOFError, KeyboardInterrupt):
+            return
+        _train(job, job.folder.path)
+        gc.collect()  # an agent's parts refer to one another, and hold its memory
+        link.send(None)
 
 
 def _train(job: Job, path: Path) -> None:

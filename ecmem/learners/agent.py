@@ -1,7 +1,7 @@
 """What the training loop asks of any agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.batches import Batch
+from ecmem.batches import STEP, Batch, rows_of
 from ecmem.errors import InputError, whole_number
 from ecmem.memory.copying import copy_steps
 from ecmem.memory.episodic import EpisodicMemory
@@ -41,6 +41,7 @@ class Agent(ABC):
     takes_workers: bool = False  # whether it can learn from steps of older policies
     learns_rewards: bool = True  # the environment's, and not some of its own
     default_workers: int = 0
+    device: str = "CPU:0"  # that it learns on
     shard_count: int = 0  # the actors that its memory is spread over, when it has workers
     shards: Any = None  # those actors, while it trains
     former_settings: Any = None  # those that format version 1 would have given it, if they differ
@@ -153,6 +154,16 @@ class Agent(ABC):
         self.memory.add(*step, stream=stream, **columns)
         self.steps += 1
 
+    def steps_at_once(self) -> int:
+        """How many of a worker's steps `observe_steps` may be given before the next `update`."""
+        return 1
+
+    def observe_steps(self, steps: Batch, streams: Sequence[Stream]) -> None:
+        """`observe` each row, with any extra columns. Those of one stream follow one another."""
+        for row, stream in enumerate(streams):
+            own = rows_of(steps, row)
+            self.observe(*(own.pop(name) for name in STEP), stream=stream, **own)
+
     @abstractmethod
     def update(self) -> dict[str, float]:
         """Do the learning that is due, if any, and return its metrics. Call it every step."""
@@ -194,6 +205,14 @@ class Agent(ABC):
     def warm_start(self, state: dict[str, Any]) -> None:
         """Take over what another run's agent has learnt, from its `state_dict`."""
         self.load_state_dict(state | Agent.state_dict(self))
+
+    def explorer(self) -> Callable[..., "Agent"] | None:
+        """A lighter `maker`, of a copy that can only explore, if there is one."""
+        return None
+
+    def exploring_state(self) -> dict[str, Any]:
+        """For `load_acting_state` of such a copy."""
+        return self.acting_state()
 
     def acting_state(self) -> dict[str, Any]:
         """What a worker's copy needs of `state_dict`."""

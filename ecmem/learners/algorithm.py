@@ -66,6 +66,7 @@ class Algorithm(ABC):
     needs_rewards: ClassVar[bool] = True  # in its data
     default_workers: ClassVar[int] = 0
     policy_head: ClassVar[str | None] = None  # from the output to the greedy action, for `export`
+    acts_with: ClassVar[tuple[str, ...]] = ()  # all that a built-in's `act` reads, if no tensor
 
     actions: Actions
     policy: "Layers | None" = None

@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from ecmem.batches import Batch
 from ecmem.errors import DivergenceError, InputError
+from ecmem.learners.acting import policy_output
 from ecmem.learners.agent import Agent, AgentConfig, explored, load_exploration
 from ecmem.learners.algorithm import Algorithm, Loss
 from ecmem.learners.networks import LearnerConfig, NetworkMaker
@@ -20,7 +21,7 @@ from ecmem.memory import saving
 from ecmem.memory.copying import join_memories
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.networks.backend import Tensor, tf
-from ecmem.networks.layers import Actor, Layers
+from ecmem.networks.layers import Layers
 from ecmem.networks.xla import Fused, InChunks, Outcome, Tensors
 from ecmem.parts.naming import load_function
 from ecmem.parts.protocols import Attachable, Fitted, HasVariables, Stateful
@@ -59,7 +60,7 @@ class Learner(Agent):
         self.obs_fields = SpaceFields("obs", self.observation_space)
         self._load_parts()
         self.make = NetworkMaker(self, basics.get("seed", 0))
-        self.encoder = self.make.encoder
+        self.encoder, self.device = self.make.encoder, self.make.device
         self._require_room()
         self._measured = 0  # the encoder's statistics cover the ids below this
         self._updates_ahead = 0  # of the schedule, since that was changed
@@ -75,7 +76,7 @@ class Learner(Agent):
                 self.groups[recipe.reward.Config], self
             )
         rows = min(CHUNK_ROWS, self.memory.capacity)  # a worker's copy holds just one chunk
-        self._critique = InChunks(self.algorithm.critique, rows, self.make.device)
+        self._critique = self.in_chunks("critique", rows)
         self._make_actors()
         self._attach_parts()
 
@@ -107,7 +108,7 @@ class Learner(Agent):
 
     def act(self, obs: Any, deterministic: bool = False) -> Any:
         batch = self.obs_fields.batch_of_one(obs)
-        policy = partial(self._policy_output, self._actors[deterministic])
+        policy = partial(policy_output, self.encoder, self._actors[deterministic])
         if deterministic or self.warming_up or not self.exploration:
             return self.actions.decode(self.algorithm.act(policy, batch, not deterministic))
         greedy = self.actions.decode(self.algorithm.act(policy, batch, False))
@@ -157,6 +158,11 @@ class Learner(Agent):
         if isinstance(self.relabel, Fitted):
             self.relabel.fit(self.memory)
 
+    def in_chunks(self, method: str, usual_rows: int) -> InChunks:
+        """That method of the algorithm, compiled for any number of rows."""
+        likeness = self.make.likeness(self.algorithm, method)
+        return InChunks(getattr(self.algorithm, method), usual_rows, self.make.device, likeness)
+
     def fuse(
         self, losses: Sequence[Loss], finish: Callable[[Tensors], None] | None = None
     ) -> Fused:
@@ -183,6 +189,7 @@ class Learner(Agent):
             delayed=lambda batch: steps(True, batch)[0],
             delay=delay,
             finish=new_weights,
+            likeness=self.make.likeness(self.algorithm, " ".join(loss.name for loss in losses)),
         )
 
     def fit(self, fused: Fused, rows: dict[str, ndarray], size: int, **more: ndarray) -> Outcome:
@@ -432,13 +439,6 @@ class Learner(Agent):
         """The one that explores, then the greedy one."""
         actors = [network.actor(self.make.device) for network in self._acting_networks()]
         self._actors: list[Any] = [actors[0], actors[-1]] if actors else [None, None]
-
-    def _policy_output(
-        self, actor: Actor, obs: Any, noise: Any = None, extra: ndarray | None = None
-    ) -> ndarray:
-        features = self.encoder(obs)[0]
-        features = features / np.float32(255) if features.dtype == "B" else features
-        return actor(features if extra is None else np.r_[features, extra], noise)
 
     def _require_room(self) -> None:
         config, width = self.config, self.encoder.size

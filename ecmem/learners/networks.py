@@ -1,6 +1,7 @@
 """Making an algorithm's networks and optimizers as the settings ask, and keeping them by key."""
 
 import json
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,15 +17,25 @@ from ecmem.networks.backend import Tensor, select_device, tf
 from ecmem.networks.layers import Layers, UsersNetwork, tf_variables
 from ecmem.networks.optimizers import Adam, Minimizer
 from ecmem.networks.perceptron import Norm, Perceptron
+from ecmem.networks.xla import Likeness
 from ecmem.parts.naming import as_named, load_function, require_members
 from ecmem.parts.protocols import HasVariables
 from ecmem.settings import UNSAVED, convert, setting
+from ecmem.spaces.descriptions import describe
 from ecmem.spaces.encoders import ObservationEncoder
 
 Kept = TypeVar("Kept", bound=HasVariables | Sequence[HasVariables])
 
-_PARTS = ("learning_rate", "critic_network", "policy_network", "optimizer", "extra_losses")
-_PARTS_TOO = ("exploration", "relabel", "annotate")
+_COMPILED_PARTS = ("critic_network", "policy_network", "optimizer", "extra_losses")
+_OTHER_PARTS = ("learning_rate", "exploration", "relabel", "annotate")
+# Compiled code meets these only as its inputs, or as their shapes.
+_NOT_COMPILED = {
+    *_OTHER_PARTS,
+    *("memory_size", "memory_dir", "warmup_steps", "observation_norm", "offline_steps"),
+    *("prioritized", "priority_alpha", "priority_beta", "hindsight", "hindsight_share", "novelty"),
+    *("redistribute", "n_step", "target_rule", "horizon", "blend", "rise", "floor", "window"),
+    *("trace_width", "watkins", "merge", "exploration_noise", "epsilon", "epsilon_steps"),
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,7 @@ class LearnerConfig(AgentConfig):
         if not (callable(rate) or ":" in str(rate) or rate == UNSAVED):
             object.__setattr__(self, "learning_rate", convert("learning_rate", rate, float))
         super().__post_init__()
-        for name in (*_PARTS, *_PARTS_TOO):
+        for name in (*_COMPILED_PARTS, *_OTHER_PARTS):
             object.__setattr__(self, name, as_named(getattr(self, name)))
         if not self.hidden:
             raise InputError("hidden needs at least one layer, as in 256,256")
@@ -103,10 +114,12 @@ class NetworkMaker:
         self._seed, self._generators = seed, GlobalGenerators(seed)
         self._unused = {"critic_network", "policy_network"}
         self._optimizer = load_function("optimizer", config.optimizer, "learning_rate", _OPTIMIZERS)
-        self.schedule, self.rate = None, config.learning_rate
+        self.schedule, first = None, config.learning_rate
         if not isinstance(config.learning_rate, float):
             self.schedule = load_function("learning_rate", config.learning_rate, "updates")
-            self.rate = tf.Variable(self.rates(0, 1)[0] if self.schedule else 0.0)
+            first = self.rates(0, 1)[0] if self.schedule else 0.0
+        with tf.device(self.device):  # a variable, so that compiled code serves any rate
+            self.rate = tf.Variable(first)
 
     @property
     def rng(self) -> np.random.Generator:
@@ -152,7 +165,8 @@ class NetworkMaker:
 
     def optimizer(self, key: str, networks: Sequence[Any]) -> Minimizer:
         """One that learns those networks, as the settings ask. End its key in "optimizer"."""
-        rate = self.rate if isinstance(self.rate, float) else self.rate.read_value
+        rate = self.agent.config.learning_rate
+        rate = rate if self._optimizer and isinstance(rate, float) else self.rate.read_value
         optimizer = (self._optimizer or Adam)(rate)
         require_members("optimizer", optimizer, ("build", "apply_gradients"))
         parameters = [variable for network in networks for variable in network.trainable]
@@ -170,6 +184,16 @@ class NetworkMaker:
             found = tf_variables(variable for part in parts for variable in part.variables)
             named |= {f"{key}/{index}": variable for index, variable in enumerate(found)}
         return named
+
+    def likeness(self, algorithm: Any, function: str) -> Likeness | None:
+        """Of that function of a built-in algorithm, unless a user's part goes into its code."""
+        agent, kind = self.agent, type(algorithm)
+        settings = {k: v for k, v in agent.settings.items() if k not in _NOT_COMPILED}
+        if not is_built_in(algorithm) or any(map(settings.get, _COMPILED_PARTS)):
+            return None
+        both = pickle.dumps([describe(x) for x in (agent.observation_space, agent.action_space)])
+        key = kind, function, repr(settings), both
+        return Likeness(key, lambda: self.variables() | {"rate": self.rate})
 
     def rates(self, first: int, count: int) -> ndarray:
         """The schedule's learning rates for so many updates from that one."""
@@ -219,6 +243,10 @@ class NetworkMaker:
             fault = "has no variables" if shape == (2, outputs) else f"gives shape {shape}"
             raise InputError(f"{part} {fault}, and must learn to give {(2, outputs)} for 2 rows")
         return model
+
+
+def is_built_in(algorithm: Any) -> bool:
+    return type(algorithm).__module__.startswith("ecmem.agents.")
 
 
 def from_architectures(stored: Mapping[str, str | None]) -> dict[str, Callable[[int, int], Any]]:

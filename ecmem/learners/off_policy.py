@@ -1,6 +1,7 @@
 """The off-policy round: credit, draw with targets, update, move target networks, set priorities."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -10,11 +11,14 @@ from numpy import ndarray
 
 from ecmem.batches import Batch
 from ecmem.errors import InputError
+from ecmem.learners.acting import ActingParts
 from ecmem.learners.learner import Learner, Metrics
+from ecmem.learners.networks import is_built_in
 from ecmem.memory import sweeping
 from ecmem.memory.episodic import EpisodicMemory, RelabelFunction, rewards_of
+from ecmem.memory.graph import Stream
 from ecmem.memory.hindsight import Hindsight
-from ecmem.networks.xla import InChunks, Tensors
+from ecmem.networks.xla import Tensors
 from ecmem.parts.novelty import Novelty
 from ecmem.parts.targets import Drawable, NextValues, Targets
 from ecmem.returns.rules import Rule
@@ -144,7 +148,7 @@ class OffPolicy(Learner):
             self.novelty = Novelty(self.options.novelty, self.observation_space)
         self._round = self.fuse(self.algorithm.losses(), self._move_target_networks)
         rows = self.targets.rows_evaluated(self.round_updates * self.config.batch_size)
-        self._next_values = InChunks(self.algorithm.next_values, rows, self.make.device)
+        self._next_values = self.in_chunks("next_values", rows)
 
     @property
     def round_updates(self) -> int:
@@ -178,6 +182,28 @@ class OffPolicy(Learner):
             self.obs_fields.flatten(obs)  # a bad one is refused all the same
             return self.actions.decode(self.rng.uniform(-1, 1, self.actions.size))
         return super().act(obs, deterministic)
+
+    def steps_at_once(self) -> int:
+        every = self.config.train_every
+        return every - (self.steps - self.config.warmup_steps) % every
+
+    def observe_steps(self, steps: Batch, streams: Sequence[Stream]) -> None:
+        unpaid = {} if self.learns_rewards else {"reward": np.zeros(len(streams))}
+        self.memory.graph.add_runs(steps | unpaid, streams)
+        self.steps += len(streams)
+
+    def explorer(self) -> ActingParts | None:
+        """Ape-X's workers need the critics too, for first priorities."""
+        algorithm, config = self.algorithm, self.config
+        parts = config.policy_network, config.critic_network, config.exploration, config.annotate
+        if not (is_built_in(algorithm) and algorithm.acts_with) or any(parts) or self.shard_count:
+            return None
+        attributes = {name: getattr(algorithm, name) for name in algorithm.acts_with}
+        return ActingParts(type(algorithm), attributes, self._actors[0], self.encoder)
+
+    def exploring_state(self) -> dict[str, Any]:
+        state = {"encoder": self.encoder.state_dict(), "weights": self._actors[0].weights}
+        return state | {"warm_started": self.warm_started}
 
     def sweep(self) -> None:
         if self._can_sweep():

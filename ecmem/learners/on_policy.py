@@ -13,7 +13,6 @@ from ecmem.learners.learner import CHUNK_ROWS, Learner, Metrics
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.networks.distributions import distribution_for
 from ecmem.networks.layers import Layers
-from ecmem.networks.xla import InChunks
 from ecmem.returns.advantages import gae
 from ecmem.returns.rules import Steps
 from ecmem.settings import Settings, setting
@@ -132,7 +131,7 @@ class OnPolicy(Learner):
             raise InputError(f"memory_size must hold a rollout of train_every={length}")
         self.takes_workers = bool(self.algorithm.behaviour_columns)
         self.round = self.fuse(self.algorithm.losses())
-        self._assess = InChunks(self.algorithm.critique, min(length, CHUNK_ROWS), self.make.device)
+        self._assess = self.in_chunks("critique", min(length, CHUNK_ROWS))
 
     @property
     def minibatch(self) -> int:

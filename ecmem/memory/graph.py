@@ -1,6 +1,6 @@
 """Linked transitions: what goes in, what is evicted, and what comes out by id."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -165,10 +165,19 @@ class Graph:
         names = list(map(_stream_name, range(count) if streams is None else streams))
         if len(set(names)) != len(names) or len(names) != count:
             raise InputError(f"streams must name {count} different streams, one for each row")
-        store = self.store
-        previous = np.array([self.open_episodes.get(name, -1) for name in names], np.int64)
-        waiting = np.flatnonzero(store.holds(previous))
+        return self.add_runs(batch, names)
+
+    def add_runs(self, batch: Batch, streams: Sequence[Stream]) -> ndarray:
+        """Store rows in time order. The caller vouches that those of one stream are consecutive."""
+        store, count, newest = self.store, len(streams), dict(self.open_episodes)
         try:
+            ends = (_SCALARS[k].check(batch[k], count) for k in ("terminated", "truncated"))
+            previous = np.empty(count, np.int64)
+            for row, over in enumerate(np.logical_or(*ends).tolist()):
+                previous[row] = newest.pop(streams[row], -1)
+                if not over:
+                    newest[streams[row]] = store.next_id + row
+            waiting = np.flatnonzero(store.holds(previous))
             obs = rows_of(self.obs_fields.flatten(batch["obs"], count), waiting)
             reset = waiting[~same_rows(self.links.next_obs(store.slots(previous[waiting])), obs)]
             cut, previous[reset] = previous[reset], -1
@@ -177,10 +186,7 @@ class Graph:
         except InputError as error:
             raise InputError(f"the steps from {store.next_id}: {error}") from None
         store.columns["truncated"][store.slots(cut[store.holds(cut)])] = True
-        ended = np.ravel(np.logical_or(batch["terminated"], batch["truncated"]))
-        for name, step_id, over in zip(names, ids.tolist(), ended, strict=True):
-            self.open_episodes.pop(name, None)
-            self.open_episodes |= {} if over else {name: step_id}
+        self.open_episodes = newest
         return ids
 
     def add_episode(

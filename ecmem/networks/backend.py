@@ -1,10 +1,11 @@
-"""TensorFlow, imported quietly. Every other module takes `tf` from here."""
+"""TensorFlow, imported quietly and on first use. Every other module takes `tf` from here."""
 
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from ecmem.errors import InputError
@@ -28,15 +29,24 @@ def _native_output_held_back() -> Iterator[None]:
             os.close(original)
 
 
+class _OnFirstUse:
+    """Stands for TensorFlow, so that a process which only plans or acts never loads it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name != "__version__":  # something is only inspecting it
+            raise AttributeError(name)
+        quiet = "tensorflow" not in sys.modules and os.getenv("TF_CPP_MIN_LOG_LEVEL") == "3"
+        with _native_output_held_back() if quiet else nullcontext():
+            import tensorflow
+        setattr(self, name, member := getattr(tensorflow, name))
+        return member
+
+
 # XLA would use half of an AVX-512 register. Other processors ignore this.
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":  # the user wants the notices
-    import tensorflow as tf
-else:
-    with _native_output_held_back():
-        import tensorflow as tf
+tf: Any = _OnFirstUse()
 
 Tensor = Any
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from ecmem.networks.backend import Tensor, tf
 from ecmem.spaces.encoders import Image
@@ -20,7 +19,7 @@ class Convolutions:
     """Maps the `pixels` at the start of an input to `size` features, and passes the rest on."""
 
     def __init__(self, images: Sequence[Image], rng: np.random.Generator) -> None:
-        self._images, self.pixels, self.size = images, sum(map(math.prod, images)), 0
+        self.images, self.pixels, self.size = images, sum(map(math.prod, images)), 0
         self.variables: list[Tensor] = []
         for image in images:
             height, width, channels = image.height, image.width, image.frames * image.channels
@@ -33,22 +32,20 @@ class Convolutions:
             self.size += height * width * channels
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return self._apply(inputs, self.variables, tf) if self._images else inputs
+        return convolved(self.images, inputs, self.variables, tf) if self.images else inputs
 
-    def in_numpy(self, inputs: ndarray, weights: list[ndarray]) -> ndarray:
-        """The same for one input, with `weights` in place of `variables`."""
-        return self._apply(inputs[None], weights, np)[0]
 
-    def _apply(self, inputs: Any, weights: list[Any], library: Any) -> Any:
-        parts, remaining, rows = [], iter(weights), inputs.shape[0]
-        for image in self._images:
-            pixels, inputs = inputs[:, : math.prod(image)], inputs[:, math.prod(image) :]
-            frames = library.transpose(library.reshape(pixels, (rows, *image)), (0, 2, 3, 1, 4))
-            hidden = library.reshape(frames, (rows, image.height, image.width, -1))
-            for _, _, stride in layers_for(image):
-                hidden = _convolve(hidden, next(remaining), next(remaining), stride, library)
-            parts.append(library.reshape(hidden, (rows, -1)))
-        return _joined([*parts, inputs], library)
+def convolved(images: Sequence[Image], inputs: Any, weights: list[Any], library: Any) -> Any:
+    """`Convolutions` with those weights. `library` is `tf` or `np`."""
+    parts, remaining, rows = [], iter(weights), inputs.shape[0]
+    for image in images:
+        pixels, inputs = inputs[:, : math.prod(image)], inputs[:, math.prod(image) :]
+        frames = library.transpose(library.reshape(pixels, (rows, *image)), (0, 2, 3, 1, 4))
+        hidden = library.reshape(frames, (rows, image.height, image.width, -1))
+        for _, _, stride in layers_for(image):
+            hidden = _convolve(hidden, next(remaining), next(remaining), stride, library)
+        parts.append(library.reshape(hidden, (rows, -1)))
+    return _joined([*parts, inputs], library)
 
 
 def layers_for(image: Image) -> tuple[tuple[int, int, int], ...]:

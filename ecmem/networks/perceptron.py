@@ -1,6 +1,7 @@
 """Multilayer perceptrons on plain variables, with a NumPy twin for acting."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.networks.backend import Tensor, tf
-from ecmem.networks.convolution import Convolutions
+from ecmem.networks.convolution import Convolutions, convolved
 from ecmem.networks.layers import Layers
 from ecmem.spaces.encoders import Image
 
@@ -75,8 +76,7 @@ class Perceptron(Layers):
 
     def noise(self, rng: np.random.Generator) -> ndarray:
         """One draw of factorised noise: a number for each input and each output of each layer."""
-        normal = rng.standard_normal(sum(self.sizes[:-1]) + sum(self.sizes[1:]), np.float32)
-        return np.sign(normal) * np.sqrt(np.abs(normal))
+        return _factorised_noise(self.sizes, rng)
 
     def another(self) -> "Perceptron":
         return Perceptron(*self._arguments)
@@ -89,22 +89,25 @@ class NumpyPerceptron:
     """A copy of a `Perceptron` that runs one input without TensorFlow's cost for each call."""
 
     def __init__(self, original: Perceptron) -> None:
-        self._norm = original.norm
-        self.weights = original.packed().numpy()
-        ends = np.cumsum([variable.shape.num_elements() for variable in original.variables])
-        parts = iter(np.split(self.weights, ends))
-        self._layers = [
-            {name: next(parts).reshape(variable.shape) for name, variable in layer.items()}
-            for layer in original.layers
-        ]
-        self._front = original.front
-        self._filters = [next(parts).reshape(variable.shape) for variable in self._front.variables]
+        self._norm, self._sizes, self._images = original.norm, original.sizes, original.front.images
+        self._names = [list(layer) for layer in original.layers]
+        self._shapes = [tuple(variable.shape) for variable in original.variables]
+        self.load(original.packed().numpy())
 
     def load(self, packed: ndarray) -> None:
-        self.weights[:] = packed
+        self.weights = np.array(packed)
+        flat = np.split(self.weights, np.cumsum([math.prod(shape) for shape in self._shapes]))
+        parts = map(np.reshape, flat, self._shapes)
+        self._layers = [{name: next(parts) for name in names} for names in self._names]
+        self._filters = list(parts)
+
+    def noise(self, rng: np.random.Generator) -> ndarray:
+        return _factorised_noise(self._sizes, rng)
 
     def __call__(self, inputs: ndarray, noise: ndarray | None = None) -> ndarray:
-        hidden = self._front.in_numpy(inputs, self._filters) if self._filters else inputs
+        hidden = (
+            convolved(self._images, inputs[None], self._filters, np)[0] if self._images else inputs
+        )
         *inner, (last_kernel, last_bias) = _perturbed(self._layers, noise)
         for layer, (kernel, bias) in zip(self._layers, inner, strict=False):
             hidden = hidden.dot(kernel) + bias
@@ -114,6 +117,11 @@ class NumpyPerceptron:
                 hidden *= (float(hidden.dot(hidden)) / len(hidden) + _EPSILON) ** -0.5
             hidden = np.maximum(_affine(layer, hidden), 0)
         return hidden.dot(last_kernel) + last_bias
+
+
+def _factorised_noise(sizes: Sequence[int], rng: np.random.Generator) -> ndarray:
+    normal = rng.standard_normal(sum(sizes[:-1]) + sum(sizes[1:]), np.float32)
+    return np.sign(normal) * np.sqrt(np.abs(normal))
 
 
 def _perturbed(layers: list[dict[str, Any]], noise: Any) -> Iterator[tuple[Any, Any]]:

@@ -1,19 +1,20 @@
 """Running networks under XLA, with one compilation for each function."""
 
 import math
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from ecmem.batches import joined, rows_of
 from ecmem.networks.backend import Tensor, cpu_threads, tf
 
 Tensors = dict[str, Tensor]
 
 _MOST_BLOCK, _LEAST_CHUNK = 128, 2048  # rows
-_CALLS_FLAT = tf.__version__.startswith(("2.20.", "2.21.", "2.22."))  # those known to have it
 
 
 def decoded(rows: Tensor) -> Tensor:
@@ -21,30 +22,70 @@ def decoded(rows: Tensor) -> Tensor:
     return tf.cast(rows, tf.float32) / 255 if rows.dtype == tf.uint8 else rows
 
 
+def _calls_flat() -> bool:
+    return tf.__version__.startswith(("2.20.", "2.21.", "2.22."))  # those known to have it
+
+
+class Likeness(NamedTuple):
+    """Says that functions with an equal `key` differ in nothing but their `variables()`."""
+
+    key: Hashable
+    variables: Callable[[], Mapping[str, Tensor]]
+
+
 class Compiled:
-    """A function of arrays by name, compiled by XLA once for each set of shapes."""
+    """A function of arrays by name, compiled by XLA once for each set of shapes.
 
-    def __init__(self, function: Callable[[Tensors], list[Tensor]], device: str) -> None:
-        self._function, self._device = function, device
+    With a `likeness`, it is compiled once in a process. A later function that is alike runs the
+    first one's code on its own variables, since TensorFlow never frees what it has compiled.
+    """
+
+    shared: ClassVar[dict[Any, tuple[Any, list[str]]]] = {}  # traces, and their variables' names
+
+    def __init__(
+        self, function: Callable[[Tensors], Any], device: str, likeness: Likeness | None = None
+    ) -> None:
+        self._function, self._device, self._likeness = function, device, likeness
         self.traces: dict[Any, Any] = {}
+        self._handles: dict[Any, list[Tensor]] = {}
 
-    def __call__(self, arrays: dict[str, ndarray]) -> list[ndarray]:
+    def __call__(self, arrays: dict[str, ndarray]) -> Any:
+        """The function's list or dict of tensors, as arrays."""
         key = tuple((name, array.shape, array.dtype) for name, array in arrays.items())
         with tf.device(self._device):
             tensors = [tf.constant(array) for array in arrays.values()]
             if key not in self.traces:
-                self.traces[key] = self._trace(list(arrays), tensors)
-            trace = self.traces[key]
+                self.traces[key], self._handles[key] = self._prepared(key, list(arrays), tensors)
             # The public call matches its arguments anew, which takes longer than a small update.
-            if _CALLS_FLAT:
-                outputs = trace._call_flat(tensors, trace.captured_inputs)  # noqa: SLF001
+            if _calls_flat():
+                outputs = self.traces[key]._call_flat(tensors, self._handles[key])  # noqa: SLF001
             else:
-                outputs = trace(*tensors)
+                outputs = self.traces[key](*tensors)
+            if isinstance(outputs, dict):
+                return {name: output.numpy() for name, output in outputs.items()}
             return [output.numpy() for output in outputs]
 
+    def _prepared(self, shapes: Any, names: list[str], tensors: list[Tensor]) -> tuple[Any, Any]:
+        """A trace, and the handles of the variables that it is to run on."""
+        if not (self._likeness and _calls_flat()):
+            return (trace := self._trace(names, tensors)), trace.captured_inputs
+        key = self._likeness.key, self._device, shapes
+        handles = {name: x.handle for name, x in self._likeness.variables().items()}
+        if key in self.shared:
+            trace, used = self.shared[key]
+            return trace, [handles[name] for name in used]
+        trace = self._trace(names, tensors)
+        known = {id(handle): name for name, handle in handles.items()}
+        if all(id(handle) in known for handle in trace.captured_inputs):
+            self.shared[key] = trace, [known[id(handle)] for handle in trace.captured_inputs]
+        return trace, trace.captured_inputs
+
     def _trace(self, names: list[str], tensors: list[Tensor]) -> Any:
-        def flat(*inputs: Tensor) -> list[Tensor]:
-            return self._function(dict(zip(names, inputs, strict=True)))
+        # A trace outlives this object, and must not keep its agent's memory alive.
+        owner = weakref.proxy(self)
+
+        def flat(*inputs: Tensor) -> Any:
+            return owner._function(dict(zip(names, inputs, strict=True)))  # noqa: SLF001
 
         return tf.function(flat, jit_compile=True, autograph=False).get_concrete_function(*tensors)
 
@@ -56,14 +97,20 @@ class InChunks:
     through its own chunk, in blocks that fit its cache, beats threads that share each product.
     """
 
-    def __init__(self, function: Callable[..., Tensors], usual_rows: int, device: str) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Tensors],
+        usual_rows: int,
+        device: str,
+        likeness: Likeness | None = None,
+    ) -> None:
         on_cpu = device.startswith("CPU")
         self._lanes = max(min(cpu_threads(), usual_rows // _LEAST_CHUNK), 1) if on_cpu else 1
         alone = on_cpu and self._lanes == cpu_threads()  # no idle thread could share a product
         blocks = math.ceil(usual_rows / self._lanes / _MOST_BLOCK) if alone else 1
         self._size = blocks * math.ceil(usual_rows / self._lanes / blocks)
 
-        def in_blocks(chunk: Tensors) -> list[Tensor]:
+        def in_blocks(chunk: Tensors) -> Tensors:
             if blocks == 1:
                 results = function(*map(decoded, chunk.values()))
             else:
@@ -77,13 +124,13 @@ class InChunks:
                     lambda block: function(*map(decoded, block)), split, fn_output_signature=types
                 )
                 results = {k: tf.reshape(x, [self._size, *x.shape[2:]]) for k, x in results.items()}
-            self._names = list(results)
-            return list(results.values())
+            return dict(results)
 
-        self.function = Compiled(in_blocks, device)
+        likeness = likeness and likeness._replace(key=(likeness.key, blocks))
+        self.function = Compiled(in_blocks, device, likeness)
 
     def __call__(self, *arrays: ndarray) -> dict[str, ndarray]:
-        def run(begin: int) -> list[ndarray]:
+        def run(begin: int) -> dict[str, ndarray]:
             chunk = [self._padded(array[begin : begin + self._size]) for array in arrays]
             return self.function({str(index): rows for index, rows in enumerate(chunk)})
 
@@ -93,8 +140,7 @@ class InChunks:
                 results = list(pool.map(run, begins))
         else:
             results = list(map(run, begins))
-        columns = zip(self._names, zip(*results, strict=True), strict=True)
-        return {name: np.concatenate(parts)[: len(arrays[0])] for name, parts in columns}
+        return rows_of(joined(results), slice(len(arrays[0])))
 
     def _padded(self, rows: ndarray) -> ndarray:
         if len(rows) == self._size:
@@ -125,9 +171,10 @@ class Fused:
         delayed: Callable[[Tensors], Tensor] = lambda batch: 0.0,
         delay: int = 0,
         finish: Callable[[Tensors], list[Tensor]] = lambda batches: [],
+        likeness: Likeness | None = None,
     ) -> None:
         self._update, self._delayed, self._delay, self._finish = update, delayed, delay, finish
-        self.function = Compiled(self._all, device)
+        self.function = Compiled(self._all, device, likeness)
 
     def __call__(self, batches: dict[str, ndarray], updates_before: int) -> Outcome:
         """`batches` are [K, B, ...], or [K, ...] for what a batch has one of."""

@@ -75,8 +75,6 @@ def prepare(run: Run, source: Source) -> None:
         raise InputError(
             f"{config.agent} cannot learn from workers' steps; use an off-policy agent, or impala"
         )
-    if config.workers and agent.shard_count and agent.config.memory_dir:
-        raise InputError("shards keep their steps in RAM; leave memory_dir out, or set workers=0")
     for name in ("relabel", "novelty"):
         if config.workers and agent.shard_count and agent.settings.get(name):
             raise InputError(

@@ -34,6 +34,9 @@ class Callbacks:
             answer = listener(*arguments)
             self.stop |= isinstance(answer, bool | np.bool_) and bool(answer)
 
+    def listens_to(self, event: str) -> bool:
+        return bool(self._listeners[event])
+
     def _add(self, callback: Any) -> None:
         callback = callback() if isinstance(callback, type) else callback
         names = [x for x in dir(callback) if x.startswith("on_") and callable(getattr(callback, x))]

@@ -66,7 +66,8 @@ class Loop:
                     run.loop = None
 
     def _begin(self, saved: dict[str, Any] | None) -> None:
-        self._log.note(f"training {self._config.agent} from step {self._agent.steps}")
+        agent = self._agent
+        self._log.note(f"training {self._config.agent} from step {agent.steps} on {agent.device}")
         self._run.snapshots.drop_after(self._agent.steps)
         if saved is None:
             self._snapshot()
@@ -79,14 +80,14 @@ class Loop:
             self._save()
 
     def _step(self) -> None:
-        agent, config = self._agent, self._config
+        agent, config, before = self._agent, self._config, self._agent.steps
         if agent.offline:
             agent.steps, episode = agent.steps + 1, None
         else:
             episode = self._take_step()
         metrics = self._learn()
         self._metrics |= metrics
-        self._log.count_step()
+        self._log.count_step(agent.steps - before)
         self._tell("on_step", self._run, agent.steps)
         if metrics:
             self._tell(

@@ -1,7 +1,9 @@
 """What holds for every line of the table of agents."""
 
 import copy
+import gc
 import shutil
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +70,7 @@ def test_it_learns_is_traced_once_resumes_exactly_and_its_config_survives(name, 
             states[700] = state_of(run)
             shutil.copytree("run", "stopped")  # with its checkpoint from mid-episode
 
+    monkeypatch.setattr(Compiled, "shared", {})
     monkeypatch.setattr(Compiled, "_trace", lambda *given: traced.append(given[0]) or trace(*given))
     whole = ecmem.train(STEER, name, 2100, out="run", on_evaluation=keep, **settings)
     assert whole.progress[-1]["eval_return"] > -2  # chance scores -8
@@ -123,6 +126,33 @@ def test_fused_updates_equal_single_ones_and_touch_only_what_is_saved(name, monk
                 np.testing.assert_allclose(
                     after["weights"][key], expected, atol=1e-4, rtol=1e-4, err_msg=key
                 )
-        saved = {id(variable) for variable in agent.make.variables().values()}
-        for trace in fused.function.traces.values():
-            assert {id(variable) for variable in trace.variables} <= saved
+        saved = {id(x.handle) for x in (*agent.make.variables().values(), agent.make.rate)}
+        for handles in fused.function._handles.values():
+            assert set(map(id, handles)) <= saved
+
+
+OTHERWISE = {"seed": 1, "learning_rate": 1e-3, "memory_size": 9999, "warmup_steps": 210}
+OTHERWISE |= {"priority_alpha": 0.3, "priority_beta": 1, "novelty": 2, "observation_norm": False}
+OTHERWISE |= {"redistribute": False, "n_step": 2, "horizon": 4, "blend": 0.1, "rise": 0.6}
+OTHERWISE |= {"floor": False, "exploration_noise": 0.7, "epsilon": 0.5, "epsilon_steps": 9}
+
+
+@pytest.mark.parametrize(
+    "name", every([x for x in BUILT_IN if x != "mfec"], lambda x: x not in FAMILIES)
+)
+def test_a_run_on_an_earlier_run_s_compiled_code_equals_one_on_its_own(name, monkeypatch):
+    settings = quick(name) | {"eval_episodes": 1}
+    known = ["seed", *resolve(name)[0].setting_names()]
+    other = settings | {key: value for key, value in OTHERWISE.items() if key in known}
+    monkeypatch.setattr(Compiled, "shared", {})
+    earlier = ecmem.train(UNEVEN, name, 420, **settings)
+    before, count, memory = state_of(earlier), len(Compiled.shared), weakref.ref(earlier.memory)
+    reusing = ecmem.train(UNEVEN, name, 420, **other)
+    assert len(Compiled.shared) == count > 0
+    np.testing.assert_equal(state_of(earlier), before)
+    del earlier
+    gc.collect()
+    assert memory() is None
+
+    Compiled.shared.clear()
+    np.testing.assert_equal(state_of(reusing), state_of(ecmem.train(UNEVEN, name, 420, **other)))

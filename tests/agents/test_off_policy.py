@@ -1,3 +1,5 @@
+import pickle
+
 import gymnasium
 import numpy as np
 import psutil
@@ -209,3 +211,27 @@ def test_bfloat16_products_stay_close_to_float32():
 def test_what_an_agent_cannot_do_is_refused_at_once(name, settings, message):
     with pytest.raises(ecmem.InputError, match=message):
         agent_for(name, **settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("em-td3", {}),
+        ("noisy-td3", {}),
+        ("sac", {}),
+        ("em-dqn", {"epsilon_steps": 10}),
+        ("dqn", {"noisy": True, "categorical": True}),
+    ],
+)
+def test_a_worker_s_copy_in_numpy_explores_exactly_as_the_agent_does(name, settings):
+    both = spaces.Box(-1, 1, (3,)), spaces.Discrete(4) if "dqn" in name else spaces.Box(2, 6, (2,))
+    settings = settings | {"hidden": 8, "warmup_steps": 10}
+    agent, other = (ecmem.make_agent(name, *both, seed=seed, **settings) for seed in (0, 1))
+    observations = np.random.default_rng(0).normal(size=(30, 3)).astype("f")
+    agent.encoder.include(observations)
+    light = pickle.loads(pickle.dumps(other.explorer()))(*both, **agent.settings)
+    light.load_acting_state(agent.exploring_state())
+    light.rng.bit_generator.state = agent.rng.bit_generator.state
+    for agent.steps, obs in enumerate(observations):
+        light.steps = agent.steps
+        np.testing.assert_equal(light.act(obs), agent.act(obs))

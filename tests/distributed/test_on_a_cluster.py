@@ -2,6 +2,7 @@ import csv
 import os
 import signal
 import socket
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -161,12 +162,17 @@ SMALL = TINY | {"gamma": 0.8, "learning_rate": 3e-3, "progress": False}
 def test_ape_x_learns_from_episodic_shards_through_the_death_of_one(address):
     def strike(run, episode):
         if run.agent.steps > 1200 and "died" not in Path("run/log.txt").read_text():
+            shard = psutil.Process(ray.get(run.loop._shards.actors[0].pid.remote()))
+            assert any(
+                x.path.startswith(str(Path("scratch").resolve())) for x in shard.memory_maps()
+            )
             kill(run.loop._shards.actors[0])
             time.sleep(0.5)
             run.loop._shards.sample(1, prioritized=False, beta=0, n_step=1)
 
     settings = SMALL | {
         "base": "em-td3",
+        "memory_dir": "scratch",
         "checkpoint_every": 1000,
         "eval_episodes": 0,
         "workers": 2,
@@ -197,6 +203,23 @@ def test_agents_learn_from_workers(address, name):
     assert run.evaluate(10).mean() > -2
     if name == "impala":
         assert run.memory.get(run.memory.ids())["log_prob"].max() < 0
+
+
+class Watchful(Steer):
+    def step(self, action):
+        *step, _ = super().step(action)
+        return *step, {"tensorflow": "tensorflow" in sys.modules}
+
+
+def test_the_default_agent_learns_from_workers_that_load_no_tensorflow(address):
+    settings = SMALL | {"workers": 1, "num_envs": 2, "chunk_steps": 33, "eval_every": 1111}
+    run = ecmem.train(Watchful, "em-td3", 2001, address=address, **settings)
+    assert [row["step"] for row in run.progress] == [1111, 2001]
+    assert run.progress[-1]["eval_return"] > -2
+    assert run.progress[-1]["train_info_tensorflow"] == 0
+    assert run.progress[-1]["eval_info_tensorflow"] == 1
+    lengths = [len(ids) for ids in run.memory.trajectories()]
+    assert (sum(lengths), lengths.count(10), run.episodes) == (2001, 200, 200)
 
 
 def test_ape_x_workers_explore_apart_and_give_first_priorities():

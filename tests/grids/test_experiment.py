@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import signal
 import time
@@ -14,7 +15,7 @@ import ecmem
 from ecmem.cli.main import main
 from ecmem.diagnostics.statistics import improvement, interquartile_mean
 from tests.comparisons import assert_same_run
-from tests.probes import DRIFTER, STEER, UNEVEN, drift
+from tests.probes import DRIFTER, STEER, UNEVEN, Steer, drift
 
 COMMAND = ["experiment", "grid.json", "--out", "grid"]
 ONE = {"tasks": [{"env": STEER, "name": "steer"}], "agents": [{"agent": DRIFTER, "label": "a"}]}
@@ -74,6 +75,20 @@ def test_a_killed_run_is_reported_and_then_resumed(capsys):
     assert experiment(**faulty, eval_episodes=1) == 0
     assert "from step 20" in Path("grid/steer/a/seed-0/log.txt").read_text()
     assert_same_run(ecmem.load_run("grid/steer/a/seed-0"), drift(steps=30))
+
+
+class Signed(Steer):
+    def step(self, action):
+        return *super().step(action)[:4], {"pid": os.getpid()}
+
+
+def test_a_process_makes_one_run_after_another_and_a_fault_spoils_no_other():
+    tasks = [{"env": f"{__name__}:Signed", "name": name} for name in ("a", "b", "c", "d")]
+    tasks[2]["env_kwargs"] = {"fault_at": 25, "fault": "nan"}
+    with pytest.raises(RuntimeError, match="1 of 4 runs failed"):
+        ecmem.experiment(ONE | {"tasks": tasks}, "grid", workers=1)
+    a, b, d = (ecmem.load_run(f"grid/{x}/a/seed-0").progress[-1]["eval_info_pid"] for x in "abd")
+    assert os.getpid() != a == b != d
 
 
 def test_more_steps_extend_the_runs_but_other_settings_are_not_mixed_in(capsys):

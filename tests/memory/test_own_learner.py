@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ecmem
+from ecmem.batches import STEP
 from ecmem.replay import Hindsight
 from tests.comparisons import assert_same_memory
 from tests.probes import Reach, played
@@ -102,3 +103,22 @@ def test_a_vector_step_with_one_bad_row_stores_none():
     with pytest.raises(ecmem.InputError, match="2 different streams"):
         memory.add_batch(rows, rows, [0, 0], rows, [0, 0], [0, 0], streams=[1, 1])
     assert not len(memory)
+
+
+@pytest.mark.parametrize("capacity", [7, 40, 999])
+def test_runs_of_several_streams_are_stored_as_single_steps_are(capacity):
+    rng, places = np.random.default_rng(capacity), [0, 100, 200]
+    single, runs = (ecmem.EpisodicMemory(capacity, OBSERVATIONS, ACTIONS) for _ in range(2))
+    for _ in range(12):
+        streams, rows = rng.integers(3, size=rng.integers(1, 15)).tolist(), []
+        places[0] += int(rng.random() < 0.3)  # a reset that no flag tells of
+        for stream in streams:
+            places[stream] += 1
+            rows.append(
+                ([places[stream] - 1], [0], rng.normal(), [places[stream]], *(rng.random(2) < 0.1))
+            )
+            single.add(*rows[-1], stream=stream)
+        runs.graph.add_runs(
+            dict(zip(STEP, map(np.array, zip(*rows, strict=True)), strict=True)), streams
+        )
+        np.testing.assert_equal(runs.get(runs.ids()), single.get(single.ids()))

@@ -92,7 +92,6 @@ def test_a_run_takes_each_kind_of_file(name):
         (STEER, {"agent": "gail", "base": "bc", "data": steering(1)}, "cannot have the base 'bc'"),
         (STEER, {"agent": "sqil", "base": "ppo", "data": steering(1)}, "use an off-policy agent"),
         (STEER, {"agent": "sqil", "gamma": 1, "data": steering(1)}, "gamma below 1"),
-        (STEER, {"agent": "apex-td3", "memory_dir": "."}, "shards keep their steps in RAM"),
         (STEER, {"agent": "ppo", "workers": 2}, "or impala"),
         (STEER, {"agent": "td3", "hindsight": True}, "goal environment"),
         (STEER, {"agent": "gem", "hindsight": True}, "use td3 or em-td3"),

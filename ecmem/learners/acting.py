@@ -1,0 +1,87 @@
+"""An agent's exploring policy alone, in NumPy, for a worker that then needs no TensorFlow."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.learners.agent import Agent, AgentConfig
+from ecmem.learners.algorithm import Algorithm
+from ecmem.networks.layers import Actor
+from ecmem.settings import setting
+from ecmem.spaces.actions import ActionScale
+from ecmem.spaces.encoders import ObservationEncoder
+from ecmem.spaces.fields import SpaceFields
+
+
+class ActingParts(NamedTuple):
+    """Is called to make an `ActingCopy`, as an agent's class would be."""
+
+    algorithm: type[Algorithm]
+    attributes: Mapping[str, Any]  # those that its `acts_with` names
+    actor: Actor
+    encoder: ObservationEncoder
+
+    def __call__(self, observation_space: Any, action_space: Any, **settings: Any) -> Agent:
+        own = {k: v for k, v in settings.items() if k in ("seed", *ActingConfig.names())}
+        return ActingCopy(observation_space, action_space, copy.deepcopy(self), **own)
+
+
+@dataclass(frozen=True)
+class ActingConfig(AgentConfig):
+    warmup_steps: int = setting(0, "As the learner's.", least=0)
+
+
+class ActingCopy(Agent):
+    """Runs the algorithm's own `act`, and stands in for the `make` that it draws noise from."""
+
+    Config = ActingConfig
+    warm_started = False
+
+    config: ActingConfig
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, parts: ActingParts, **settings: Any
+    ) -> None:
+        super().__init__(observation_space, action_space, **settings)
+        self._actor, self._encoder, self.agent = parts.actor, parts.encoder, self
+        self._fields = SpaceFields("obs", self.observation_space)
+        self._algorithm = parts.algorithm.__new__(parts.algorithm)  # whose networks are not built
+        vars(self._algorithm).update(parts.attributes, make=self, policy=parts.actor)
+
+    def act(self, obs: Any, deterministic: bool = False) -> Any:
+        actions, batch = self._algorithm.actions, self._fields.batch_of_one(obs)
+        warming_up = self.steps < self.config.warmup_steps and not self.warm_started
+        if warming_up and not deterministic and isinstance(actions, ActionScale):
+            return actions.decode(self.rng.uniform(-1, 1, actions.size))
+        policy = partial(policy_output, self._encoder, self._actor)
+        return actions.decode(self._algorithm.act(policy, batch, not deterministic))
+
+    def normal(self, *shape: int) -> ndarray:
+        return self.rng.standard_normal(shape, np.float32)
+
+    def update(self) -> dict[str, float]:
+        return {}
+
+    def load_acting_state(self, state: dict[str, Any]) -> None:
+        """From `OffPolicy.exploring_state`."""
+        self._encoder.load_state_dict(state["encoder"])
+        self._actor.load(state["weights"])
+        self.warm_started = state["warm_started"]
+
+
+def policy_output(
+    encoder: ObservationEncoder,
+    actor: Actor,
+    obs: Any,
+    noise: Any = None,
+    extra: ndarray | None = None,
+) -> ndarray:
+    """A `Policy`, once its first two arguments are given."""
+    features = encoder(obs)[0]
+    features = features / np.float32(255) if features.dtype == "B" else features
+    return actor(features if extra is None else np.r_[features, extra], noise)
