@@ -8,7 +8,7 @@ DEMO := $(DEMO)
 # Modules are compiled when they are first imported, since most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all wheel-check lint lock
+.PHONY: demo test test-all docs wheel-check lint lock
 
 demo: $(INSTALLED)
 	$(BIN)/ecmem train Pendulum-v1 --agent em-td3 --steps 15000 --set eval_every=1000 --out "$(DEMO)"
@@ -21,6 +21,12 @@ test: $(INSTALLED)
 
 test-all: $(INSTALLED)
 	$(PYTEST)
+
+docs: $(INSTALLED)
+	rm -rf build/manual
+	mkdir -p build/manual
+	tar -cf - *.md LICENSE CITATION.cff docs/*.md plots/*.png examples/*.* ecmem/*/*.py | tar -xf - -C build/manual
+	$(BIN)/mkdocs build
 
 wheel-check: $(BIN)/uv
 	tests/wheel_check.sh

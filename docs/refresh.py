@@ -3,7 +3,6 @@
 Such a part lies between the lines `<!-- KIND ARGUMENT -->` and `<!-- end -->`.
 """
 
-import csv
 import inspect
 import json
 import re
@@ -15,34 +14,12 @@ from typing import Protocol
 
 import ecmem
 from ecmem.agents.table import BUILT_IN, resolve
-from ecmem.grids.plan import read_plan
-from ecmem.grids.table import Table, tabulate
 from ecmem.training.config import RunConfig
 
 DOCS = Path(__file__).resolve().parent
-EXPERIMENTS = DOCS.parent / "experiments"
-sys.path.append(str(DOCS.parent))  # an experiment may name an agent of its own
+sys.path.append(str(DOCS.parent))  # for docs.figures, and an experiment's own agents
 
-
-def table(rows) -> str:
-    header, *body = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
-    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
-
-
-def measured(name: str) -> str:
-    with (EXPERIMENTS / f"results/{name}.csv").open(encoding="utf-8") as file:
-        return table(list(csv.reader(file)))
-
-
-def experiment(argument: str) -> str:
-    """With "groups" after the name, its aggregates too."""
-    name, *groups = argument.split()
-    plan = read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name)
-    rows = Table(x for x in tabulate(plan) if groups or "(normalised)" not in x.task).cells()
-    parts = [table([row if groups else row[:4] + row[5:] for row in rows])] if rows[1:] else []
-    if (done := len(plan.finished())) < len(plan.jobs):
-        parts.append(f"It is not complete: {done} of its {len(plan.jobs)} runs have been made.")
-    return "\n\n".join(parts)
+from docs.figures import ablation, experiment, findings, headlines, measured, table  # noqa: E402
 
 
 def settings(_: str) -> str:
@@ -116,7 +93,10 @@ def reference(module_name: str) -> str:
     return "\n\n".join(parts)
 
 
-KINDS = {function.__name__: function for function in (measured, experiment, settings, reference)}
+KINDS = {
+    function.__name__: function
+    for function in (measured, experiment, findings, ablation, headlines, settings, reference)
+}
 
 
 def refreshed(text: str) -> str:
@@ -129,5 +109,5 @@ def refreshed(text: str) -> str:
 
 
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
         page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")

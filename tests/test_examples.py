@@ -3,7 +3,9 @@
 import ast
 import importlib
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from tests.probes import DRIFTER, ROOT, STEER, TINY, steering
 
@@ -49,3 +51,20 @@ def test_mlflow_gets_the_settings_and_every_row(monkeypatch):
     assert [(point.step, point.value) for point in history] == [(20, 20), (40, 40)]
     found = tracker.client.get_run(tracker.id)
     assert (found.data.params["pace"], found.info.status) == ("0.1", "FINISHED")
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    ["STEPS, SEEDS = 2400, [0]", pytest.param("", marks=pytest.mark.thorough)],
+    ids=["shortened", "as it is"],
+)
+def test_the_tutorial_runs_in_a_kernel(sizes):
+    notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
+    next(x for x in notebook.cells if x.cell_type == "code").source += f"\n{sizes}"
+    notebook.cells.append(nbformat.v4.new_code_cell("print(correlation, table[1].score.value)"))
+    NotebookClient(notebook).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 5
+    correlation, score = map(float, outputs[-1].text.split())
+    assert correlation > 0.9
+    assert sizes or score > -400

@@ -2,6 +2,7 @@
 # Builds the wheel; then, in a clean environment outside the checkout with only the declared
 # dependencies, trains, resumes and draws. Arguments replace the wheel, as in: git+file://$PWD
 # For the lowest versions, put these before that: --resolution lowest-direct -r $PWD/pyproject.toml
+# PYTHON names another interpreter.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 uv=$root/.venv/bin/uv
@@ -16,7 +17,7 @@ if [ $# -eq 0 ]; then
   "$uv" build --quiet --wheel --python "$root/.venv/bin/python" --out-dir . source
   set -- --constraint "$root/requirements.lock" ./*.whl
 fi
-"$uv" venv --quiet --python "$root/.venv/bin/python" clean
+"$uv" venv --quiet --python "${PYTHON:-$root/.venv/bin/python}" clean
 "$uv" pip install --quiet --python clean "$@"
 "$uv" pip list --quiet --python clean | grep -E "^(tensorflow|numpy|numba|gymnasium) "
 

@@ -26,7 +26,6 @@ _JOURNAL_BYTES = 1 << 20
 def _locked(method: Callable[..., Any], changes_trees: bool = False) -> Any:
     @functools.wraps(method)
     def call(self: "MPReplayBuffer", *arguments: Any, **options: Any) -> Any:
-        """The number of rows that are filled."""
         with self._segment:
             self._catch_up()
             self._header[TREES_OPEN] = changes_trees

@@ -1,9 +1,7 @@
-"""Steps a second that 1, 2, 4 and 8 workers collect from an environment that waits 5 ms a step.
+"""What workers collect, and what they cost: python experiments/speed/workers.py
 
-    python experiments/speed/workers.py
-
-The agent is apex-td3 on HalfCheetah-v5, with 4 updates every 400 steps, so that collecting is
-the limit. It also reports what a step costs the driver, and the bytes that travel.
+The agent is td3 on HalfCheetah-v5, with one update every 1,000 steps, so that collecting is the
+limit. An environment that waits 5 ms a step stands for a slow simulator.
 """
 
 import pickle
@@ -11,13 +9,15 @@ import time
 from pathlib import Path
 
 import gymnasium
+import psutil
 
 import ecmem
 from ecmem.distributed.cluster import connected
 from ecmem.distributed.loop import RemoteLoop
 
 RESULTS = Path(__file__).resolve().parents[1] / "results/speed_workers.csv"
-SECONDS = 6
+SECONDS = 5
+CASES = [(1, 5, 50), (8, 5, 50), (1, 0, 50), (1, 0, 1000)]  # workers, ms of waiting, chunk_steps
 
 
 class Waiting(gymnasium.Wrapper):
@@ -26,39 +26,41 @@ class Waiting(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-def measure(workers: int) -> str:
-    sizes, heard, marks = [], set(), []
+def measure(workers: int, waiting: int, chunk_steps: int) -> str:
+    sizes, heard, marks, resident = [], set(), [], []
     take_chunk = RemoteLoop._take_chunk
 
-    def counted(loop, handle, pickled):
-        sizes.append(len(pickled) / loop._config.chunk_steps)
+    def timed(loop, handle, pickled):
+        """From when every worker has sent, and the learner has compiled."""
+        sizes.append(len(pickled) / chunk_steps)
         heard.add(handle.index)
+        agent = loop._agent
+        if len(heard) == workers and len(sizes) > 3 * workers and agent.updates:
+            marks.append((time.perf_counter(), time.process_time(), agent.steps))
+        if marks and marks[-1][0] - marks[0][0] > SECONDS:
+            loop._tell.stop = True
+            pid = loop._actors.get(handle.actor.pid.remote())
+            resident.append(psutil.Process(pid).memory_info().rss / 1e6)
         take_chunk(loop, handle, pickled)
 
-    def watch(run, episode):
-        """Times from when every worker has sent, and the learner has compiled."""
-        if len(heard) == workers and len(sizes) > 3 * workers and run.agent.updates:
-            marks.append((time.perf_counter(), time.process_time(), run.agent.steps))
-        return bool(marks) and marks[-1][0] - marks[0][0] > SECONDS
-
-    RemoteLoop._take_chunk = counted
-    settings = {"warmup_steps": 0, "updates_per_step": 0.01, "eval_episodes": 0, "threads": 1}
-    settings |= {"train_every": 400, "format_version": 1}
-    settings |= {"wrappers": [Waiting], "env_kwargs": {"max_episode_steps": 50}, "progress": False}
-    run = ecmem.train(
-        "HalfCheetah-v5", "apex-td3", 10**7, workers=workers, on_episode=watch, **settings
-    )
+    RemoteLoop._take_chunk = timed
+    settings = {"warmup_steps": 0, "updates_per_step": 0.001, "train_every": 1000}
+    settings |= {"wrappers": [Waiting] * bool(waiting), "chunk_steps": chunk_steps}
+    settings |= {"eval_episodes": 0, "threads": 1, "progress": False}
+    run = ecmem.train("HalfCheetah-v5", "td3", 10**7, workers=workers, **settings)
     RemoteLoop._take_chunk = take_chunk
     seconds, busy, steps = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
-    weights = len(pickle.dumps(run.agent.acting_state()))
-    return f"{workers},{steps / seconds:.0f},{busy / steps * 1e6:.0f},{sizes[-1]:.0f},{weights}"
+    weights = len(pickle.dumps(run.agent.exploring_state()))
+    figures = steps / seconds, busy / steps * 1e6, sizes[-1], weights, resident[0]
+    return ",".join(f"{x:.0f}" for x in (workers, waiting, chunk_steps, *figures))
 
 
 def main() -> None:
-    lines = ["workers,steps a second,driver CPU µs a step,bytes a step,bytes of weights"]
+    header = "workers,ms of waiting,chunk_steps,steps a second,driver CPU µs a step,bytes a step"
+    lines = [f"{header},bytes of weights,a worker's MB"]
     with connected(None):
-        for workers in (1, 2, 4, 8):
-            lines.append(measure(workers))
+        for case in CASES:
+            lines.append(measure(*case))
             print(lines[-1])
     RESULTS.write_text("\n".join(lines) + "\n")
 

@@ -1,0 +1,121 @@
+"""The manual's tables and figures, from the files in experiments/results."""
+
+import csv
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from textwrap import fill
+
+import numpy as np
+
+from ecmem.diagnostics.statistics import Estimate, interquartile_mean
+from ecmem.grids.plan import Plan, read_plan
+from ecmem.grids.table import Table, tabulate
+
+EXPERIMENTS = Path(__file__).resolve().parents[1] / "experiments"
+
+
+def table(rows) -> str:
+    header, *body = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
+
+
+def rows_in(name: str) -> list[dict[str, str]]:
+    with (EXPERIMENTS / f"results/{name}.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def measured(name: str) -> str:
+    rows = rows_in(name)
+    return table([rows[0].keys(), *(row.values() for row in rows)])
+
+
+@cache
+def plan_of(name: str) -> Plan:
+    return read_plan(EXPERIMENTS / f"{name}.yaml", EXPERIMENTS / "results" / name)
+
+
+def experiment(argument: str) -> str:
+    """With "groups" after the name, its aggregates too."""
+    name, *groups = argument.split()
+    plan = plan_of(name)
+    rows = Table(x for x in tabulate(plan) if groups or "(normalised)" not in x.task).cells()
+    parts = [table([row if groups else row[:4] + row[5:] for row in rows])] if rows[1:] else []
+    if (done := len(plan.finished())) < len(plan.jobs):
+        parts.append(f"It is not complete: {done} of its {len(plan.jobs)} runs have been made.")
+    return "\n\n".join(parts)
+
+
+def normalised_scores(name: str, step: int, seeds: int = 99) -> dict:
+    """By group and agent: the IQM of the returns at that step, and of their means until then."""
+    plan, runs = plan_of(name), defaultdict(lambda: defaultdict(list))
+    for job, result in plan.finished():
+        if job.settings["seed"] < seeds:
+            low, high = job.task.score_range
+            returns = result.curve["eval_return"][result.curve["step"] <= step]
+            scaled = (returns - low) / (high - low)
+            runs[job.task.group, job.settings["label"]][job.task].append(
+                (scaled[-1], scaled.mean())
+            )
+    return {
+        key: [interquartile_mean([np.array(x)[:, i] for x in tasks.values()]) for i in (0, 1)]
+        for key, tasks in runs.items()
+    }
+
+
+def shown(estimate: Estimate) -> str:
+    return "{:.2f} [{:.2f}, {:.2f}]".format(*estimate)
+
+
+def findings(_: str) -> str:
+    rows = [("rewards", "agent", "at 100,000 steps", "mean over the curve")]
+    found = normalised_scores("default", 100_000)
+    earlier = normalised_scores("mujoco", 100_000)
+    found |= {(group, f"{x}, version 1"): y for (group, x), y in earlier.items() if x != "gem"}
+    for group in ("dense", "delayed", "at the end"):
+        rows += [(*key, *map(shown, both)) for key, both in found.items() if key[0] == group]
+    return table(rows)
+
+
+def ablation(_: str) -> str:
+    whole = normalised_scores("default", 50_000, seeds=3)["delayed", "em-td3"]
+    found = {"sweeps and credit (`em-td3`)": whole}
+    found |= {label: both for (_, label), both in normalised_scores("ablation", 50_000).items()}
+    rows = [(label, *map(shown, both)) for label, both in found.items()]
+    return table([("agent", "at 50,000 steps", "mean over the curve"), *rows])
+
+
+def headlines(_: str) -> str:
+    """The README's figures."""
+    now, then = (normalised_scores(name, 100_000) for name in ("default", "mujoco"))
+    dense, plain = now["dense", "em-td3"], now["dense", "td3"]
+    speeds = [
+        {(row["case"], row["train_every"]): float(row["steps_per_second"]) for row in rows_in(name)}
+        for name in ("speed_learners", "speed_learners_avx2")
+    ]
+    over = {
+        peer: span(each["td3", "50"] / each[peer, "50"] for each in speeds)
+        for peer in ("Stable-Baselines3", "SBX")
+    }
+    calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
+    buffers = span(float(row["times as fast"]) for row in calls)
+    late, last = (now[group, "em-td3"][0].value for group in ("delayed", "at the end"))
+    paper, n_step = (then["delayed", label][0].value for label in ("td3", "td3 20-step"))
+    lines = [
+        f"With rewards delayed by 20 steps, `em-td3` scores **{late:.2f}**. TD3 with its paper's "
+        f"actor scores {paper:.2f}, and {n_step:.2f} with 20-step returns.",
+        f"With one payment at the end of each episode, it scores **{last:.2f}**.",
+        f"With dense rewards it scores **{dense[0].value:.2f}**, against {plain[0].value:.2f} for "
+        "the same agent with one-step targets. Its area under the curve is "
+        f"{dense[1].value / plain[1].value:.2f} times as large.",
+        f"On the same work, TD3 runs {over['Stable-Baselines3']} times as fast as in "
+        f"Stable-Baselines3, and {over['SBX']} times as fast as in SBX. With an update after every "
+        "step, SBX is faster.",
+        f"The buffers add and sample {buffers} times as fast as cpprb's.",
+    ]
+    return "\n".join(fill(x, 110, initial_indent="- ", subsequent_indent="  ") for x in lines)
+
+
+def span(values) -> str:
+    least, *_, most = sorted(values)
+    return " to ".join(dict.fromkeys(f"{x:.1f}" for x in (least, most)))
