@@ -8,7 +8,7 @@ DEMO := $(DEMO)
 # Modules are compiled when they are first imported, since most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all docs wheel-check lint lock
+.PHONY: demo test test-slow test-all docs wheel-check lint lock
 
 demo: $(INSTALLED)
 	$(BIN)/ecmem train Pendulum-v1 --agent em-td3 --steps 15000 --set eval_every=1000 --out "$(DEMO)"
@@ -17,7 +17,10 @@ demo: $(INSTALLED)
 	$(BIN)/ecmem embed "$(DEMO)" --out "$(DEMO)/explorer.html"
 
 test: $(INSTALLED)
-	$(PYTEST) -m "not thorough"
+	$(PYTEST) -m "not slow and not thorough"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m "slow and not thorough"
 
 test-all: $(INSTALLED)
 	$(PYTEST)

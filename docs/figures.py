@@ -78,11 +78,11 @@ def findings(_: str) -> str:
 
 
 def ablation(_: str) -> str:
-    whole = normalised_scores("default", 50_000, seeds=3)["delayed", "em-td3"]
+    whole = normalised_scores("default", 40_000, seeds=3)["delayed", "em-td3"]
     found = {"sweeps and credit (`em-td3`)": whole}
-    found |= {label: both for (_, label), both in normalised_scores("ablation", 50_000).items()}
+    found |= {label: both for (_, label), both in normalised_scores("ablation", 40_000).items()}
     rows = [(label, *map(shown, both)) for label, both in found.items()]
-    return table([("agent", "at 50,000 steps", "mean over the curve"), *rows])
+    return table([("agent", "at 40,000 steps", "mean over the curve"), *rows])
 
 
 def headlines(_: str) -> str:

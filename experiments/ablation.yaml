@@ -1,6 +1,6 @@
 # Where does the gain under delay come from? Each agent lacks one thing that em-td3 has in
-# default.yaml, whose first three seeds at 50,000 steps stand beside these.
-steps: 50_000
+# default.yaml, whose first three seeds at 40,000 steps stand beside these.
+steps: 40_000
 seeds: [0, 1, 2]
 eval_every: 10_000
 eval_episodes: 10

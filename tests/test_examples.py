@@ -27,6 +27,7 @@ def test_it_uses_public_names_alone(path):
     "name",
     ["residual_critic", "adamw", "pink_noise", "retrace", "neighbour_bonus", "new_algorithm"],
 )
+@pytest.mark.slow
 def test_it_learns(name):
     assert main_of(name)(STEER, 900, **QUICK).evaluate().mean() > -2  # chance scores -8
 
@@ -44,6 +45,7 @@ def test_optuna_prunes_runs_that_fall_behind():
     assert study.best_value >= study.trials[0].value
 
 
+@pytest.mark.slow
 def test_mlflow_gets_the_settings_and_every_row(monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     tracker = main_of("mlflow_tracking")(STEER, 40, agent=DRIFTER, eval_every=20, progress=False)
@@ -58,6 +60,7 @@ def test_mlflow_gets_the_settings_and_every_row(monkeypatch):
     ["STEPS, SEEDS = 2400, [0]", pytest.param("", marks=pytest.mark.thorough)],
     ids=["shortened", "as it is"],
 )
+@pytest.mark.slow
 def test_the_tutorial_runs_in_a_kernel(sizes):
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
     next(x for x in notebook.cells if x.cell_type == "code").source += f"\n{sizes}"

@@ -116,6 +116,7 @@ def test_links_in_the_docs_lead_somewhere(page):
     ("names", "with_tensorflow"),
     [("own-learner memory credit data replay new-agent", False), ("training parts maps", True)],
 )
+@pytest.mark.slow
 def test_the_examples_in_the_docs_run(names, with_tensorflow):
     script = "" if with_tensorflow else "import sys; sys.modules['tensorflow'] = None\n"
     for name in names.split():
@@ -127,6 +128,7 @@ def test_the_examples_in_the_docs_run(names, with_tensorflow):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_the_new_agent_of_the_docs_is_one_file_and_one_line_and_learns():
     (line,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/new-agent.md").read_text(), re.DOTALL)
     table = shutil.copytree(ROOT / "ecmem", Path("ecmem")) / "agents/table.py"

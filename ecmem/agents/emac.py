@@ -89,5 +89,5 @@ class WithNeighbours(Replay):
             memory.embed(self.agent.embed, size=size, refresh=refresh)
         elif kind == "inputs":
             memory.embed(size=size, with_action=True, refresh=False)
-        elif refresh or not (memory.neighbours.embedding and memory.neighbours.embedding.learnt):
+        elif refresh or not memory.neighbours.learnt:
             memory.learn_embedding(size=size, updates=REFRESH_UPDATES, with_action=True)

@@ -125,7 +125,7 @@ class MFEC(Agent):
         """Old keys mean nothing after this, so the tables are filled again from the memory."""
         memory, size = self.memory, min(self.config.embedding_size, _MOST_LEARNT)
         memory.learn_embedding(size=size, updates=REFRESH_UPDATES)
-        self._learnt = memory.neighbours.embedding and memory.neighbours.embedding.learnt
+        self._learnt = memory.neighbours.learnt
         self._learnt_at, self._seen, self.updates = memory.graph.store.next_id, 0, 0
         self._make_tables(size)
 
@@ -158,7 +158,7 @@ class MFEC(Agent):
 
     def state_dict(self) -> dict[str, Any]:
         tables = [table.index.state_dict() for table in self.tables]
-        own = {"projection": self.projection, "tables": tables, "seen": self._seen}
+        own: dict[str, Any] = {"projection": self.projection, "tables": tables, "seen": self._seen}
         own |= {"learnt": self._learnt, "learnt_at": self._learnt_at}
         if isinstance(self._exploration, Stateful):
             own["exploration"] = self._exploration.state_dict()

@@ -59,7 +59,8 @@ class Worker:
         for source in self._collector.sources if statistics else ():
             env_state.restore(source.env, statistics or {})
         agent.memory.clear()
-        streams, episodes = [], {}
+        streams: list[int] = []
+        episodes: dict[int, Episode] = {}
         for row in range(self._config.chunk_steps):
             step = self._collector.step(agent.act)
             agent.memory.add(*step[:6], stream=step.stream)

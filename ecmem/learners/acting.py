@@ -19,14 +19,14 @@ from ecmem.spaces.fields import SpaceFields
 
 
 class ActingParts(NamedTuple):
-    """Is called to make an `ActingCopy`, as an agent's class would be."""
+    """What an `ActingCopy` is made of."""
 
     algorithm: type[Algorithm]
     attributes: Mapping[str, Any]  # those that its `acts_with` names
     actor: Actor
     encoder: ObservationEncoder
 
-    def __call__(self, observation_space: Any, action_space: Any, **settings: Any) -> Agent:
+    def make(self, observation_space: Any, action_space: Any, **settings: Any) -> Agent:
         own = {k: v for k, v in settings.items() if k in ("seed", *ActingConfig.names())}
         return ActingCopy(observation_space, action_space, copy.deepcopy(self), **own)
 

@@ -162,7 +162,8 @@ class Agent(ABC):
         """`observe` each row, with any extra columns. Those of one stream follow one another."""
         for row, stream in enumerate(streams):
             own = rows_of(steps, row)
-            self.observe(*(own.pop(name) for name in STEP), stream=stream, **own)
+            step = [own.pop(name) for name in STEP]
+            self.observe(*step, stream=stream, **own)
 
     @abstractmethod
     def update(self) -> dict[str, float]:

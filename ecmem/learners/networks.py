@@ -192,7 +192,7 @@ class NetworkMaker:
         if not is_built_in(algorithm) or any(map(settings.get, _COMPILED_PARTS)):
             return None
         both = pickle.dumps([describe(x) for x in (agent.observation_space, agent.action_space)])
-        key = kind, function, repr(settings), both
+        key: Any = kind, function, repr(settings), both
         return Likeness(key, lambda: self.variables() | {"rate": self.rate})
 
     def rates(self, first: int, count: int) -> ndarray:

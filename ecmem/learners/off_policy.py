@@ -1,7 +1,7 @@
 """The off-policy round: credit, draw with targets, update, move target networks, set priorities."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -12,6 +12,7 @@ from numpy import ndarray
 from ecmem.batches import Batch
 from ecmem.errors import InputError
 from ecmem.learners.acting import ActingParts
+from ecmem.learners.agent import Agent
 from ecmem.learners.learner import Learner, Metrics
 from ecmem.learners.networks import is_built_in
 from ecmem.memory import sweeping
@@ -192,14 +193,14 @@ class OffPolicy(Learner):
         self.memory.graph.add_runs(steps | unpaid, streams)
         self.steps += len(streams)
 
-    def explorer(self) -> ActingParts | None:
+    def explorer(self) -> Callable[..., Agent] | None:
         """Ape-X's workers need the critics too, for first priorities."""
         algorithm, config = self.algorithm, self.config
         parts = config.policy_network, config.critic_network, config.exploration, config.annotate
         if not (is_built_in(algorithm) and algorithm.acts_with) or any(parts) or self.shard_count:
             return None
         attributes = {name: getattr(algorithm, name) for name in algorithm.acts_with}
-        return ActingParts(type(algorithm), attributes, self._actors[0], self.encoder)
+        return ActingParts(type(algorithm), attributes, self._actors[0], self.encoder).make
 
     def exploring_state(self) -> dict[str, Any]:
         state = {"encoder": self.encoder.state_dict(), "weights": self._actors[0].weights}

@@ -46,6 +46,11 @@ class Neighbours:
         self._graph = graph
         self.embedding: Embedding | None = None
 
+    @property
+    def learnt(self) -> dict[str, Any]:
+        """The state of the embedding's `LinkEmbedding`, which is empty if it has none."""
+        return (self.embedding.learnt if self.embedding else None) or {}
+
     def embed(
         self, embed_fn: EmbedFunction | None, size: int, with_action: bool, seed: int, refresh: bool
     ) -> None:
@@ -67,8 +72,7 @@ class Neighbours:
 
     def learnt_features(self, obs: Any) -> ndarray:
         """By the memory's learnt embedding, or if it has none by one that is not kept."""
-        state = self.embedding and self.embedding.learnt
-        network = LinkEmbedding(state) if state else self._trained(8, 2000, 0)
+        network = LinkEmbedding(self.learnt) if self.learnt else self._trained(8, 2000, 0)
         return network(flatten(self._graph.observation_space, obs))
 
     def _trained(self, size: int, updates: int, seed: int) -> LinkEmbedding:
@@ -83,7 +87,7 @@ class Neighbours:
             nest = graph.obs_fields.nest
             return flatten(space, nest(obs)), flatten(space, nest(next_obs))
 
-        network = LinkEmbedding(dict((self.embedding and self.embedding.learnt) or {}))
+        network = LinkEmbedding(dict(self.learnt))
         if not network.state or network.size != size:
             network = LinkEmbedding.untrained(draw, size, rng)
         network.train(draw, updates)

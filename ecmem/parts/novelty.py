@@ -53,7 +53,7 @@ class Landmarks:
             owners = _nearest(scaled, known)
             gaps = np.linalg.norm(scaled - known[owners], axis=1)
         new: list[int] = []
-        for row in np.flatnonzero(gaps > self.radius):
+        for row in np.flatnonzero(gaps > self.radius).tolist():
             if gaps[row] > self.radius:  # or else a landmark that is newer still has taken it
                 from_here = np.linalg.norm(scaled - scaled[row], axis=1)
                 owners[from_here < gaps] = len(known) + len(new)

@@ -37,12 +37,14 @@ def q(critics, obs, action):
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(x, marks=pytest.mark.thorough) for x in (1, 2))]
 )
+@pytest.mark.slow
 def test_em_td3_solves_pendulum_with_its_defaults(seed):
     run = ecmem.train("Pendulum-v1", "em-td3", 15_000, seed, eval_every=0, progress=False)
     assert run.progress[-1]["eval_return"] >= -200
 
 
 @pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="the allocator cannot be asked here")
+@pytest.mark.slow
 def test_ram_stays_flat_once_the_memory_is_full():
     """In a process of its own, and by bytes in use: resident pages swing by 80 MB with no leak."""
     result = python("-c", COUNTING_BYTES)

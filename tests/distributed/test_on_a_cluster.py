@@ -159,6 +159,7 @@ def test_shards_draw_with_one_memory_s_chances_weights_and_targets(address):
 SMALL = TINY | {"gamma": 0.8, "learning_rate": 3e-3, "progress": False}
 
 
+@pytest.mark.slow
 def test_ape_x_learns_from_episodic_shards_through_the_death_of_one(address):
     def strike(run, episode):
         if run.agent.steps > 1200 and "died" not in Path("run/log.txt").read_text():
@@ -193,6 +194,7 @@ def test_ape_x_learns_from_episodic_shards_through_the_death_of_one(address):
     "name",
     ["impala", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("apex-dqn", "em-sac"))],
 )
+@pytest.mark.slow
 def test_agents_learn_from_workers(address, name):
     settings = SMALL | {
         "workers": 1,
@@ -272,6 +274,7 @@ def test_every_actor_finds_a_place_on_uneven_nodes_and_one_that_cannot_is_report
             list(map(late.get, calls))
 
 
+@pytest.mark.slow
 def test_a_grid_s_runs_with_workers_share_the_cluster(address):
     grid = f"{{tasks: ['{STEER}'], agents: ['{DRIFTER}'], seeds: [0, 1], steps: 60, workers: 1}}"
     Path("grid.yaml").write_text(grid)

@@ -136,6 +136,7 @@ def test_an_offline_run_goes_on_online_as_if_that_had_been_planned():
         pytest.param("sqil", "em-dqn", True, marks=pytest.mark.thorough),
     ],
 )
+@pytest.mark.slow
 def test_imitation_learns_over_other_bases_and_never_sees_a_true_reward(name, base, discrete):
     def misleading(env):
         return gymnasium.wrappers.TransformReward(env, lambda reward: -1000 * reward)
