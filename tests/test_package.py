@@ -152,3 +152,13 @@ def test_the_docs_say_what_the_code_and_the_results_do():
 def test_committed_results_were_made_with_the_settings_that_their_files_give(file):
     plan = read_plan(file, ROOT / "experiments/results" / file.stem)  # refuses other settings
     assert plan.stored().keys() == {job.name for job, _ in plan.finished()}
+
+
+def test_every_public_name_and_member_has_a_docstring():
+    page = (ROOT / "docs/api.md").read_text()
+    assert not re.findall(r"^\| `.*` \|  \|$", page, re.MULTILINE)
+    for module in (ecmem, ecmem.replay):
+        for name in module.__all__:
+            text = getattr(module, name).__doc__
+            assert text, name
+            assert not text.startswith(f"{name}("), name  # a dataclass's own
