@@ -22,6 +22,8 @@ from ecmem.spaces.fields import Field
 
 @dataclass(frozen=True)
 class AgentConfig(Settings):
+    """The settings that every agent has. An agent of your own subclasses it as its `Config`."""
+
     gamma: float = setting(0.99, "The discount.", least=0, most=1)
     memory_size: int = setting(1_000_000, "The steps that the memory holds.", least=1)
     memory_dir: str | None = setting(None, "Keep them in mapped scratch files there, not in RAM.")

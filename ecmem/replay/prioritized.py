@@ -120,4 +120,5 @@ def create_buffer(
     prioritized: bool = False,
     **kwargs: Any,
 ) -> ReplayBuffer:
+    """A `ReplayBuffer` of `size` rows, or a `PrioritizedReplayBuffer`; `kwargs` go to its class."""
     return (PrioritizedReplayBuffer if prioritized else ReplayBuffer)(size, env_dict, **kwargs)

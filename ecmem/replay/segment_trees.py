@@ -55,6 +55,8 @@ class _SegmentTree:
 
 
 class SumSegmentTree(_SegmentTree):
+    """Sums over `capacity` leaves, which start at 0. `tree[i] = x` takes scalars or arrays [N]."""
+
     _OPERATION, _NEUTRAL = trees.SUM, 0.0
 
     def sum(self, start: Any = 0, end: Any = None) -> Any:
@@ -75,6 +77,8 @@ class SumSegmentTree(_SegmentTree):
 
 
 class MinSegmentTree(_SegmentTree):
+    """Minima over `capacity` leaves. `tree[i] = x` takes scalars or arrays [N]."""
+
     _OPERATION, _NEUTRAL = trees.MIN, np.inf
 
     def min(self, start: Any = 0, end: Any = None) -> Any:

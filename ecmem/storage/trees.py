@@ -8,6 +8,8 @@ from ecmem.compiled import kernel
 # To LEAST_POSITIVE, zero stands for empty, so that leaves which were never used take no RAM.
 SUM, LEAST_POSITIVE, MAX, MIN = range(4)
 
+_ONE = np.uint64(1)
+
 
 def node_count(capacity: int) -> int:
     """The length of a tree, whose second half is its leaves."""
@@ -22,9 +24,8 @@ def leaves(tree: ndarray) -> ndarray:
 def _combine(operation: int, one: float, other: float) -> float:
     if operation == SUM:
         return one + other
-    if operation == MIN or (operation == LEAST_POSITIVE and one > 0 and other > 0):
-        return min(one, other)
-    return max(one, other)
+    low, high = min(one, other), max(one, other)
+    return low if operation == MIN or (operation == LEAST_POSITIVE and low > 0) else high
 
 
 @kernel
@@ -33,21 +34,42 @@ def assign(tree: ndarray, operation: int, slots: ndarray, values: ndarray) -> No
 
     All paths climb a level at a time, so that their waits for memory overlap.
     """
-    half, count = len(tree) // 2, len(slots)
-    nodes = np.empty(count, np.uint64)
-    for index in range(count):
-        nodes[index] = half + slots[index]
+    nodes = np.empty(len(slots), np.uint64)  # unsigned, which spares a test of each index's sign
+    for index in range(len(slots)):
+        nodes[index] = len(tree) // 2 + slots[index]
         tree[nodes[index]] = values[index]
-    one = np.uint64(1)
-    while count and half > 1:
-        changed, half = 0, half // 2
-        for index in range(count):
-            node = nodes[index]
-            value = _combine(operation, tree[node & ~one], tree[node | one])
-            nodes[changed] = node >> one
-            changed += tree[node >> one] != value
-            tree[node >> one] = value
-        count = changed
+    count, width = len(nodes), len(tree) // 2
+    while count and width > 1:
+        level, width = nodes[:count], width // 2
+        count = _add_up(tree, level) if operation == SUM else _pass_up(tree, operation, level)
+
+
+@kernel
+def _add_up(tree: ndarray, nodes: ndarray) -> int:
+    """Set the nodes' parents, list them at the front of `nodes`, and return how many there are.
+
+    Nothing here depends on what is read from the tree, so no read waits for another.
+    """
+    count, last = 0, np.uint64(0)
+    for index in range(len(nodes)):
+        parent = nodes[index] >> _ONE
+        tree[parent] = tree[parent + parent] + tree[parent + parent + _ONE]
+        nodes[np.uint64(count)] = parent
+        count, last = count + int(parent != last), parent
+    return count
+
+
+@kernel
+def _pass_up(tree: ndarray, operation: int, nodes: ndarray) -> int:
+    """As `_add_up`, but lists only the parents that changed. Few minima or maxima do."""
+    count = 0
+    for index in range(len(nodes)):
+        node = nodes[index]
+        value = _combine(operation, tree[node & ~_ONE], tree[node | _ONE])
+        nodes[np.uint64(count)] = node >> _ONE
+        count += tree[node >> _ONE] != value
+        tree[node >> _ONE] = value
+    return count
 
 
 @kernel

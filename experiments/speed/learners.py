@@ -55,9 +55,11 @@ def install_peers() -> Path:
     return python
 
 
-def measure(python: Path | str, request: dict[str, Any]) -> dict[str, float]:
+def measure(
+    python: Path | str, request: dict[str, Any], script: str = "measure.py"
+) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [python, HERE / "measure.py", json.dumps(request | {"launched": time.time()})]
+        command = [python, HERE / script, json.dumps(request | {"launched": time.time()})]
         result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
