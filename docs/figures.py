@@ -1,6 +1,7 @@
 """The manual's tables and figures, from the files in experiments/results."""
 
 import csv
+from bisect import insort
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -83,6 +84,26 @@ def ablation(_: str) -> str:
     found |= {label: both for (_, label), both in normalised_scores("ablation", 40_000).items()}
     rows = [(label, *map(shown, both)) for label, both in found.items()]
     return table([("agent", "at 40,000 steps", "mean over the curve"), *rows])
+
+
+def races() -> dict[str, dict[str, list[float]]]:
+    """By task and method, each run's seconds, in order. One that ran out of time has infinity."""
+    found = defaultdict(lambda: defaultdict(list))
+    for row in rows_in("speed_time_to_return"):
+        seconds = float(row["seconds"]) if row["reached"] == "True" else np.inf
+        insort(found[row["task"]][row["method"]], seconds)
+    return found
+
+
+def time_to_return(_: str) -> str:
+    def cell(seconds: list[float]) -> str:
+        each = ["–" if x == np.inf else f"{x:.0f}" for x in seconds]
+        return f"**{each[1]}** ({', '.join(each)})" if seconds[1] < np.inf else "not in time"
+
+    tasks = races()
+    methods = next(iter(tasks.values()))
+    rows = [(method, *(cell(task[method]) for task in tasks.values())) for method in methods]
+    return table([("seconds: median (each run)", *tasks), *rows])
 
 
 def headlines(_: str) -> str:
