@@ -19,7 +19,8 @@ from ecmem.training.config import RunConfig
 DOCS = Path(__file__).resolve().parent
 sys.path.append(str(DOCS.parent))  # for docs.figures, and an experiment's own agents
 
-from docs.figures import ablation, experiment, findings, headlines, measured, table  # noqa: E402
+from docs import figures  # noqa: E402
+from docs.figures import table  # noqa: E402
 
 
 def settings(_: str) -> str:
@@ -93,9 +94,9 @@ def reference(module_name: str) -> str:
     return "\n\n".join(parts)
 
 
-KINDS = {
-    function.__name__: function
-    for function in (measured, experiment, findings, ablation, headlines, settings, reference)
+KINDS = {"settings": settings, "reference": reference} | {
+    name: getattr(figures, name)
+    for name in ("measured", "experiment", "findings", "ablation", "time_to_return", "headlines")
 }
 
 

@@ -1,4 +1,4 @@
-# Does novelty find a reward that the plain learners never see? It was tuned on seeds 100 and 101.
+# Does novelty find a reward that the plain learners miss? It was tuned on seeds 100 and 101.
 # A run stops at the first evaluation that solves its task.
 steps: 100_000
 seeds: [0, 1, 2, 3, 4]

@@ -55,11 +55,13 @@ def install_peers() -> Path:
     return python
 
 
-def measure(
-    python: Path | str, request: dict[str, Any], script: str = "measure.py"
-) -> dict[str, float]:
+def measure(python: Path | str, request: dict[str, Any]) -> dict[str, float]:
+    return answer_of([python, HERE / "measure.py"], request)
+
+
+def answer_of(program: list[Path | str], request: dict[str, Any]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [python, HERE / script, json.dumps(request | {"launched": time.time()})]
+        command = [*program, json.dumps(request | {"launched": time.time()})]
         result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)

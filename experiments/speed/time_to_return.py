@@ -2,15 +2,19 @@
 
     python experiments/speed/time_to_return.py
 
-Run it on an idle machine. It goes on from the runs in its results file; delete that to begin again.
+Each run has one core to itself, and two run at a time. Use an idle Linux machine. It goes on from
+the runs in its results file; delete that to begin again.
 """
 
 import csv
-import itertools
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
-from learners import HERE, install_peers, measure
+from learners import HERE, answer_of, install_peers
 
 RESULTS = HERE.parent / "results/speed_time_to_return.csv"
 COLUMNS = ("task", "method", "seed", "reached", "seconds", "steps", "best return")
@@ -47,24 +51,36 @@ def methods(env: str) -> dict[str, dict[str, Any]]:
     }
 
 
+def race(name: str, method: str, peers: Path, core: int) -> None:
+    """Seeds 0 to 2. After two runs out of time, the median is known to be past the limit."""
+    options = methods(TASKS[name]["env"])[method]
+    python = peers if options else sys.executable
+    program = ["env", "OMP_NUM_THREADS=1", "taskset", "-c", str(core), python, HERE / "race.py"]
+    with RESULTS.open() as file:
+        rows = [x for x in csv.DictReader(file) if (x["task"], x["method"]) == (name, method)]
+    while len(rows) < 3 and sum(str(x["reached"]) == "False" for x in rows) < 2:
+        result = answer_of(program, {"task": TASKS[name], "seed": len(rows), **options})
+        rows.append({"task": name, "method": method, "seed": len(rows), **result})
+        with RESULTS.open("a", newline="") as file:
+            csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(rows[-1])
+
+
 def main() -> None:
-    peers = install_peers()
+    peers, races = install_peers(), SimpleQueue()
     if not RESULTS.exists():
         RESULTS.write_text(",".join(COLUMNS) + "\n")
-    for seed, (name, task) in itertools.product(range(3), TASKS.items()):
-        for method, options in methods(task["env"]).items():
-            with RESULTS.open() as file:
-                before = [x for x in csv.DictReader(file) if x["task"] == name]
-            before = [x for x in before if x["method"] == method]
-            # After two runs out of time, the median of three is past the limit too.
-            if len(before) > seed or sum(x["reached"] == "False" for x in before) == 2:
-                continue
-            request = {"task": task, "seed": seed, **options}
-            row = {"task": name, "method": method, "seed": seed}
-            row |= measure(peers if options else sys.executable, request, "race.py")
-            print(row, file=sys.stderr)
-            with RESULTS.open("a", newline="") as file:
-                csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(row)
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    entries = [(name, method) for name, task in TASKS.items() for method in methods(task["env"])]
+    for entry in entries + [None] * len(cores):
+        races.put(entry)
+
+    def work(core: int) -> None:
+        for name, method in iter(races.get, None):
+            race(name, method, peers, core)
+
+    with ThreadPoolExecutor(len(cores)) as pool:
+        list(pool.map(work, cores))
+    print(RESULTS.read_text())
 
 
 if __name__ == "__main__":
