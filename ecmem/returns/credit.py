@@ -77,9 +77,8 @@ def assess(bags: Bags, groups: ndarray, priors: ndarray, in_use: bool = False) -
         return Assessment(explained, None)
 
     weights = fit_bags(np.arange(len(payments)))
-    # A goal that pays less for a slow arrival is a sum over steps too, but is still the goal's.
     moved = (bags.sums[late] - bags.lasts[late]) @ weights
-    if moved @ payments[late] < _LEAST_MOVED * payments[late] @ payments[late]:
+    if _is_little(moved, payments[late]) or _is_timed_prize(bags.sizes[late], payments[late]):
         return Assessment(explained, None)
     ending = _ending(payments - bags.sums @ weights, bags.sizes, bags.terminated)
     return Assessment(explained, RewardModel(unit * weights, ending))
@@ -135,6 +134,22 @@ def _clearly_less(errors: ndarray, others: ndarray) -> bool:
     gains = others - errors
     margin = max(_LEAST_GAIN * others.mean(), 1.5 * gains.std() / np.sqrt(len(gains)))
     return bool(gains.mean() > margin)
+
+
+def _is_little(moved: ndarray, payments: ndarray) -> bool:
+    return bool(moved @ payments < _LEAST_MOVED * payments @ payments)
+
+
+def _is_timed_prize(sizes: ndarray, payments: ndarray) -> bool:
+    """Whether the payments are a goal's prize, less a cost for each step of the way.
+
+    Where every way to a goal passes the same places, the model can as well put the prize on those,
+    and would then pay an agent for loitering there.
+    """
+    if not np.ptp(sizes) or np.corrcoef(sizes, payments)[0, 1] ** 2 < _EXPLAINED_TO_START:
+        return False
+    per_step = np.polyfit(sizes, payments, 1)[0]
+    return _is_little(per_step * (sizes - 1), payments)
 
 
 def _ending(remainders: ndarray, sizes: ndarray, terminated: ndarray) -> float:

@@ -110,6 +110,23 @@ def test_a_goal_s_reward_stays_on_the_step_that_reached_it(cost, limit):
     assert_left_as_paid(memory)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_maze_s_goal_keeps_its_reward_though_every_way_there_is_alike(seed):
+    minigrid = pytest.importorskip("minigrid.wrappers")
+    env = minigrid.ImgObsWrapper(minigrid.FullyObsWrapper(gymnasium.make("MiniGrid-Empty-8x8-v0")))
+    memory = ecmem.EpisodicMemory(9999, env.observation_space, env.action_space)
+    rng, maze = np.random.default_rng(seed), env.unwrapped
+    for _ in range(25):
+        (obs, _), over, noise = env.reset(seed=0), False, rng.uniform(0.5, 0.95)
+        while not over:
+            heading = int(maze.agent_pos[0] == 6)  # along the top wall, then down
+            action = rng.integers(7) if rng.random() < noise else 1 + (maze.agent_dir == heading)
+            next_obs, reward, terminated, truncated, _ = env.step(action)
+            memory.add(obs, action, reward, next_obs, terminated, truncated)
+            obs, over = next_obs, terminated or truncated
+    assert_left_as_paid(memory)
+
+
 def test_parts_of_a_dict_are_read_and_an_image_among_them_is_passed_over():
     space = spaces.Dict(state=STATES, image=spaces.Box(0, 255, (32, 32), np.uint8))
 
