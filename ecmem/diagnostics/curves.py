@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -180,7 +181,7 @@ def draw_curves(
             for level in {c.data_return for c in here if c.data_return is not None}:
                 axes.axhline(level, **_DATA_LINE)
             offline = x == "steps" and all(curve.offline for curve in here)
-            axes.set(title=task, xlabel=AXES["updates" if offline else x][2])
+            axes.set(title=fill(task, 38), xlabel=AXES["updates" if offline else x][2])
             if index % columns == 0:
                 axes.set_ylabel(title_of(y))
             axes.xaxis.set_major_locator(
