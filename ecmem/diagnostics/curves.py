@@ -181,7 +181,8 @@ def draw_curves(
             for level in {c.data_return for c in here if c.data_return is not None}:
                 axes.axhline(level, **_DATA_LINE)
             offline = x == "steps" and all(curve.offline for curve in here)
-            axes.set(title=fill(task, 38), xlabel=AXES["updates" if offline else x][2])
+            axes.set_title(fill(task, 34, replace_whitespace=False))
+            axes.set(xlabel=AXES["updates" if offline else x][2])
             if index % columns == 0:
                 axes.set_ylabel(title_of(y))
             axes.xaxis.set_major_locator(
