@@ -44,7 +44,7 @@ def test_em_td3_solves_pendulum_with_its_defaults(seed):
 
 
 @pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="the allocator cannot be asked here")
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_ram_stays_flat_once_the_memory_is_full():
     """In a process of its own, and by bytes in use: resident pages swing by 80 MB with no leak."""
     result = python("-c", COUNTING_BYTES)

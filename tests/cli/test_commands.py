@@ -103,7 +103,7 @@ def test_a_mistake_is_one_line_with_status_2(arguments, message, capsys):
 
 
 @pytest.mark.parametrize("inherited", [{}, {"TF_CPP_MIN_LOG_LEVEL": "3"}], ids=["first", "child"])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_tensorflow_adds_nothing_to_a_one_line_error(monkeypatch, inherited):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     result = python("-m", "ecmem", "train", "Pendulum-v1", "--device", "tpu", env=inherited)

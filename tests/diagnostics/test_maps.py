@@ -63,7 +63,7 @@ def test_rows_are_chosen_by_seed_or_by_id_and_know_their_age_and_trajectory():
         pytest.param("umap", 60, 4, marks=pytest.mark.thorough),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_neighbours_stay_neighbours_and_a_large_map_is_computed_once(
     method, count, size, monkeypatch
 ):

@@ -159,7 +159,7 @@ def test_shards_draw_with_one_memory_s_chances_weights_and_targets(address):
 SMALL = TINY | {"gamma": 0.8, "learning_rate": 3e-3, "progress": False}
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_ape_x_learns_from_episodic_shards_through_the_death_of_one(address):
     def strike(run, episode):
         if run.agent.steps > 1200 and "died" not in Path("run/log.txt").read_text():

@@ -36,7 +36,7 @@ def survivors(processes):
     return list(living())
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_ray_starts_on_loopback_leaves_nothing_and_a_killed_driver_resumes(launch):
     settings = "--set=checkpoint_every=500", "--set=eval_episodes=0"
     driver, family = started(

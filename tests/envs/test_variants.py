@@ -41,7 +41,7 @@ def test_the_time_is_appended(remaining):
 
 
 @pytest.mark.skipif(not find_spec("panda_gym"), reason="PyBullet has no wheel for this Python")
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_pybullet_task_runs_through_its_module():
     arguments = (
         "train",
