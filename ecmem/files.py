@@ -1,7 +1,7 @@
 """Reading text as people save it, and writing files so that a crash cannot damage them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -60,6 +60,11 @@ def remove_partial_files(folder: Path) -> None:
     """Remove what killed writers left. The caller must be the folder's only writer."""
     for partial in folder.rglob(".*.partial"):
         partial.unlink()
+
+
+def remove_all_but_newest(files: Iterable[Path], count: int) -> None:
+    for old in sorted(files, key=lambda file: file.stat().st_mtime)[:-count]:
+        old.unlink()
 
 
 def _sync_folder(folder: Path) -> None:

@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 from tqdm import tqdm
 
 from ecmem.errors import missing_extra
-from ecmem.files import replacing
+from ecmem.files import remove_all_but_newest, replacing
 from ecmem.machine import usable_cores
 
 METHODS = {"tsne": "t-SNE", "pca": "PCA", "umap": "UMAP"}
@@ -103,10 +103,7 @@ def _cached(
     with suppress(OSError):  # a cache is not worth an error
         with replacing(file) as stream:
             np.save(stream, points)
-        for old in sorted(file.parent.glob("*.npy"), key=lambda x: x.stat().st_mtime)[
-            :-_MOST_CACHED
-        ]:
-            old.unlink()
+        remove_all_but_newest(file.parent.glob("*.npy"), _MOST_CACHED)
     return points
 
 

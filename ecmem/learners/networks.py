@@ -232,6 +232,7 @@ class NetworkMaker:
     def _checked(self, part: str, factory: Callable[..., Any], inputs: int, outputs: int) -> Any:
         self._seed += 1
         tf.random.set_seed(self._seed)
+        _ = tf.keras.Model  # loading Keras draws from `random`, so that comes first
         with self._generators:  # Keras seeds its initializers from `random`
             model = factory(inputs, outputs)
             require_members(part, model, ("__call__", "variables"))

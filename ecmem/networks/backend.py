@@ -1,5 +1,6 @@
 """TensorFlow, imported quietly and on first use. Every other module takes `tf` from here."""
 
+import importlib
 import logging
 import os
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 
 from ecmem.errors import InputError
 from ecmem.machine import usable_cores
+from ecmem.networks.code_cache import keeping_code
 
 
 @contextmanager
@@ -29,16 +31,27 @@ def _native_output_held_back() -> Iterator[None]:
             os.close(original)
 
 
+def _import_tensorflow() -> Any:
+    """Without Keras, which would take as long again. `tf.keras` loads it when it is first used."""
+    if "tensorflow" in sys.modules or "keras" in sys.modules:
+        return importlib.import_module("tensorflow")
+    quiet = os.getenv("TF_CPP_MIN_LOG_LEVEL") == "3"
+    eager = "keras.src.optimizers"  # TensorFlow imports this last, and passes over an ImportError
+    sys.modules[eager] = None  # type: ignore[assignment]
+    try:
+        with _native_output_held_back() if quiet else nullcontext():
+            return importlib.import_module("tensorflow")
+    finally:
+        del sys.modules[eager]
+
+
 class _OnFirstUse:
     """Stands for TensorFlow, so that a process which only plans or acts never loads it."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name != "__version__":  # something is only inspecting it
             raise AttributeError(name)
-        quiet = "tensorflow" not in sys.modules and os.getenv("TF_CPP_MIN_LOG_LEVEL") == "3"
-        with _native_output_held_back() if quiet else nullcontext():
-            import tensorflow
-        setattr(self, name, member := getattr(tensorflow, name))
+        setattr(self, name, member := getattr(_import_tensorflow(), name))
         return member
 
 
@@ -58,6 +71,7 @@ def cpu_threads() -> int:
     return chosen or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or usable_cores()
 
 
+@keeping_code()
 def select_device(device: str, threads: int | None) -> str:
     """Set TensorFlow up if it has not started yet, and return the name of the device to use."""
     if threads and threads != tf.config.threading.get_intra_op_parallelism_threads():

@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from ecmem.batches import joined, rows_of
 from ecmem.networks.backend import Tensor, cpu_threads, tf
+from ecmem.networks.code_cache import forget_code
 
 Tensors = dict[str, Tensor]
 
@@ -54,16 +55,30 @@ class Compiled:
         key = tuple((name, array.shape, array.dtype) for name, array in arrays.items())
         with tf.device(self._device):
             tensors = [tf.constant(array) for array in arrays.values()]
-            if key not in self.traces:
-                self.traces[key], self._handles[key] = self._prepared(key, list(arrays), tensors)
-            # The public call matches its arguments anew, which takes longer than a small update.
-            if _calls_flat():
-                outputs = self.traces[key]._call_flat(tensors, self._handles[key])  # noqa: SLF001
+            if key in self.traces:
+                outputs = self._run(key, tensors)
             else:
-                outputs = self.traces[key](*tensors)
+                outputs = self._run_first(key, list(arrays), tensors)
             if isinstance(outputs, dict):
                 return {name: output.numpy() for name, output in outputs.items()}
             return [output.numpy() for output in outputs]
+
+    def _run(self, key: Any, tensors: list[Tensor]) -> Any:
+        # The public call matches its arguments anew, which takes longer than a small update.
+        if _calls_flat():
+            return self.traces[key]._call_flat(tensors, self._handles[key])  # noqa: SLF001
+        return self.traces[key](*tensors)
+
+    def _run_first(self, key: Any, names: list[str], tensors: list[Tensor]) -> Any:
+        self.traces[key], self._handles[key] = self._prepared(key, names, tensors)
+        try:
+            return self._run(key, tensors)
+        except tf.errors.OpError:
+            # The cache may be damaged or full. XLA holds that against a trace, so make another.
+            forget_code()
+            self.shared.clear()
+            self.traces[key], self._handles[key] = self._prepared(key, names, tensors)
+            return self._run(key, tensors)
 
     def _prepared(self, shapes: Any, names: list[str], tensors: list[Tensor]) -> tuple[Any, Any]:
         """A trace, and the handles of the variables that it is to run on."""
