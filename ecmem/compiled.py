@@ -1,9 +1,13 @@
-"""The decorator for Numba kernels."""
+"""The decorator for Numba kernels, and one instruction that Numba lacks."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+from numpy import ndarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,3 +18,27 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True)(function))
     except RuntimeError:  # neither the install nor the home folder is writable
         return cast(Function, numba.njit(function))
+
+
+def prefetch(array: ndarray, index: int) -> None:
+    """In a kernel, ask for that entry's cache line, and do not wait for it."""
+
+
+@overload(prefetch)
+def _prefetch_in_a_kernel(array: ndarray, index: int) -> Callable[[ndarray, int], None]:
+    def compiled(array: ndarray, index: int) -> None:
+        _prefetch_instruction(array, index)
+
+    return compiled
+
+
+@intrinsic
+def _prefetch_instruction(context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        entry = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [entry.type, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [entry.type], kind)
+        builder.call(function, [entry, *map(cgutils.int32_t, (0, 2, 1))])  # read, to L2, data
+
+    return numba.void(array, numba.int64), generate

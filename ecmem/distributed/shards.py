@@ -44,7 +44,7 @@ class Shard:
     def masses(self) -> tuple[int, float, float]:
         """The count of its steps, their total mass, and the least."""
         priorities = self._memory.graph.prioritized()
-        return len(self._memory), priorities.masses[1], priorities.least
+        return len(self._memory), priorities.total, priorities.least
 
     def sample(self, n: int, options: dict[str, Any]) -> Batch:
         return self._memory.sample(n, **options)

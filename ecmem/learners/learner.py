@@ -155,7 +155,7 @@ class Learner(Agent):
         return metrics
 
     def fit_relabelling(self) -> None:
-        if isinstance(self.relabel, Fitted):
+        if self.relabel and isinstance(self.relabel, Fitted):
             self.relabel.fit(self.memory)
 
     def in_chunks(self, method: str, usual_rows: int) -> InChunks:

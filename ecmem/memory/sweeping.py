@@ -12,7 +12,6 @@ from ecmem.memory.graph import Graph
 from ecmem.memory.sampling import Relabelled, check_draw
 from ecmem.returns.rules import Estimates, Rule, Steps, keywords_of
 from ecmem.spaces.fields import Field, as_numbers
-from ecmem.storage import trees
 from ecmem.storage.merging import find_meetings
 from ecmem.storage.windows import blurred_masses, draw_windows
 
@@ -128,12 +127,13 @@ def windows(
     (n, beta), store = check_draw(len(graph), n, beta), graph.store
     width = min(whole_number("window", window), len(graph))
     links = store.live("successor"), store.live("predecessor")
-    tree = graph.prioritized().masses if prioritized else None
+    pool = graph.prioritized() if prioritized else None
+    tree = (pool.sums, pool.masses) if pool else None
     slots, following = draw_windows(*links, tree, n, width, graph.rng)
     weight = np.ones(n)
-    if tree is not None:
-        masses = blurred_masses(*links, trees.leaves(tree), slots, following, width)
-        weight = graph.prioritized().weights(masses, beta)
+    if pool:
+        masses = blurred_masses(*links, pool.masses, slots, following, width)
+        weight = pool.weights(masses, beta)
     rows = _ahead(graph, slots, slots[following])
     if relabelled:
         rows |= relabelled(slots, following)

@@ -92,12 +92,14 @@ class NumpyPerceptron:
         self._norm, self._sizes, self._images = original.norm, original.sizes, original.front.images
         self._names = [list(layer) for layer in original.layers]
         self._shapes = [tuple(variable.shape) for variable in original.variables]
+        ends = itertools.accumulate(map(math.prod, self._shapes), initial=0)
+        self._spans = [slice(*pair) for pair in itertools.pairwise(ends)]
         self.load(original.packed().numpy())
 
     def load(self, packed: ndarray) -> None:
         self.weights = np.array(packed)
-        flat = np.split(self.weights, np.cumsum([math.prod(shape) for shape in self._shapes]))
-        parts = map(np.reshape, flat, self._shapes)
+        places = zip(self._spans, self._shapes, strict=True)
+        parts = (self.weights[span].reshape(shape) for span, shape in places)
         self._layers = [{name: next(parts) for name in names} for names in self._names]
         self._filters = list(parts)
 

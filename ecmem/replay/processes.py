@@ -63,7 +63,7 @@ class MPReplayBuffer(ReplayBuffer):
         self._segment, self._pid = segment or Segment(), os.getpid()
         super().__init__(size, env_dict, **options)
         self._direct = []
-        self._header = self._allocate("header", (5,), np.int64)
+        self._header = self._allocate("header", (5,), np.int64).data  # quicker than an array
         row_bytes = sum(field.nbytes for field in self._fields.values())
         self._rows = min(max(_JOURNAL_BYTES // max(row_bytes, 1), 1), self._store.capacity)
         self._journal = {

@@ -68,7 +68,7 @@ class SumSegmentTree(_SegmentTree):
         masses, total = as_numbers("prefixsum", prefixsum).astype(float), self._tree[1]
         if not total or not ((masses >= 0) & (masses <= total * (1 + 1e-6))).all():
             raise InputError(f"prefixsum must be from 0 to a positive total, which is {total}")
-        found = trees.find_each(self._tree, masses.ravel()).reshape(masses.shape)
+        found = trees.find_each(self._tree, masses.ravel())[0].reshape(masses.shape)
         return found if masses.ndim else int(found)
 
     def _check(self, values: ndarray) -> None:

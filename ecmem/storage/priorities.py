@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.compiled import kernel
+from ecmem.compiled import kernel, prefetch
 from ecmem.errors import InputError
 from ecmem.spaces.fields import Field
-from ecmem.storage import trees
+from ecmem.storage import blocks, trees
 from ecmem.storage.store import Allocate, in_ram
 
 FLOOR = 1e-8
 _MOST_MASS = 1e290  # so that the sum over any capacity is finite
 _PRIORITIES = Field.of("priorities", float)
+
+
+# Three with an entry for each row, then the trees over `masses`, `masses` and `given`.
+_ARRAYS = "priorities", "masses", "given", "sums", "least", "most_given"
+_Arrays = tuple[ndarray, ...]
 
 
 class Priorities:
@@ -35,16 +40,24 @@ class Priorities:
     ) -> None:
         self.alpha, self._offset, self._peaks = alpha, offset, peaks
         self._most = _MOST_MASS ** (1 / max(abs(alpha), 1))
-        self.values = allocate("priorities", (capacity,), float)
-        self.masses, self._least, self._given = (
-            allocate(name, (trees.node_count(capacity),), float)
-            for name in ("masses", "least", "given")
+        rows, extremes = blocks.padded(capacity), blocks.node_count(capacity, blocks.COMPARED)
+        sizes = capacity, rows, rows, blocks.node_count(capacity, blocks.SUMMED), extremes, extremes
+        self._arrays = tuple(
+            allocate(name, (size,), float) for name, size in zip(_ARRAYS, sizes, strict=True)
+        )
+        self.values, self.masses, self._given, self.sums, self._least, self._most_given = (
+            self._arrays
         )
         self._inverse: Priorities | None = None
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes + 3 * self.masses.nbytes
+        return sum(array.nbytes for array in self._arrays)
+
+    @property
+    def total(self) -> float:
+        """The mass of all rows."""
+        return float(self.sums[1])
 
     @property
     def least(self) -> float:
@@ -53,7 +66,7 @@ class Priorities:
 
     @property
     def inherited(self) -> float:
-        return float(max(self._given[1], 1.0) if self._peaks else self._given[1] or 1.0)
+        return _inherited(self._most_given, self._peaks)
 
     def inverse(self, count: int) -> "Priorities":
         """The first `count` rows with inverse masses. From now on it is kept in step."""
@@ -81,12 +94,11 @@ class Priorities:
 
     def given(self, count: int) -> ndarray:
         """For the first `count` slots, the priority that counts for inheritance, or 0."""
-        return trees.leaves(self._given)[:count]
+        return self._given[:count]
 
     def assign(self, slots: ndarray, priorities: ndarray, given: ndarray | bool = True) -> None:
-        state = self.values, self.masses, self._least, self._given
         counted = priorities if given is True else priorities * given
-        _assign(*state, slots, priorities, counted, self.alpha, self._offset, self._peaks)
+        _assign(self._arrays, slots, priorities, counted, self.alpha, self._offset, self._peaks)
         if self._inverse:
             self._inverse.assign(slots, priorities, given=False)
 
@@ -95,34 +107,41 @@ class Priorities:
 
         False says that something is amiss, and that nothing has changed.
         """
-        state = self.values, self.masses, self._least, self._given
         limits = oldest, count, self._most, self.alpha, self._offset, self._peaks
-        return not self._inverse and _try_assign(*state, slots, priorities, limits)
+        return not self._inverse and _try_assign(self._arrays, slots, priorities, limits)
 
     def admit(self, slots: ndarray, priorities: ndarray | None = None) -> None:
         """Hand `slots` over to new rows. Those with no priority, or NaN, inherit one."""
-        state = self.values, self.masses, self._least, self._given
-        _admit(*state, slots, priorities, self.alpha, self._offset, self._peaks)
+        _admit(self._arrays, slots, priorities, self.alpha, self._offset, self._peaks)
         if self._inverse:
             self._inverse.assign(slots, self.values[slots], given=False)
 
     def rebuild(self, values: ndarray, given: ndarray) -> None:
         """Begin again from the first rows' priorities, and what `given` said of them."""
         slots, values, given = np.arange(len(values)), np.maximum(values, FLOOR), given.copy()
-        for tree in (self.masses, self._least, self._given):
-            tree[np.flatnonzero(tree)] = 0  # pages that were never used stay so
+        for array in self._arrays[1:]:
+            array[np.flatnonzero(array)] = 0  # pages that were never used stay so
         self._inverse = None
         self.assign(slots, values, given=False)
-        trees.assign(self._given, trees.MAX, slots, given)
+        _give(self._given, self._most_given, slots, given, False)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[ndarray, ndarray]:
         """Slots [count], and the mass of each."""
-        slots = trees.find_each(self.masses, rng.random(count) * self.masses[1])
-        return slots, trees.leaves(self.masses)[slots]
+        return self.find(rng.random(count) * self.total)
+
+    def find(self, points: ndarray) -> tuple[ndarray, ndarray]:
+        """The slots at which the running sum of masses passes those points, and their masses."""
+        slots = blocks.find_each(self.sums, self.masses, points)
+        return slots, self.masses[slots]
+
+    def set_mass(self, slot: int, mass: float) -> None:
+        """For a moment, during a draw: `least` does not follow."""
+        self.masses[slot] = mass
+        blocks.update_sums(self.sums, self.masses, np.array([slot]))
 
     def draw_strata(self, shares: ndarray, beta: float) -> tuple[ndarray, ndarray]:
         """A slot from each of N equal parts of the mass, `shares` [N] of the way in; its weight."""
-        return _draw_strata(self.masses, self.least, shares, beta)
+        return _draw_strata(self.sums, self.masses, self.least, shares, beta)
 
     def weights(self, masses: ndarray, beta: float) -> ndarray:
         """(N·P)^-β, scaled so that the least likely live row would have 1."""
@@ -137,14 +156,14 @@ def draw_across(
     Without replacement the draw is systematic, which gives each row a known chance: rows that are
     heavy enough are taken for sure, and the others in proportion to their mass.
     """
-    least = min(pool.least for pool in pools if pool.masses[1])
+    least = min(pool.least for pool in pools if pool.total)
     if replace:
         owners, slots, masses = _find_across(pools, rng.random(count))
         return owners, slots, np.minimum(least / masses, 1.0) ** beta
     sure: list[tuple[int, int, float]] = []
     try:
         while left := count - len(sure):
-            stride = sum(pool.masses[1] for pool in pools) / left
+            stride = sum(pool.total for pool in pools) / left
             owners, slots, masses = _find_across(pools, (np.arange(left) + 0.5) / left)
             heavy = masses >= stride * (1 - 1e-9)
             if not heavy.any():
@@ -153,12 +172,12 @@ def draw_across(
                 zip(owners[heavy], slots[heavy], masses[heavy], strict=True)
             ):
                 sure.append((owner, slot, mass))
-                trees.assign(pools[owner].masses, trees.SUM, np.array([slot]), np.zeros(1))
+                pools[owner].set_mass(slot, 0.0)
         owners, slots, masses = _find_across(pools, (np.arange(left) + rng.random()) / max(left, 1))
-        rest = sum(pool.masses[1] for pool in pools)
+        rest = sum(pool.total for pool in pools)
     finally:
         for owner, slot, mass in sure:
-            trees.assign(pools[owner].masses, trees.SUM, np.array([slot]), np.array([mass]))
+            pools[owner].set_mass(slot, mass)
     chances = np.r_[masses / stride, np.ones(len(sure))]
     weights = np.minimum(min(least / stride, 1.0) / chances, 1.0) if rest else np.ones(count)
     taken, order = np.array(sorted(sure)).reshape(-1, 3).astype(np.int64), rng.permutation(count)
@@ -170,14 +189,13 @@ def draw_across(
 
 
 def _find_across(pools: Sequence[Priorities], shares: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    totals = np.array([pool.masses[1] for pool in pools])
+    totals = np.array([pool.total for pool in pools])
     ends, points = np.cumsum(totals), shares * totals.sum()
     owners = np.minimum(np.searchsorted(ends, points, "right"), np.argmax(ends))
     slots, masses = np.empty(len(shares), np.int64), np.empty(len(shares))
     for index, pool in enumerate(pools):
         own = owners == index
-        slots[own] = trees.find_each(pool.masses, points[own] - (ends - totals)[index])
-        masses[own] = trees.leaves(pool.masses)[slots[own]]
+        slots[own], masses[own] = pool.find(points[own] - (ends - totals)[index])
     return owners, slots, masses
 
 
@@ -192,10 +210,7 @@ def _floored(priorities: ndarray, most: float) -> tuple[ndarray, bool]:
 
 @kernel
 def _assign(
-    values: ndarray,
-    masses: ndarray,
-    least: ndarray,
-    given: ndarray,
+    arrays: _Arrays,
     slots: ndarray,
     priorities: ndarray,
     counted: ndarray,
@@ -203,78 +218,84 @@ def _assign(
     offset: float,
     peaks: bool,
 ) -> None:
-    new, half = np.empty(len(slots)), len(given) // 2
-    for index in range(len(slots)):
-        slot, priority = slots[index], priorities[index]
-        if index and priority == priorities[index - 1]:
-            new[index] = new[index - 1]
-        else:
-            new[index] = min(max((priority + offset) ** alpha, 1 / _MOST_MASS), _MOST_MASS)
-        # The leaves are written here too, so that the waits for them pass during the powers.
-        values[slot], masses[half + slot], least[half + slot] = priority, new[index], new[index]
-    trees.assign(masses, trees.SUM, slots, new)
-    trees.assign(least, trees.LEAST_POSITIVE, slots, new)
-    if peaks:
-        if not len(slots) or counted.max() <= 1:
-            return
-        for index in range(len(slots)):
-            given[half + slots[index]] = max(given[half + slots[index]], counted[index])
-        counted = given[half + slots]
-    trees.assign(given, trees.MAX, slots, counted)
+    values, masses, given, sums, least, most_given = arrays
+    new, mass = np.empty(len(slots)), 0.0
+    for index, slot in enumerate(slots):
+        prefetch(values, slot)
+        prefetch(least, len(least) // 2 + slot // blocks.COMPARED)
+        blocks.prefetch_path(sums, masses, slot)  # the waits for memory pass during the powers
+        if not index or priorities[index] != priorities[index - 1]:
+            mass = min(max((priorities[index] + offset) ** alpha, 1 / _MOST_MASS), _MOST_MASS)
+        new[index] = mass
+    before = masses[slots]
+    for index, slot in enumerate(slots):
+        values[slot], masses[slot] = priorities[index], new[index]
+    blocks.update_sums(sums, masses, slots)
+    blocks.update_extremes(least, trees.LEAST_POSITIVE, masses, slots, before)
+    if not peaks or (len(slots) and counted.max() > 1):
+        _give(given, most_given, slots, counted, peaks)
+
+
+@kernel
+def _give(given: ndarray, most: ndarray, slots: ndarray, counted: ndarray, peaks: bool) -> None:
+    before = given[slots]
+    for index, slot in enumerate(slots):
+        given[slot] = max(given[slot], counted[index]) if peaks else counted[index]
+    blocks.update_extremes(most, trees.MAX, given, slots, before)
+
+
+@kernel
+def _inherited(most_given: ndarray, peaks: bool) -> float:
+    return max(most_given[1], 1.0) if peaks else most_given[1] or 1.0
 
 
 @kernel
 def _try_assign(
-    values: ndarray,
-    masses: ndarray,
-    least: ndarray,
-    given: ndarray,
+    arrays: _Arrays,
     slots: ndarray,
     priorities: ndarray,
     limits: tuple[int, int, float, float, float, bool],
 ) -> bool:
-    oldest, count, most, alpha, offset, peaks = limits
+    (oldest, count, most, alpha, offset, peaks), capacity = limits, len(arrays[0])
     (floored, sound), kept, size = _floored(priorities, most), np.empty(len(slots), np.int64), 0
     for index in range(len(slots)):
         slot: Any = np.int64(slots[index])
-        sound &= 0 <= slot < len(values)
+        sound &= 0 <= slot < capacity
         kept[size], floored[size] = slot, floored[index]
-        size += slot - oldest + len(values) * (slot < oldest) < count
+        size += slot - oldest + capacity * (slot < oldest) < count
     if sound:
         taken = floored[:size]
-        _assign(values, masses, least, given, kept[:size], taken, taken, alpha, offset, peaks)
+        _assign(arrays, kept[:size], taken, taken, alpha, offset, peaks)
     return sound
 
 
 @kernel
 def _admit(
-    values: ndarray,
-    masses: ndarray,
-    least: ndarray,
-    given: ndarray,
+    arrays: _Arrays,
     slots: ndarray,
     priorities: ndarray | None,
     alpha: float,
     offset: float,
     peaks: bool,
 ) -> None:
-    counted = np.zeros(len(slots))
-    trees.assign(given, trees.MAX, slots, counted)
-    new = np.full(len(slots), max(given[1], 1.0) if peaks else given[1] or 1.0)
+    (_, _, given, _, _, most_given), counted = arrays, np.zeros(len(slots))
+    _give(given, most_given, slots, counted, False)
+    new = np.full(len(slots), _inherited(most_given, peaks))
     if priorities is not None:
         for index in range(len(slots)):
             if not np.isnan(priorities[index]):
                 new[index] = counted[index] = priorities[index]
-    _assign(values, masses, least, given, slots, new, counted, alpha, offset, peaks)
+    _assign(arrays, slots, new, counted, alpha, offset, peaks)
 
 
 @kernel
 def _draw_strata(
-    tree: ndarray, least: float, shares: ndarray, beta: float
+    sums: ndarray, masses: ndarray, least: float, shares: ndarray, beta: float
 ) -> tuple[ndarray, ndarray]:
-    slots = trees.find_each(tree, (np.arange(len(shares)) + shares) * (tree[1] / len(shares)))
+    points = (np.arange(len(shares)) + shares) * (sums[1] / len(shares))
+    slots = blocks.find_each(sums, masses, points)
     weights = np.empty(len(slots), np.float32)
     for index, slot in enumerate(slots):
-        ratio = min(least / tree[len(tree) // 2 + slot], 1.0)
+        ratio = min(least / masses[slot], 1.0)
         weights[index] = np.float32(ratio) ** np.float32(beta)
     return slots, weights

@@ -16,12 +16,13 @@ def node_count(capacity: int) -> int:
     return 2 << (capacity - 1).bit_length()
 
 
+@kernel
 def leaves(tree: ndarray) -> ndarray:
     return tree[len(tree) // 2 :]
 
 
 @kernel
-def _combine(operation: int, one: float, other: float) -> float:
+def combine(operation: int, one: float, other: float) -> float:
     if operation == SUM:
         return one + other
     low, high = min(one, other), max(one, other)
@@ -65,7 +66,7 @@ def _pass_up(tree: ndarray, operation: int, nodes: ndarray) -> int:
     count = 0
     for index in range(len(nodes)):
         node = nodes[index]
-        value = _combine(operation, tree[node & ~_ONE], tree[node | _ONE])
+        value = combine(operation, tree[node & ~_ONE], tree[node | _ONE])
         nodes[np.uint64(count)] = node >> _ONE
         count += tree[node >> _ONE] != value
         tree[node >> _ONE] = value
@@ -78,35 +79,41 @@ def reduce(tree: ndarray, operation: int, start: int, end: int, neutral: float) 
     result, start, end = neutral, start + len(tree) // 2, end + len(tree) // 2
     while start < end:
         if start % 2:
-            result = _combine(operation, result, tree[start])
+            result = combine(operation, result, tree[start])
         if end % 2:
-            result = _combine(operation, result, tree[end - 1])
+            result = combine(operation, result, tree[end - 1])
         start, end = (start + 1) // 2, end // 2
     return result
 
 
 @kernel
-def _descend(tree: ndarray, node: int, mass: float) -> tuple[int, float]:
-    left = tree[2 * node]
-    right = (mass >= left) & (tree[2 * node + 1] > 0)
-    return 2 * node + right, mass - left * right
+def turn(left: float, right: float, mass: float) -> tuple[bool, float]:
+    """Whether `mass` lies under the right one of two sums, and how far into that one."""
+    goes_right = (mass >= left) & (right > 0)
+    return goes_right, mass - left * goes_right
 
 
 @kernel
-def find(tree: ndarray, mass: float) -> int:
-    """The leaf of a SUM tree at which the running sum passes `mass`. It is never an empty one."""
+def _descend(tree: ndarray, node: int, mass: float) -> tuple[int, float]:
+    right, mass = turn(tree[2 * node], tree[2 * node + 1], mass)
+    return 2 * node + right, mass
+
+
+@kernel
+def find(tree: ndarray, mass: float) -> tuple[int, float]:
+    """The leaf of a SUM tree, never an empty one, that holds `mass`; and how far into it."""
     node = 1
     while node < len(tree) // 2:
         node, mass = _descend(tree, node, mass)
-    return node - len(tree) // 2
+    return node - len(tree) // 2, mass
 
 
 @kernel
-def find_each(tree: ndarray, masses: ndarray) -> ndarray:
+def find_each(tree: ndarray, masses: ndarray) -> tuple[ndarray, ndarray]:
     """`find` for many masses, a level at a time, so that their waits for memory overlap."""
-    nodes, left, level = np.ones(len(masses), np.int64), masses.copy(), 1
+    nodes, rests, level = np.ones(len(masses), np.int64), masses.copy(), 1
     while level < len(tree) // 2:
         for index in range(len(masses)):
-            nodes[index], left[index] = _descend(tree, nodes[index], left[index])
+            nodes[index], rests[index] = _descend(tree, nodes[index], rests[index])
         level *= 2
-    return nodes - level
+    return nodes - level, rests

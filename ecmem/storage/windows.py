@@ -15,7 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.compiled import kernel
-from ecmem.storage.trees import find
+from ecmem.storage.blocks import find
 
 
 @kernel
@@ -31,7 +31,7 @@ def _walk(links: ndarray, slot: int, most: int) -> tuple[int, int]:
 def draw_windows(
     successors: ndarray,
     predecessors: ndarray,
-    tree: ndarray | None,
+    tree: tuple[ndarray, ndarray] | None,
     count: int,
     width: int,
     rng: np.random.Generator,
@@ -39,7 +39,7 @@ def draw_windows(
     """The slots of windows laid end to end, and for each row the index of the next one or -1.
 
     The first `count` rows are the draw; up to `width - 1` more complete the last window.
-    `tree` is a sum tree of masses, or None for equal ones.
+    `tree` is a sum tree and its rows' masses, or None for equal ones.
     """
     slots, following = np.empty(count + width, np.int64), np.empty(count + width, np.int32)
     filled = 0
@@ -47,7 +47,7 @@ def draw_windows(
         if tree is None:
             anchor = int(rng.random() * len(successors))
         else:
-            anchor = find(tree, rng.random() * tree[1])
+            anchor = find(tree[0], tree[1], rng.random() * tree[0][1])
         offset = int(rng.random() * width)
         longest = width if filled == 0 else int(min(1.0 / (1.0 - rng.random()), width))
         slot, before = _walk(predecessors, anchor, min(offset, longest))

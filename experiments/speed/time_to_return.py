@@ -9,6 +9,7 @@ the runs in its results file; delete that to begin again.
 import csv
 import os
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,7 +21,7 @@ RESULTS = HERE.parent / "results/speed_time_to_return.csv"
 COLUMNS = ("task", "method", "seed", "reached", "seconds", "steps", "best return")
 
 # The mean of so many greedy `episodes`, played `every` so many steps, must reach the `goal`.
-PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10, "limit": 60}
+PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10, "limit": 90}
 CHEETAH = {"env": "HalfCheetah-v5", "goal": 2000, "every": 2000, "episodes": 2, "limit": 120}
 TASKS: dict[str, dict[str, Any]] = {
     "Pendulum": PENDULUM | {"delay": 1},
@@ -78,7 +79,8 @@ def main() -> None:
         for name, method in iter(races.get, None):
             race(name, method, peers, core)
 
-    with ThreadPoolExecutor(len(cores)) as pool:
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(cores)) as pool:
+        os.environ["XDG_CACHE_HOME"] = cache  # so that ecmem's first seed pays for compiling
         list(pool.map(work, cores))
     print(RESULTS.read_text())
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import ecmem
-from ecmem.storage import trees
+from ecmem.storage import blocks, trees
+from ecmem.storage.priorities import Priorities
 from tests.twins import (
     constant,
     counting_memory,
@@ -44,8 +45,37 @@ def test_the_tree_finds_what_a_running_sum_finds_and_never_an_empty_slot(masses)
     trees.assign(tree, trees.SUM, np.arange(len(masses)), np.array(masses, float))
     queries = np.arange(0, total, 0.5)
     expected = np.searchsorted(np.cumsum(masses), queries, side="right")
-    np.testing.assert_array_equal(trees.find_each(tree, queries), expected)
-    assert trees.find(tree, float(total)) == trees.find(tree, 2.0 * total) == expected[-1]
+    np.testing.assert_array_equal(trees.find_each(tree, queries)[0], expected)
+    assert trees.find(tree, float(total))[0] == trees.find(tree, 2.0 * total)[0] == expected[-1]
+
+
+@pytest.mark.parametrize("capacity", [1, 7, 64, 65, 700])
+@pytest.mark.parametrize("ties", [False, True])
+def test_trees_over_blocks_agree_with_a_look_at_every_row(capacity, ties):
+    rng, pool, given = np.random.default_rng(0), Priorities(capacity, 1.0), np.zeros(capacity)
+    masses, full = np.zeros(capacity), np.zeros(trees.node_count(capacity))
+    for _ in range(300):
+        # The rows that hold the extremes are changed often, and some rows twice in one call.
+        extremes = [np.argmax(given), np.argmin(np.where(masses > 0, masses, np.inf))]
+        slots = rng.choice([*rng.integers(capacity, size=20), *extremes], rng.integers(1, 30))
+        values = (
+            1.0 + rng.integers(4, size=len(slots)) if ties else 10 ** rng.normal(0, 3, len(slots))
+        )
+        if rng.random() < 0.3:
+            given[slots] = 0
+            masses[slots] = given.max() or 1
+            pool.admit(slots)
+        else:
+            given[slots] = masses[slots] = values
+            pool.assign(slots, values)
+        trees.assign(full, trees.SUM, np.arange(capacity), masses)
+        assert pool.total == full[1]
+        assert pool.least == masses[masses > 0].min()
+        assert pool.inherited == (given.max() or 1)
+        points = np.r_[0, rng.random(20), 1, 2] * pool.total
+        found, expected = pool.find(points)[0], trees.find_each(full, points)[0]
+        np.testing.assert_array_equal(found, expected)
+        assert blocks.find(pool.sums, pool.masses, points[1]) == expected[1]
 
 
 @pytest.mark.parametrize("alpha", [0, 0.6, 1])

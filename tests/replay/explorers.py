@@ -54,4 +54,4 @@ def explorers_are_killed(context):
         learn(buffer)
         require_whole(buffer.get_all_transitions())
         priorities = buffer._priorities
-        assert np.isclose(priorities.masses[1], np.sum((priorities.values + 1e-4) ** 0.6))
+        assert np.isclose(priorities.total, np.sum((priorities.values + 1e-4) ** 0.6))
