@@ -160,7 +160,7 @@ class Learner(Agent):
 
     def in_chunks(self, method: str, usual_rows: int) -> InChunks:
         """That method of the algorithm, compiled for any number of rows."""
-        likeness = self.make.likeness(self.algorithm, method)
+        likeness = self.make.likeness(self.recipe, method)
         return InChunks(getattr(self.algorithm, method), usual_rows, self.make.device, likeness)
 
     def fuse(
@@ -189,7 +189,7 @@ class Learner(Agent):
             delayed=lambda batch: steps(True, batch)[0],
             delay=delay,
             finish=new_weights,
-            likeness=self.make.likeness(self.algorithm, " ".join(loss.name for loss in losses)),
+            likeness=self.make.likeness(self.recipe, " ".join(loss.name for loss in losses)),
         )
 
     def fit(self, fused: Fused, rows: dict[str, ndarray], size: int, **more: ndarray) -> Outcome:

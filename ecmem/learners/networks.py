@@ -13,6 +13,7 @@ from numpy import ndarray
 from ecmem.envs.chance import GlobalGenerators
 from ecmem.errors import InputError
 from ecmem.learners.agent import AgentConfig
+from ecmem.learners.recipe import Recipe
 from ecmem.networks.backend import Tensor, select_device, tf
 from ecmem.networks.layers import Layers, UsersNetwork, tf_variables
 from ecmem.networks.optimizers import Adam, Minimizer
@@ -185,14 +186,14 @@ class NetworkMaker:
             named |= {f"{key}/{index}": variable for index, variable in enumerate(found)}
         return named
 
-    def likeness(self, algorithm: Any, function: str) -> Likeness | None:
-        """Of that function of a built-in algorithm, unless a user's part goes into its code."""
-        agent, kind = self.agent, type(algorithm)
+    def likeness(self, recipe: Recipe, function: str) -> Likeness | None:
+        """Of that function of a built-in agent, unless a user's class or part goes into it."""
+        agent, kinds = self.agent, filter(None, recipe)
         settings = {k: v for k, v in agent.settings.items() if k not in _NOT_COMPILED}
-        if not is_built_in(algorithm) or any(map(settings.get, _COMPILED_PARTS)):
+        if not all(map(is_built_in, kinds)) or any(map(settings.get, _COMPILED_PARTS)):
             return None
         both = pickle.dumps([describe(x) for x in (agent.observation_space, agent.action_space)])
-        key: Any = kind, function, repr(settings), both
+        key: Any = recipe, function, repr(settings), both
         return Likeness(key, lambda: self.variables() | {"rate": self.rate})
 
     def rates(self, first: int, count: int) -> ndarray:
@@ -246,8 +247,8 @@ class NetworkMaker:
         return model
 
 
-def is_built_in(algorithm: Any) -> bool:
-    return type(algorithm).__module__.startswith("ecmem.agents.")
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("ecmem.")
 
 
 def from_architectures(stored: Mapping[str, str | None]) -> dict[str, Callable[[int, int], Any]]:

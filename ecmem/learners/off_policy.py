@@ -123,7 +123,7 @@ class OffPolicy(Learner):
         return metrics, outcome.errors.ravel()
 
     def _move_target_networks(self, batches: Tensors) -> None:
-        # Nothing reads them during a round, so they make its K moves as one.
+        # A round's targets are made before it, so these make its K moves as one.
         rate = 1 - (1 - self.options.tau) ** batches["obs"].shape[0]
         for follower, leader in self.make.followers:
             follower.follow(leader, rate)
@@ -197,7 +197,8 @@ class OffPolicy(Learner):
         """Ape-X's workers need the critics too, for first priorities."""
         algorithm, config = self.algorithm, self.config
         parts = config.policy_network, config.critic_network, config.exploration, config.annotate
-        if not (is_built_in(algorithm) and algorithm.acts_with) or any(parts) or self.shard_count:
+        acts_alone = is_built_in(type(algorithm)) and algorithm.acts_with
+        if not acts_alone or any(parts) or self.shard_count:
             return None
         attributes = {name: getattr(algorithm, name) for name in algorithm.acts_with}
         return ActingParts(type(algorithm), attributes, self._actors[0], self.encoder).make

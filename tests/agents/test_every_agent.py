@@ -6,10 +6,12 @@ import shutil
 import weakref
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
 import ecmem
+from ecmem.agents.gail import GAIL
 from ecmem.agents.table import BUILT_IN, resolve
 from ecmem.networks.xla import Compiled, Fused
 from tests.comparisons import snapshot
@@ -102,10 +104,8 @@ FAMILIES = ("em-td3",)
 def test_fused_updates_equal_single_ones_and_touch_only_what_is_saved(name, monkeypatch):
     calls, call = {}, Fused.__call__
     monkeypatch.setattr(Fused, "__call__", lambda *a: calls.update({a[0]: a[1]}) or call(*a))
-    # The categorical loss reads a target network, and those move once a call.
-    settings = (
-        quick(name) | {"eval_episodes": 0} | ({"categorical": False} if "dqn" in name else {})
-    )
+    # DQN's losses read its target network, which moves once a call, so that is held still.
+    settings = quick(name) | {"eval_episodes": 0} | ({"tau": 1e-12} if "dqn" in name else {})
     agent = ecmem.train(UNEVEN, name, 320, **settings).agent
     monkeypatch.undo()
     assert calls
@@ -156,3 +156,29 @@ def test_a_run_on_an_earlier_run_s_compiled_code_equals_one_on_its_own(name, mon
 
     Compiled.shared.clear()
     np.testing.assert_equal(state_of(reusing), state_of(ecmem.train(UNEVEN, name, 420, **other)))
+
+
+class Doubled(GAIL):
+    def score(self, rows):
+        return 2 * super().score(rows)
+
+
+def test_agents_with_equal_settings_and_other_mathematics_share_no_compiled_code(monkeypatch):
+    """GAIL and AIRL have the same base and the same settings, and so does a user's subclass."""
+    gail, defaults = resolve("gail")
+    recipes = gail, resolve("airl")[0], gail._replace(reward=Doubled)
+    env, data = gymnasium.make(STEER), steering(2)
+    settings = defaults | {"hidden": (8,), "warmup_steps": 0, "train_every": 10, "batch_size": 4}
+
+    def discriminator_loss(recipe):
+        agent = recipe(env.observation_space, env.action_space, **settings)
+        agent.take_data(data)
+        for obs in np.linspace(0, 0.5, 10, dtype="f")[:, None]:
+            agent.observe(obs, env.action_space.low, 0.0, obs, False, True)
+        return agent.reward_learner.run_round()["discriminator_loss"]
+
+    monkeypatch.setattr(Compiled, "shared", {})
+    in_turn = [discriminator_loss(recipe) for recipe in recipes]
+    for recipe, loss in zip(recipes[1:], in_turn[1:], strict=True):
+        Compiled.shared.clear()
+        assert discriminator_loss(recipe) == loss != in_turn[0]

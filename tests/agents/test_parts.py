@@ -159,7 +159,7 @@ def test_every_agent_with_a_policy_takes_keras_parts(name):
     settings |= {"policy_network": small, "optimizer": "rmsprop", "workers": 0, "eval_episodes": 0}
     which = "critic" if name == "me-trpo" else "policy"
     settings["extra_losses"] = {which: lambda _, batch: batches.append(batch) or 0.0}
-    if "dqn" in name or name == "dqfd":
+    if "dqn" in name or name in ("dqfd", "nec"):
         settings["wrappers"] = [ThreeWays]
     if kind.needs_data:
         settings["data"] = [steering(2, discrete=name == "dqfd")]
