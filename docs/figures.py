@@ -110,14 +110,14 @@ def headlines(_: str) -> str:
     """The README's figures."""
     now, then = (normalised_scores(name, 100_000) for name in ("default", "mujoco"))
     dense, plain = now["dense", "em-td3"], now["dense", "td3"]
-    speeds = [
-        {(row["case"], row["train_every"]): float(row["steps_per_second"]) for row in rows_in(name)}
-        for name in ("speed_learners", "speed_learners_avx2")
-    ]
-    over = {
-        peer: span(each["td3", "50"] / each[peer, "50"] for each in speeds)
-        for peer in ("Stable-Baselines3", "SBX")
+    speeds = {
+        row["case"]: float(row["steps_per_second"])
+        for row in rows_in("speed_learners")
+        if row["train_every"] == "50"
     }
+    over = {peer: f"{speeds['td3'] / speeds[peer]:.1f}" for peer in ("Stable-Baselines3", "SBX")}
+    race = {method: seconds[1] for method, seconds in races()["Pendulum"].items()}
+    ours = race.pop("ecmem")
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
     buffers = span(float(row["times as fast"]) for row in calls)
     late, last = (now[group, "em-td3"][0].value for group in ("delayed", "at the end"))
@@ -129,6 +129,8 @@ def headlines(_: str) -> str:
         f"With dense rewards it scores **{dense[0].value:.2f}**, against {plain[0].value:.2f} for "
         "the same agent with one-step targets. Its area under the curve is "
         f"{dense[1].value / plain[1].value:.2f} times as large.",
+        f"It solves Pendulum in **{ours:.0f} seconds** on one slow core. The quickest of "
+        f"Stable-Baselines3's SAC and SBX's SAC, DroQ and CrossQ takes {min(race.values()):.0f}.",
         f"On the same work, TD3 runs {over['Stable-Baselines3']} times as fast as in "
         f"Stable-Baselines3, and {over['SBX']} times as fast as in SBX. With an update after every "
         "step, SBX is faster.",

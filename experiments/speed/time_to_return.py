@@ -21,8 +21,8 @@ RESULTS = HERE.parent / "results/speed_time_to_return.csv"
 COLUMNS = ("task", "method", "seed", "reached", "seconds", "steps", "best return")
 
 # The mean of so many greedy `episodes`, played `every` so many steps, must reach the `goal`.
-PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10, "limit": 90}
-CHEETAH = {"env": "HalfCheetah-v5", "goal": 2000, "every": 2000, "episodes": 2, "limit": 120}
+PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10, "limit": 150}
+CHEETAH = {"env": "HalfCheetah-v5", "goal": 2000, "every": 2000, "episodes": 2, "limit": 200}
 TASKS: dict[str, dict[str, Any]] = {
     "Pendulum": PENDULUM | {"delay": 1},
     "HalfCheetah": CHEETAH | {"delay": 1},
