@@ -79,11 +79,12 @@ def findings(_: str) -> str:
 
 
 def ablation(_: str) -> str:
-    whole = normalised_scores("default", 40_000, seeds=3)["delayed", "em-td3"]
-    found = {"sweeps and credit (`em-td3`)": whole}
-    found |= {label: both for (_, label), both in normalised_scores("ablation", 40_000).items()}
-    rows = [(label, *map(shown, both)) for label, both in found.items()]
-    return table([("agent", "at 40,000 steps", "mean over the curve"), *rows])
+    whole, parts = (normalised_scores(name, 40_000, seeds=3) for name in ("default", "ablation"))
+    rows = [("rewards", "agent", "at 40,000 steps", "mean over the curve")]
+    for group in ("delayed", "at the end"):
+        rows.append((group, "sweeps and credit (`em-td3`)", *map(shown, whole[group, "em-td3"])))
+        rows += [(*key, *map(shown, both)) for key, both in parts.items() if key[0] == group]
+    return table(rows)
 
 
 def races() -> dict[str, dict[str, list[float]]]:
