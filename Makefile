@@ -51,5 +51,5 @@ $(BIN)/uv:
 
 $(INSTALLED): requirements.lock pyproject.toml | $(BIN)/uv
 	@echo "Installing the locked packages into .venv; this takes a minute or two."
-	$(BIN)/pip install --quiet --no-compile --no-deps -r requirements.lock -e .
+	$(BIN)/uv pip install --quiet --python .venv --no-deps -r requirements.lock -e .
 	touch $@
