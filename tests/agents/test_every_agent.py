@@ -163,6 +163,7 @@ class Doubled(GAIL):
         return 2 * super().score(rows)
 
 
+@pytest.mark.thorough
 def test_agents_with_equal_settings_and_other_mathematics_share_no_compiled_code(monkeypatch):
     """GAIL and AIRL have the same base and the same settings, and so does a user's subclass."""
     gail, defaults = resolve("gail")

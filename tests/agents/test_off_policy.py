@@ -82,8 +82,8 @@ def test_actions_and_their_noise_are_scaled_for_each_dimension():
 @pytest.mark.parametrize(
     "space",
     [
-        spaces.Discrete(3, start=5),
-        spaces.Box(0, 255, (4, 4, 3), np.uint8),
+        pytest.param(spaces.Discrete(3, start=5), marks=pytest.mark.thorough),
+        pytest.param(spaces.Box(0, 255, (4, 4, 3), np.uint8), marks=pytest.mark.thorough),
         spaces.Dict(at=spaces.Box(-1, 1, (2,), np.float64), mode=spaces.MultiDiscrete([2, 3])),
     ],
     ids=["Discrete", "image", "Dict"],

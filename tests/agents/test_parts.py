@@ -86,6 +86,7 @@ def test_a_run_made_of_every_part_resumes_exactly_and_opens_in_every_command():
     assert main(["report", "run", "--out", "report.html", "--rows", "20"]) == 0
 
 
+@pytest.mark.thorough
 def test_a_run_whose_parts_have_no_name_opens_and_asks_for_them_to_go_on():
     parts = {
         "policy_network": lambda *sizes: small(*sizes),
@@ -198,7 +199,9 @@ def test_a_part_of_the_wrong_shape_is_refused_before_anything_is_written(name, s
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("name", ["em-dqn", "ppo", "mfec"])
+@pytest.mark.parametrize(
+    "name", ["em-dqn", pytest.param("ppo", marks=pytest.mark.thorough), "mfec"]
+)
 @pytest.mark.parametrize(
     "space",
     [spaces.MultiDiscrete([3, 2], start=[-1, 0]), spaces.MultiBinary(2)],

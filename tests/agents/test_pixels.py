@@ -50,13 +50,14 @@ def test_em_dqn_learns_from_stacked_frames_that_are_stored_once():
     assert run.memory.sample(3)["obs"].dtype == np.uint8
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_em_td3_learns_from_an_image_in_a_dict():
     run = ecmem.train(drawn_steer, steps=2000, gamma=0.8, progress=False, **TINY)
     assert run.agent.encoder.images == [Image(1, 6, 6, 1)]
     assert run.progress[-1]["eval_return"] > -2
 
 
+@pytest.mark.thorough
 def test_pong_runs_with_the_usual_preprocessing_and_resumes_exactly():
     settings = {"warmup_steps": 40, "batch_size": 4, "train_every": 20, "hidden": 16, "window": 5}
     settings |= {"memory_size": 70, "eval_episodes": 0, "progress": False}

@@ -190,11 +190,8 @@ def test_ape_x_learns_from_episodic_shards_through_the_death_of_one(address):
     assert len(resumed.memory) == 2550 - lost
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["impala", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("apex-dqn", "em-sac"))],
-)
-@pytest.mark.slow
+@pytest.mark.parametrize("name", ["impala", "apex-dqn", "em-sac"])
+@pytest.mark.thorough
 def test_agents_learn_from_workers(address, name):
     settings = SMALL | {
         "workers": 1,
@@ -242,6 +239,7 @@ def test_ape_x_workers_explore_apart_and_give_first_priorities():
     assert agent.annotate(chunk)["priority"][0] == pytest.approx(expected, 1e-5)
 
 
+@pytest.mark.thorough
 def test_an_experiment_runs_on_the_cluster_and_comes_home(address):
     steering(1).save("data.pkl")
     grid = f"tasks: ['{STEER}']\nagents: ['{DRIFTER}']\nseeds: [0, 1]\ndata: data.pkl\nsteps: "
@@ -261,6 +259,7 @@ class Idle:
         return os.getpid()
 
 
+@pytest.mark.thorough
 def test_every_actor_finds_a_place_on_uneven_nodes_and_one_that_cannot_is_reported(
     address, monkeypatch
 ):
@@ -274,7 +273,7 @@ def test_every_actor_finds_a_place_on_uneven_nodes_and_one_that_cannot_is_report
             list(map(late.get, calls))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_grid_s_runs_with_workers_share_the_cluster(address):
     grid = f"{{tasks: ['{STEER}'], agents: ['{DRIFTER}'], seeds: [0, 1], steps: 60, workers: 1}}"
     Path("grid.yaml").write_text(grid)
