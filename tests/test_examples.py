@@ -45,7 +45,7 @@ def test_optuna_prunes_runs_that_fall_behind():
     assert study.best_value >= study.trials[0].value
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_mlflow_gets_the_settings_and_every_row(monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     tracker = main_of("mlflow_tracking")(STEER, 40, agent=DRIFTER, eval_every=20, progress=False)

@@ -128,7 +128,7 @@ def test_the_examples_in_the_docs_run(names, with_tensorflow):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_new_agent_of_the_docs_is_one_file_and_one_line_and_learns():
     (line,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/new-agent.md").read_text(), re.DOTALL)
     table = shutil.copytree(ROOT / "ecmem", Path("ecmem")) / "agents/table.py"

@@ -190,8 +190,11 @@ def test_ape_x_learns_from_episodic_shards_through_the_death_of_one(address):
     assert len(resumed.memory) == 2550 - lost
 
 
-@pytest.mark.parametrize("name", ["impala", "apex-dqn", "em-sac"])
-@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "name",
+    ["impala", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("apex-dqn", "em-sac"))],
+)
+@pytest.mark.slow
 def test_agents_learn_from_workers(address, name):
     settings = SMALL | {
         "workers": 1,
@@ -273,7 +276,7 @@ def test_every_actor_finds_a_place_on_uneven_nodes_and_one_that_cannot_is_report
             list(map(late.get, calls))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_grid_s_runs_with_workers_share_the_cluster(address):
     grid = f"{{tasks: ['{STEER}'], agents: ['{DRIFTER}'], seeds: [0, 1], steps: 60, workers: 1}}"
     Path("grid.yaml").write_text(grid)

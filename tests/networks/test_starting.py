@@ -41,7 +41,7 @@ def kept(cache):
     return {file: file.stat().st_mtime_ns for file in cache.glob("ecmem/xla/*/*")}
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_run_is_the_same_whether_its_code_is_new_kept_or_damaged(tmp_path):
     first, files = train(tmp_path), kept(tmp_path)
     assert files
@@ -56,7 +56,7 @@ def test_a_run_is_the_same_whether_its_code_is_new_kept_or_damaged(tmp_path):
     assert all(file.stat().st_size > 300 for file in kept(tmp_path))
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_keras_gives_the_same_first_weights_in_the_run_that_loads_it():
     result = python("-c", KERAS_TWICE)
     assert result.returncode == 0, result.stderr

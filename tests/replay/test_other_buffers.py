@@ -200,7 +200,7 @@ PLAIN = {"format_version": 1}  # today's td3 explores enough to find some goals 
     ("name", "hindsight", "defaults"),
     [("td3", True, PLAIN), ("td3", False, PLAIN), ("em-td3", True, {})],
 )
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_only_with_hindsight_are_far_goals_reached(name, hindsight, defaults):
     settings = TINY | {"gamma": 0.9, "eval_episodes": 30, "hindsight": hindsight, "progress": False}
     settings |= defaults

@@ -130,9 +130,13 @@ def test_an_offline_run_goes_on_online_as_if_that_had_been_planned():
 
 @pytest.mark.parametrize(
     ("name", "base", "discrete"),
-    [("gail", "em-td3", False), ("airl", "ppo", True), ("sqil", "em-dqn", True)],
+    [
+        ("gail", "em-td3", False),
+        pytest.param("airl", "ppo", True, marks=pytest.mark.thorough),
+        pytest.param("sqil", "em-dqn", True, marks=pytest.mark.thorough),
+    ],
 )
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_imitation_learns_over_other_bases_and_never_sees_a_true_reward(name, base, discrete):
     def misleading(env):
         return gymnasium.wrappers.TransformReward(env, lambda reward: -1000 * reward)
