@@ -120,7 +120,7 @@ def headlines(_: str) -> str:
     race = {method: seconds[1] for method, seconds in races()["Pendulum"].items()}
     ours = race.pop("ecmem")
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
-    buffers = span(float(row["times as fast"]) for row in calls)
+    buffers = [float(row["times as fast"]) for row in calls]
     late, last = (now[group, "em-td3"][0].value for group in ("delayed", "at the end"))
     paper, n_step = (then["delayed", label][0].value for label in ("td3", "td3 20-step"))
     lines = [
@@ -135,11 +135,7 @@ def headlines(_: str) -> str:
         f"On the same work, TD3 runs {over['Stable-Baselines3']} times as fast as in "
         f"Stable-Baselines3, and {over['SBX']} times as fast as in SBX. With an update after every "
         "step, SBX is faster.",
-        f"The buffers add and sample {buffers} times as fast as cpprb's.",
+        f"The buffers add and sample {min(buffers):.1f} to {max(buffers):.1f} times as fast as "
+        "cpprb's.",
     ]
     return "\n".join(fill(x, 110, initial_indent="- ", subsequent_indent="  ") for x in lines)
-
-
-def span(values) -> str:
-    least, *_, most = sorted(values)
-    return " to ".join(dict.fromkeys(f"{x:.1f}" for x in (least, most)))
