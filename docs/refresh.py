@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Protocol
 
 import ecmem
-from ecmem.agents.table import BUILT_IN, resolve
-from ecmem.training.config import RunConfig
+from ecmem.agents.table import BUILT_IN
+from ecmem.runs.config import RunConfig
 
 DOCS = Path(__file__).resolve().parent
 sys.path.append(str(DOCS.parent))  # for docs.figures, and an experiment's own agents
@@ -28,14 +28,11 @@ def settings(_: str) -> str:
         return f"`{json.dumps(value)}`"
 
     header = ("setting", "default", "meaning")
-    rows = [(f"`{x['name']}`", shown(x["default"]), x["meaning"]) for x in RunConfig.documented()]
+    rows = [(f"`{x['name']}`", shown(x["default"]), x["meaning"]) for x in RunConfig().documented()]
     sections, defaults = [f"## Of a run\n\n{table([header, *rows])}"], defaultdict(dict)
     for agent in BUILT_IN:
-        kind, own = resolve(agent)
-        for row in (row for part in kind.setting_classes() for row in part.documented()):
-            defaults[row["name"], row["meaning"]][agent] = shown(
-                own.get(row["name"], row["default"])
-            )
+        for row in ecmem.list_agents(agent):
+            defaults[row["name"], row["meaning"]][agent] = shown(row["default"])
     by_owners = defaultdict(list)
     for (name, meaning), values in defaults.items():
         usual, *others = (value for value, _ in Counter(values.values()).most_common())

@@ -3,20 +3,21 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ecmem.migrations import keep_moved_modules
+
 if TYPE_CHECKING:
     from ecmem.agents.table import list_agents, make_agent, register_agent
+    from ecmem.core.actions import ActionScale, Choices
+    from ecmem.core.errors import DataWarning, DivergenceError, InputError, InputWarning
+    from ecmem.core.settings import Settings, setting
     from ecmem.diagnostics.maps import Map, embed
     from ecmem.diagnostics.plotting import plot
     from ecmem.diagnostics.report import report
-    from ecmem.errors import DataWarning, DivergenceError, InputError, InputWarning
     from ecmem.grids.experiment import experiment
     from ecmem.grids.table import Table
-    from ecmem.learners.agent import Agent, AgentConfig
-    from ecmem.learners.algorithm import Algorithm, Loss
-    from ecmem.memory.copying import join_memories
-    from ecmem.memory.episodic import EpisodicMemory
-    from ecmem.memory.loading import load_memory
-    from ecmem.parts.protocols import (
+    from ecmem.learning.agent import Agent, AgentConfig
+    from ecmem.learning.algorithm import Algorithm, Loss
+    from ecmem.learning.protocols import (
         Annotate,
         Exploration,
         ExtraLoss,
@@ -25,13 +26,14 @@ if TYPE_CHECKING:
         Relabel,
         Schedule,
     )
+    from ecmem.memory.copying import join_memories
+    from ecmem.memory.episodic import EpisodicMemory
+    from ecmem.memory.loading import load_memory
     from ecmem.returns.rules import Estimates, register_rule
     from ecmem.runs.api import load_run, resume, train
-    from ecmem.settings import Settings, setting
-    from ecmem.spaces.actions import ActionScale, Choices
-    from ecmem.training.run import Run
+    from ecmem.runs.run import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ActionScale",
@@ -74,19 +76,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "learners.agent": ("Agent", "AgentConfig"),
+    "learning.agent": ("Agent", "AgentConfig"),
     "agents.table": ("list_agents", "make_agent", "register_agent"),
     "diagnostics.maps": ("Map", "embed"),
     "diagnostics.plotting": ("plot",),
     "diagnostics.report": ("report",),
     "grids.experiment": ("experiment",),
     "grids.table": ("Table",),
-    "errors": ("DataWarning", "DivergenceError", "InputError", "InputWarning"),
+    "core.errors": ("DataWarning", "DivergenceError", "InputError", "InputWarning"),
     "memory.copying": ("join_memories",),
     "memory.episodic": ("EpisodicMemory",),
     "memory.loading": ("load_memory",),
-    "learners.algorithm": ("Algorithm", "Loss"),
-    "parts.protocols": (
+    "learning.algorithm": ("Algorithm", "Loss"),
+    "learning.protocols": (
         "Annotate",
         "Exploration",
         "ExtraLoss",
@@ -96,10 +98,10 @@ _HOMES = {
         "Schedule",
     ),
     "returns.rules": ("Estimates", "register_rule"),
-    "settings": ("Settings", "setting"),
-    "spaces.actions": ("ActionScale", "Choices"),
+    "core.settings": ("Settings", "setting"),
+    "core.actions": ("ActionScale", "Choices"),
     "runs.api": ("load_run", "resume", "train"),
-    "training.run": ("Run",),
+    "runs.run": ("Run",),
 }
 
 
@@ -114,3 +116,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+keep_moved_modules()

@@ -1,5 +1,4 @@
 # Sparse rewards, with and without demonstrations. make_data.sh records them.
-format_version: 1  # the agents have the defaults of that version
 seeds: [0, 1, 2]
 tasks:
   - name: MiniGrid maze

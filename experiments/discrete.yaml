@@ -1,6 +1,5 @@
 # DQN, with episodic targets, and with trajectories joined. A task's settings hold for all three,
 # and were chosen on seed 100.
-format_version: 1  # the agents have the defaults of that version
 seeds: [0, 1, 2]
 baseline: dqn
 tasks:

@@ -1,5 +1,4 @@
 # The distributed agents, with their defaults and so with two workers. Run it with --workers 1.
-format_version: 1  # the agents have the defaults of that version
 seeds: [0, 1, 2]
 tasks:
   - {env: CartPole-v1, solved: 450}

@@ -1,5 +1,4 @@
 # The other off-policy agents, with their defaults.
-format_version: 1  # the agents have the defaults of that version
 seeds: [0, 1, 2]
 tasks:
   - {env: Pendulum-v1, steps: 10_000, eval_every: 1000, solved: -200}

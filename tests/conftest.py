@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import subprocess
 import sys
 
@@ -18,12 +19,16 @@ os.environ.setdefault("RAY_worker_niceness", "0")
 # Compiling takes longer than running here, so it is done with less care.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
+# A shell ignores Ctrl-C in what it starts in the background, and tests send that signal.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 pytest.register_assert_rewrite("tests.comparisons")
 
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))
     monkeypatch.chdir(tmp_path)
     gc.freeze()  # or each collection would walk all the graphs that earlier tests have left
 

@@ -42,7 +42,9 @@ def test_optuna_prunes_runs_that_fall_behind():
     study = main_of("optuna_search")("CartPole-v1", 400, 8, **options)
     pruned = [trial for trial in study.trials if trial.state.name == "PRUNED"]
     assert min(max(trial.intermediate_values) for trial in pruned) < 400
-    assert study.best_value >= study.trials[0].value
+    finished = [trial for trial in study.trials if trial.state.name == "COMPLETE"]
+    assert all(trial.value == trial.intermediate_values[400] for trial in finished)
+    assert len({trial.value for trial in finished}) > 1  # so gamma reached the agent
 
 
 @pytest.mark.slow

@@ -88,17 +88,20 @@ def test_an_export_acts_as_the_run_does(name, observations, actions, settings):
         np.testing.assert_allclose(found, expected, atol=2e-3, rtol=1e-4)
 
 
-def test_a_wrapper_s_normalisation_goes_inside_and_other_wrappers_are_named():
+def test_a_wrapper_s_normalisation_goes_inside_and_others_are_refused_by_name():
     run = untrained("td3", FEATURES, LOPSIDED, wrappers=["NormalizeObservation", "NormalizeReward"])
     raw, moments = (
         np.random.default_rng(0).uniform(50, 90, (9, 3)),
         run.statistics["NormalizeObservation.0"]["obs_rms"],
     )
     expected = run.policy((raw - moments["mean"]) / np.sqrt(moments["var"]))
-    for found in exported_actions(run, np.float32(raw)):
+    for found in exported_actions(run, raw):
         np.testing.assert_allclose(found, expected, atol=0.01)
-    with pytest.warns(ecmem.InputWarning, match="stay outside it: FrameStackObservation"):
-        untrained("td3", FEATURES, LOPSIDED, frame_stack=2).export("policy.npz")
+    run = untrained("td3", FEATURES, LOPSIDED, frame_stack=2)
+    with pytest.raises(ecmem.InputError, match="cannot go in the file: FrameStackObservation"):
+        run.export("policy.npz")
+    run.export("policy.npz", wrapped=True)
+    assert '"shape": [2, 3]' in str(np.load("policy.npz")["about"])
 
 
 def test_the_command_s_files_run_without_ecmem_or_tensorflow():

@@ -13,26 +13,10 @@ from ecmem.agents.table import BUILT_IN
 from ecmem.grids.plan import read_plan
 from tests.probes import ROOT, STEER, python
 
-# A package imports only from those before it. Single modules at the top come before them all.
+# A package imports only from those before it. All of them use the migrations.
 LAYERS = [
-    "spaces",
-    "returns",
-    "storage",
-    "formats",
-    "memory",
-    "replay",
-    "envs",
-    "networks",
-    "parts",
-    "learners",
-    "agents",
-    "deployment",
-    "training",
-    "distributed",
-    "runs",
-    "diagnostics",
-    "grids",
-    "cli",
+    *("core", "returns", "formats", "memory", "replay", "envs", "learning", "agents", "runs"),
+    *("diagnostics", "grids", "cli"),
 ]
 
 
@@ -47,16 +31,16 @@ def imports_of(path):
 def test_each_package_imports_only_from_those_above_it():
     for path in (ROOT / "ecmem").rglob("*.py"):
         first = path.relative_to(ROOT / "ecmem").parts[0]
-        if first.startswith("__"):
+        if first.endswith(".py"):
             continue
-        rank = -1 if first.endswith(".py") else LAYERS.index(first)
+        rank = LAYERS.index(first)
         for name in imports_of(path):
             assert not name.startswith(tuple(f"ecmem.{x}." for x in LAYERS[rank + 1 :])), (
                 path,
                 name,
             )
             assert not name.startswith("tensorflow") or path.name == "backend.py", path
-            assert name.split(".")[0] != "ray" or first == "distributed", path
+            assert name.split(".")[0] != "ray" or path.name == "cluster.py", path
 
 
 def modules():
@@ -80,9 +64,26 @@ def test_no_class_is_more_than_three_deep():
         ours = [base for base in kind.__bases__ if base.__module__.startswith("ecmem.")]
         return 1 + max((depth(base) for base in ours if base is not ecmem.Settings), default=0)
 
-    for name in modules().keys() - {"ecmem.distributed.reaper"}:
+    for name in modules().keys() - {"ecmem.runs.reaper"}:
         for kind in vars(importlib.import_module(name)).values():
             assert not isinstance(kind, type) or depth(kind) <= 3, kind
+
+
+def test_importing_any_of_it_changes_nothing_in_the_process():
+    script = f"""
+import importlib, logging, os, signal, sys, warnings
+import absl.flags, ruamel.yaml, faiss, gymnasium, matplotlib.figure, numba, onnx, pandas, scipy.stats, sklearn.manifold
+def state():
+    hooks = sys.meta_path, sys.path, warnings.filters, logging.root.handlers
+    return dict(os.environ), list(map(list, hooks)), signal.getsignal(signal.SIGINT)
+before = state()
+for name in {sorted(modules().keys() - {"ecmem.runs.reaper"})}:
+    importlib.import_module(name)
+assert state() == before
+assert not [name for name in sys.modules if name.startswith(("tensorflow", "keras"))]
+"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr
 
 
 def test_every_public_name_loads():
@@ -136,7 +137,7 @@ def test_the_new_agent_of_the_docs_is_one_file_and_one_line_and_learns():
     shutil.copy(ROOT / "examples/new_algorithm.py", "ecmem/agents/ensemble.py")
     flags = [f"--set={x}" for x in ("hidden=32,32", "warmup_steps=200", "gamma=0.8")]
     result = python("-m", "ecmem", "train", STEER, "--agent=ensemble", "--steps=1500", *flags)
-    assert float(result.stdout.split()[-1]) > -2, result.stderr
+    assert float(re.search(r"return (\S+)", result.stdout)[1]) > -2, result.stderr
 
 
 def test_the_docs_say_what_the_code_and_the_results_do():

@@ -6,9 +6,9 @@ that has no density, such as td3 or dqn, counts as π = 1.
 """
 
 from ecmem.agents.gail import GAIL
-from ecmem.learners.algorithm import Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.perceptron import Perceptron
+from ecmem.learning.algorithm import Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.perceptron import Perceptron
 
 _MOST_LOG_PROB = 5.0  # beyond this, π alone would decide, and f would learn nothing
 

@@ -4,18 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.agents import offline
 from ecmem.agents.offline import OfflineSettings
-from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.distributions import Categorical
-from ecmem.networks.layers import Layers
-from ecmem.spaces.actions import COUNTABLE, ActionScale
+from ecmem.core.actions import COUNTABLE, ActionScale
+from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.distributions import Categorical
+from ecmem.learning.layers import Layers
 
 
 class BC(Algorithm):
     Config = OfflineSettings
-    defaults = offline.DEFAULTS
     needs_data = True
     needs_rewards = False
     policy_head = "tanh"

@@ -12,12 +12,12 @@ from numpy import ndarray
 from ecmem.agents.critics import ActorSettings, q_values
 from ecmem.agents.offline import OfflineSettings
 from ecmem.agents.proposals import ProposalSettings, Proposing
-from ecmem.learners.algorithm import Loss, Policy, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.layers import Layers
-from ecmem.networks.perceptron import Norm
-from ecmem.networks.xla import InChunks
-from ecmem.settings import setting
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.layers import Layers
+from ecmem.learning.perceptron import Norm
+from ecmem.learning.xla import InChunks
 
 
 @dataclass(frozen=True)

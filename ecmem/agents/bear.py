@@ -15,14 +15,14 @@ from numpy import ndarray
 from ecmem.agents.critics import ActorSettings, q_values
 from ecmem.agents.offline import OfflineSettings
 from ecmem.agents.proposals import ProposalSettings, Proposing
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Loss, Policy, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.distributions import squashed_sample
-from ecmem.networks.layers import Layers
-from ecmem.networks.multiplier import Multiplier
-from ecmem.networks.perceptron import Norm
-from ecmem.settings import setting
+from ecmem.core.batches import Batch
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.distributions import squashed_sample
+from ecmem.learning.layers import Layers
+from ecmem.learning.multiplier import Multiplier
+from ecmem.learning.perceptron import Norm
 
 
 @dataclass(frozen=True)

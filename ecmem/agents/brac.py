@@ -7,14 +7,13 @@ from typing import Any
 
 from numpy import ndarray
 
-from ecmem.agents import offline
 from ecmem.agents.critics import ActorSettings
 from ecmem.agents.offline import OfflineSettings
 from ecmem.agents.sac import SAC
-from ecmem.learners.algorithm import Loss, Policy, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.distributions import gaussian_kl, squashed_log_prob, unsquashed
-from ecmem.settings import setting
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.distributions import gaussian_kl, squashed_log_prob, unsquashed
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,6 @@ class BRACConfig(OfflineSettings, ActorSettings):
 
 class BRAC(SAC):
     Config = BRACConfig
-    defaults = offline.CRITIC_DEFAULTS | {"exploration_noise": 0.0}
     needs_data = True
 
     config: BRACConfig  # type: ignore[assignment]

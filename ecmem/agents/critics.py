@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ecmem.learners.algorithm import Tensor, Tensors
-from ecmem.learners.networks import NetworkMaker
-from ecmem.networks.backend import tf
-from ecmem.networks.layers import Layers
-from ecmem.networks.perceptron import Norm
-from ecmem.settings import Settings, setting
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.algorithm import Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.layers import Layers
+from ecmem.learning.maker import NetworkMaker
+from ecmem.learning.perceptron import Norm
 
 
 @dataclass(frozen=True)

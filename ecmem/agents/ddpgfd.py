@@ -7,11 +7,10 @@ A step's priority is δ² + λ₃·|∇_a Q|² + ε + ε_D. The second term is t
 from dataclasses import dataclass
 
 from ecmem.agents.critics import q_values
-from ecmem.agents.ddpg import DDPG
 from ecmem.agents.td3 import TD3, TD3Config
-from ecmem.learners.algorithm import Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.settings import setting
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Tensor, Tensors
+from ecmem.learning.backend import tf
 
 
 @dataclass(frozen=True)
@@ -23,13 +22,6 @@ class DDPGfDConfig(TD3Config):
 
 class DDPGfD(TD3):
     Config = DDPGfDConfig
-    defaults = {
-        **DDPG.defaults,
-        "warmup_steps": 0,
-        "priority_alpha": 0.3,
-        "priority_beta": 1.0,
-        "n_step": 10,
-    }
     critic_count = 1
 
     config: DDPGfDConfig

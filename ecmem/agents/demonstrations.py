@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.learners.off_policy import LEAST_PRIORITY, OffPolicy, Replay
+from ecmem.core.batches import Batch
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.drawing import LEAST_PRIORITY, Bootstrap, Experience, Replay
 from ecmem.memory.demonstrations import DemonstrationBuffer
+from ecmem.memory.episodic import EpisodicMemory
 from ecmem.returns.rules import Rule
-from ecmem.settings import Settings, setting
 
 
 @dataclass(frozen=True)
@@ -29,32 +29,28 @@ class WithDemonstrations(Replay):
 
     config: DemonstrationSettings
 
-    def __init__(self, config: DemonstrationSettings, agent: OffPolicy) -> None:
-        super().__init__(config, agent)
+    def __init__(self, config: DemonstrationSettings, bootstrap: Bootstrap) -> None:
+        super().__init__(config, bootstrap)
         self.pretrain_updates = config.pretrain_updates
 
-    @property
-    def both(self) -> DemonstrationBuffer:
+    def both(self, stored: Experience) -> DemonstrationBuffer:
         bonus = self.config.demonstration_bonus
-        return DemonstrationBuffer(self.agent.memory, self.agent.demonstrations, bonus)
+        return DemonstrationBuffer(stored.memory, stored.demonstrations, bonus)
 
-    def draw(self, rows: int) -> Batch:
-        far = self.agent.draw_from(self.both, rows)
-        near = self.both.get(far["id"], n_step=1, relabel=self.agent.rewards)
-        values = self.agent.next_values(near["next_obs"]).values.min(axis=1)
+    def draw(self, stored: Experience, rows: int) -> Batch:
+        bootstrap, both = self.bootstrap, self.both(stored)
+        far = bootstrap.draw(both, rows)
+        near = both.get(far["id"], n_step=1, relabel=bootstrap.relabel)
+        values = bootstrap.critic(near["next_obs"]).values.min(axis=1)
         one_step = near["reward"] + near["discount"] * values
-        return near | {
-            "target": np.mean([far["target"], one_step], axis=0),
-            "weight": far["weight"],
-        }
+        return near | {"target": (far["target"] + one_step) / 2, "weight": far["weight"]}
 
-    def prioritize(self, batch: Batch, errors: ndarray) -> None:
-        self.both.update_priorities(batch["id"], errors + LEAST_PRIORITY)
+    def prioritize(self, stored: Experience, batch: Batch, errors: ndarray) -> None:
+        self.both(stored).update_priorities(batch["id"], errors + LEAST_PRIORITY)
 
     def whole_rule(self) -> Rule:
-        return replace(self.agent.targets.rule, averaged_with=Rule("one-step"))
+        return replace(super().whole_rule(), averaged_with=Rule("one-step"))
 
-    def take_demonstrations(self) -> None:
-        if self.agent.targets.redistribute:  # once, since they never grow
-            self.agent.demonstrations.redistribute()
-        self.agent.update()
+    def prepare(self, demonstrations: EpisodicMemory) -> None:
+        if self.bootstrap.targets.redistribute:  # once, since they never grow
+            demonstrations.redistribute()

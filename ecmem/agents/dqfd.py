@@ -9,10 +9,10 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.dqn import DQN, DQNConfig
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.settings import setting
+from ecmem.core.batches import Batch
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Tensor, Tensors
+from ecmem.learning.backend import tf
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,12 @@ class DQfDConfig(DQNConfig):
     margin: float = setting(0.8, "By how much the demonstrated action is to lead.", least=0)
     margin_weight: float = setting(1.0, "The weight of that loss.", least=0)
     td_weight: float = setting(
-        1.0, "The weight of the error on the mean target; 2 gives the paper's two errors.", above=0
+        2.0, "The weight of the error on the mean target; 2 gives the paper's two errors.", above=0
     )
 
 
 class DQfD(DQN):
     Config = DQfDConfig
-    defaults = {**DQN.defaults, "warmup_steps": 0, "epsilon_steps": 1, "n_step": 10}
 
     config: DQfDConfig
 

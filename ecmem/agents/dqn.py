@@ -5,36 +5,35 @@ noisy layers (Fortunato et al., 2018), categorical returns (Bellemare et al., 20
 learning (Bellemare et al., 2016).
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.errors import InputError
-from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.layers import Layers
-from ecmem.networks.perceptron import Norm
-from ecmem.settings import Settings, setting
-from ecmem.spaces.actions import Choices
+from ecmem.core.actions import Choices
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.layers import Layers
+from ecmem.learning.perceptron import Norm
 
 
 @dataclass(frozen=True)
 class DQNConfig(Settings):
     epsilon: float = setting(0.05, "The chance of a random action, in the end.", least=0, most=1)
-    epsilon_steps: int = setting(5000, "Steps after warm-up in which it falls from 1.", least=1)
+    epsilon_steps: int = setting(25_000, "Steps after warm-up in which it falls from 1.", least=1)
     double: bool = setting(True, "Let the online network choose the next action.")
-    dueling: bool = setting(False, "Learn a state's value and its actions' advantages apart.")
+    dueling: bool = setting(True, "Learn a state's value and its actions' advantages apart.")
     noisy: bool = setting(False, "Explore by noise in the weights, and not by epsilon.")
     categorical: bool = setting(False, "Learn a distribution of returns.")
     atoms: int = setting(51, "The returns that this distribution is over.", least=2)
     value_min: float = setting(-100.0, "The least of them.")
     value_max: float = setting(100.0, "The greatest of them.")
     action_gap: float = setting(
-        0.0, "α of advantage learning, which widens gaps by 1 / (1 - α).", least=0, most=0.99
+        0.7, "α of advantage learning, which widens gaps by 1 / (1 - α).", least=0, most=0.99
     )
 
     def __post_init__(self) -> None:
@@ -42,16 +41,13 @@ class DQNConfig(Settings):
         if self.value_min >= self.value_max:
             raise InputError(f"value_min must be below value_max ({self.value_max})")
 
+    @property
+    def explores_by_epsilon(self) -> bool:
+        return not self.noisy
+
 
 class DQN(Algorithm):
     Config: ClassVar[type[Settings]] = DQNConfig
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "learning_rate": 1e-3,
-        "hidden": (128, 128),
-        "warmup_steps": 1000,
-        "updates_per_step": 0.5,
-        "tau": 0.02,
-    }
     policy_head = "action values"
     acts_with = ("config", "actions", "head", "support")
 
@@ -155,10 +151,21 @@ class DQN(Algorithm):
         if self.config.noisy:
             inputs["noise"] = np.array([self.policy.noise(self.make.rng) for _ in range(count)])
         if self.config.categorical:
+            self._require_support(batch)
             discount = batch.get("discount", self.make.agent.config.gamma * ~batch["terminated"])
             inputs["discount"] = discount.astype(np.float32).reshape(count, -1)
             inputs["next_obs"] = np.stack(np.split(self.make.encoder(batch["next_obs"]), count))
         return inputs
+
+    def _require_support(self, batch: Batch) -> None:
+        """Returns that are low by exploration alone do no harm, so there the targets decide."""
+        least, most = self.config.value_min, self.config.value_max
+        lowest, highest = np.quantile(batch["target"], 0.05), batch["mc_return"].max()
+        if lowest < least - 1e-3 * (most - least) or highest > most + 1e-3 * (most - least):
+            raise InputError(
+                f"returns reach {highest if highest > most else lowest:.4g}, and categorical would "
+                f"clip them to {least:g} to {most:g}; train with a wider value_min and value_max"
+            )
 
     def critique(self, obs: Tensor, action: Tensor) -> Tensors:
         value = self.expected(_pick(self.outputs(self.policy, obs), action))

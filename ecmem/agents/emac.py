@@ -10,13 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
-from ecmem.agents.ddpg import DDPG
-from ecmem.agents.td3 import TD3
-from ecmem.batches import Batch
-from ecmem.learners.off_policy import Replay
+from ecmem.core.batches import Batch
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.drawing import Experience, Replay
+from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.link_embedding import REFRESH_UPDATES
 from ecmem.memory.sweeping import whole_returns
-from ecmem.settings import Settings, setting
 
 
 @dataclass(frozen=True)
@@ -34,60 +33,53 @@ class EMACSettings(Settings):
     )
 
 
-class EMAC(TD3):
-    defaults = {**DDPG.defaults, "priority_alpha": 0.5, "priority_beta": 0.0}
-    critic_count = 1
-
-
-class WithNeighbours(Replay):
+class EMAC(Replay):
     Config = EMACSettings
     takes_hindsight = False
 
     config: EMACSettings
 
-    def draw(self, rows: int) -> Batch:
-        agent = self.agent
-        self._embed_steps(refresh=agent.updates % self.config.refresh_every < agent.round_updates)
-        batch, returns = super().draw(rows), self.returns()
-        batch["target"] = self._mixed_targets(batch, returns)
-        return batch | {"merit": returns[batch["id"] - agent.memory.ids()[0]] - returns.min()}
+    def draw(self, stored: Experience, rows: int) -> Batch:
+        memory, updates = stored.memory, stored.updates
+        self._embed_steps(memory, refresh=updates.start % self.config.refresh_every < len(updates))
+        batch, returns = super().draw(stored, rows), self.returns(memory)
+        batch["target"] = self._mixed_targets(memory, batch, returns)
+        return batch | {"merit": returns[batch["id"] - memory.ids()[0]] - returns.min()}
 
-    def prioritize(self, batch: Batch, errors: ndarray) -> None:
-        super().prioritize(batch, batch["merit"])
+    def prioritize(self, stored: Experience, batch: Batch, errors: ndarray) -> None:
+        super().prioritize(stored, batch, batch["merit"])
 
-    def sweep(self) -> None:
-        super().sweep()
-        if len(memory := self.agent.memory):
-            self._embed_steps(refresh=False)
-            steps = memory.get(memory.ids())
-            memory.update(steps["id"], target=self._mixed_targets(steps, self.returns()))
+    def sweep(self, memory: EpisodicMemory) -> None:
+        super().sweep(memory)
+        if len(memory):
+            self._embed_steps(memory, refresh=False)
+            targets = self._mixed_targets(memory, memory.get(memory.ids()), self.returns(memory))
+            memory.update(memory.ids(), target=targets)
 
-    def returns(self) -> ndarray:
+    def returns(self, memory: EpisodicMemory) -> ndarray:
         """Each step's return, oldest first.
 
         The paper plays on past a time limit. Here the critic values what was not seen.
         """
-        graph, value_fn = (
-            self.agent.memory.graph,
-            self.agent.targets.value_fn(self.agent.next_values),
-        )
-        return graph.oldest_first(whole_returns(graph, value_fn))
+        return memory.graph.oldest_first(whole_returns(memory.graph, self.bootstrap.value_fn))
 
-    def _mixed_targets(self, batch: Batch, returns: ndarray) -> ndarray:
+    def _mixed_targets(self, memory: EpisodicMemory, batch: Batch, returns: ndarray) -> ndarray:
         """(1 - α)·y + α·Q_M."""
-        config, memory = self.config, self.agent.memory
-        count = min(config.neighbours, len(memory))
+        count = min(self.config.neighbours, len(memory))
         near = memory.nearest(batch["obs"], count, action=batch["action"])
         squares = near["distance"].astype(float) ** 2
         weights = np.exp(squares[:, :1] - squares)
         remembered = np.average(returns[near["id"] - memory.ids()[0]], 1, weights)
-        return batch["target"] + config.memory_weight * (remembered - batch["target"])
+        return batch["target"] + self.config.memory_weight * (remembered - batch["target"])
 
-    def _embed_steps(self, refresh: bool) -> None:
-        memory, kind, size = self.agent.memory, self.config.embedding, self.config.embedding_size
+    def _embed_steps(self, memory: EpisodicMemory, refresh: bool) -> None:
+        kind, size = self.config.embedding, self.config.embedding_size
         if kind == "critic":
-            memory.embed(self.agent.embed, size=size, refresh=refresh)
+            memory.embed(self._features, size=size, refresh=refresh)
         elif kind == "inputs":
             memory.embed(size=size, with_action=True, refresh=False)
         elif refresh or not memory.neighbours.learnt:
             memory.learn_embedding(size=size, updates=REFRESH_UPDATES, with_action=True)
+
+    def _features(self, batch: Batch) -> ndarray:
+        return self.bootstrap.critic.of_steps(batch)["features"]

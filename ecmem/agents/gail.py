@@ -5,23 +5,22 @@ The memory is relabelled before each round, so n-step returns, GAE and sweeps se
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.overlays import OverlaySettings, learns_from_rewards_alone
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Loss, Tensor, Tensors
-from ecmem.learners.learner import Learner, Metrics
-from ecmem.learners.recipe import Recipe
-from ecmem.networks.backend import tf
-from ecmem.networks.optimizers import Adam, Minimizer
-from ecmem.networks.perceptron import Perceptron
-from ecmem.networks.xla import InChunks
-from ecmem.settings import setting
-from ecmem.spaces.actions import ActionScale
-from ecmem.spaces.features import flatten
+from ecmem.core.actions import ActionScale
+from ecmem.core.batches import Batch
+from ecmem.core.errors import require_finite
+from ecmem.core.features import flatten
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Loss, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.learner import Learner, Metrics
+from ecmem.learning.optimizers import Adam, Minimizer
+from ecmem.learning.perceptron import Perceptron
+from ecmem.learning.xla import InChunks
 
 _ROWS_AT_ONCE = 4096
 
@@ -41,16 +40,11 @@ class GAIL:
     BASES = "an agent that learns from rewards with no data, such as sac, em-td3, dqn or ppo"
     suits = staticmethod(learns_from_rewards_alone)
 
-    @staticmethod
-    def defaults_over(base: Recipe) -> dict[str, Any]:
-        return {}
-
     def __init__(self, config: GAILSettings, agent: Learner) -> None:
         self.config, self.agent, make = config, agent, agent.make
         self.action_size = self.inputs_of(agent.memory.get([]))["action"].shape[1]
         self.discriminators = make.keep("discriminators", self.make_discriminators())
-        variables = [variable for part in self.discriminators for variable in part.variables]
-        optimizer = Minimizer(Adam(config.discriminator_rate), variables)
+        optimizer = Minimizer(Adam(config.discriminator_rate), self.discriminators)
         make.keep("discriminator_optimizer", optimizer)
         self._round = agent.fuse([Loss("discriminator", self.discriminator_loss, optimizer)])
         self._reward = InChunks(self._reward_of_columns, _ROWS_AT_ONCE, make.device)
@@ -97,6 +91,7 @@ class GAIL:
         memory, size = agent.memory, agent.config.batch_size
         count = max(round(config.discriminator_updates * agent.config.train_every), 1)
         ages = agent.rng.integers(min(config.rival_steps, len(memory)), size=count * size)
+        assert agent.demonstrations
         halves = agent.demonstrations.sample(count * size), memory.get(memory.ids()[-1] - ages)
         shown, own = map(self.inputs_of, halves)
         rows = {
@@ -122,7 +117,7 @@ class GAIL:
             ids = ids[due | (ids > ids[-1] - new)]
         for part in np.split(ids, range(_ROWS_AT_ONCE, len(ids), _ROWS_AT_ONCE)):
             rewards = self._reward(*self.inputs_of(agent.memory.get(part)).values())["reward"]
-            agent.require_finite("a learnt reward", rewards)
+            require_finite("a learnt reward", rewards)
             agent.memory.update(part, reward=rewards)
 
     def inputs_of(self, batch: Batch) -> dict[str, ndarray]:

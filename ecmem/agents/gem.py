@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from ecmem.agents.critics import q_values, squared_errors
 from ecmem.agents.td3 import TD3, TD3Config
-from ecmem.learners.algorithm import Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.settings import setting
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Tensor, Tensors
+from ecmem.learning.backend import tf
 
 
 @dataclass(frozen=True)
@@ -23,20 +23,6 @@ class GEMConfig(TD3Config):
 
 class GEM(TD3):
     Config = GEMConfig
-    defaults = {
-        "memory_size": 100_000,
-        "learning_rate": 3e-4,
-        "hidden": (400, 300),
-        "observation_norm": False,
-        "warmup_steps": 25_000,
-        "updates_per_step": 2.0,
-        "tau": 0.005,  # 0.633 of the way in a round of 200
-        "prioritized": False,
-        "saturation_cost": 0.0,
-        "policy_critic": "mean",
-        "target_rule": "twin",
-        "floor": True,
-    }
     targets = "swept"
     critic_count = 4
     norm = "layer"

@@ -9,12 +9,12 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.vac import actor_critic_loss
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Loss
-from ecmem.learners.on_policy import ActorCritic
+from ecmem.core.batches import Batch
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.algorithm import Loss
+from ecmem.learning.on_policy import ActorCritic
 from ecmem.returns.advantages import vtrace
 from ecmem.returns.rules import Steps
-from ecmem.settings import Settings, setting
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,6 @@ class IMPALAConfig(Settings):
 
 class IMPALA(ActorCritic):
     Config = IMPALAConfig
-    defaults = {"train_every": 200, "batch_size": 200, "entropy_bonus": 0.01}
     default_workers = 2
     behaviour_columns = {"log_prob": np.float32, "by_worker": bool}
 
@@ -34,7 +33,7 @@ class IMPALA(ActorCritic):
     def advantages(self, steps: Steps, rows: Batch) -> tuple[ndarray, ndarray]:
         gaps = (rows["new_log_prob"] - rows["log_prob"]) * rows["by_worker"]
         ratios = np.exp(np.minimum(gaps, 10), dtype=float)
-        options = self.agent.config.gamma, self.agent.options.gae_lambda
+        options = self.agent.config.gamma, self.agent.config.gae_lambda
         limits = self.config.most_rho, self.config.most_trace
         return vtrace(steps, rows["value"], rows["next_value"], ratios, *options, *limits)
 

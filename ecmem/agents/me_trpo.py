@@ -12,17 +12,19 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.models import ModelSettings, WorldModel, flat
-from ecmem.batches import Batch, joined, rows_of
-from ecmem.learners.algorithm import Loss, Tensor, Tensors
-from ecmem.learners.learner import Learner, Metrics
-from ecmem.learners.on_policy import ActorCritic
-from ecmem.networks.backend import tf
-from ecmem.networks.distributions import ClippedGaussian, gaussian
-from ecmem.networks.trust_region import TrustRegion
-from ecmem.networks.xla import Compiled
+from ecmem.core.actions import ActionScale
+from ecmem.core.batches import Batch, joined, rows_of
+from ecmem.core.errors import InputError, require_finite
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Loss, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.distributions import ClippedGaussian, gaussian
+from ecmem.learning.learner import Learner, Metrics
+from ecmem.learning.on_policy import ActorCritic
+from ecmem.learning.trust_region import TrustRegion
+from ecmem.learning.users_network import UsersNetwork
+from ecmem.learning.xla import Compiled
 from ecmem.returns.rules import Steps
-from ecmem.settings import setting
-from ecmem.spaces.actions import ActionScale
 
 _CHECK_EVERY = 5
 
@@ -37,14 +39,6 @@ class METRPOConfig(ModelSettings):
 
 class METRPO(ActorCritic):
     Config = METRPOConfig
-    defaults = {
-        "train_every": 1000,
-        "memory_size": 1_000_000,
-        "learning_rate": 2e-3,
-        "models": 5,
-        "lookahead": 50,
-        "epochs": 2,
-    }
     learns_in_a_model = True
 
     config: METRPOConfig
@@ -55,6 +49,11 @@ class METRPO(ActorCritic):
         make = self.make
         self.model = WorldModel(self.config, cast(Learner, make.agent))
         self.make_networks()
+        if isinstance(self.policy, UsersNetwork) and self.policy.needs_an_optimizer:
+            raise InputError(
+                "a trust region cannot train a policy_network's Dropout, BatchNormalization, "
+                "regularizers or constraints; leave those out"
+            )
         self.optimizer = make.optimizer("optimizer", self.critics)
         radius = self.config.trust_radius
         self.trust_region = TrustRegion(self.policy, self.distribution, radius, make.device)
@@ -84,7 +83,7 @@ class METRPO(ActorCritic):
         for member, draw in zip(members, noise, strict=True):
             inputs = {"obs": obs, "features": features, "member": member, "noise": draw}
             action, outcome = self._advance(inputs)
-            self.agent.require_finite("an imagined step", outcome)
+            require_finite("an imagined step", outcome)
             step = {
                 "obs": features,
                 "action": action,
@@ -120,7 +119,7 @@ class METRPO(ActorCritic):
         if self.agent.config.extra_losses:
             inputs |= {"reward": rows["reward"].astype("f"), "next_obs": rows["next_obs"]}
         drawn = self.make.rng.choice(
-            np.flatnonzero(rows["alive"]), -(-self.agent.options.epochs * total // size) * size
+            np.flatnonzero(rows["alive"]), -(-self.agent.config.epochs * total // size) * size
         )
         self.agent.fit(self.agent.round, rows_of(inputs, drawn), size)
         inputs["advantage"] *= rows["alive"]

@@ -12,16 +12,15 @@ import numpy as np
 from gymnasium.spaces import flatdim
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.learners.agent import Agent, AgentConfig, explored, load_exploration
+from ecmem.core.actions import Choices
+from ecmem.core.batches import Batch
+from ecmem.core.features import flatten, project, random_projection
+from ecmem.core.fields import Field, SpaceFields
+from ecmem.core.settings import setting
+from ecmem.learning.agent import Agent, AgentConfig, explored, load_exploration
+from ecmem.learning.protocols import Stateful
+from ecmem.memory.index import VectorIndex
 from ecmem.memory.link_embedding import REFRESH_UPDATES, LinkEmbedding
-from ecmem.parts.naming import as_named
-from ecmem.parts.protocols import Stateful
-from ecmem.settings import setting
-from ecmem.spaces.actions import Choices
-from ecmem.spaces.features import flatten, project, random_projection
-from ecmem.spaces.fields import Field, SpaceFields
-from ecmem.storage.index import VectorIndex
 
 _FIRST_LEARNING, _MOST_LEARNT = 500, 8  # steps; the width of a learned key
 _SAME = 1e-5  # of a key's length: a product of matrices rounds differently for each batch size
@@ -38,10 +37,6 @@ class MFECConfig(AgentConfig):
     )
     epsilon: float = setting(0.005, "The chance of a random action, in the end.", least=0, most=1)
     exploration: Any = setting(None, "A part: f(action, obs, step, rng); or greedy.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "exploration", as_named(self.exploration))
 
 
 class Table:
@@ -169,7 +164,7 @@ class MFEC(Agent):
         self.projection, self._seen = state["projection"], state["seen"]
         if isinstance(self._exploration, Stateful):
             self._exploration.load_state_dict(state["exploration"])
-        self._learnt, self._learnt_at = state.get("learnt"), state.get("learnt_at", 0)
+        self._learnt, self._learnt_at = state["learnt"], state["learnt_at"]
         self._make_tables(state["tables"][0]["centres"].shape[1])
         for table, saved in zip(self.tables, state["tables"], strict=True):
             table.index.load_state_dict(saved)

@@ -8,15 +8,15 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.errors import InputError
-from ecmem.learners.algorithm import Loss
-from ecmem.learners.learner import Learner, Metrics
-from ecmem.networks.dynamics import Dynamics
-from ecmem.networks.xla import Fused
-from ecmem.parts.naming import as_named, load_function
-from ecmem.settings import UNSAVED, Settings, setting
-from ecmem.spaces.actions import ActionScale
-from ecmem.spaces.fields import Field
+from ecmem.core.actions import ActionScale
+from ecmem.core.errors import InputError
+from ecmem.core.fields import Field
+from ecmem.core.settings import UNSAVED, Settings, setting
+from ecmem.learning.algorithm import Loss
+from ecmem.learning.dynamics import Dynamics
+from ecmem.learning.learner import Learner, Metrics
+from ecmem.learning.naming import load_function
+from ecmem.learning.xla import Fused
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,6 @@ class ModelSettings(Settings):
     reward_function: Any = setting(
         None, "module:function of batches (obs, action, next_obs); by default rewards are learnt."
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "reward_function", as_named(self.reward_function))
 
 
 class WorldModel:
@@ -65,7 +61,9 @@ class WorldModel:
         batch = agent.memory.sample(count * models)
         obs, next_obs = (flat(batch[key]) for key in ("obs", "next_obs"))
         rows = {"obs": obs, "action": self.actions.encode(batch["action"])}
-        rows["outcome"] = np.c_[next_obs - obs, agent.relabelled(batch)].astype("f")
+        rows["outcome"] = np.c_[next_obs - obs, agent.parts.rewards(agent.memory, batch)].astype(
+            "f"
+        )
         rows["terminated"] = batch["terminated"].astype("f")
         self.dynamics.rescale(obs, rows["outcome"])
         rows = {name: x.reshape(count, models, *x.shape[1:]) for name, x in rows.items()}

@@ -15,19 +15,18 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.agents.dqn import DQNConfig
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
-from ecmem.learners.learner import CHUNK_ROWS, Learner, Metrics
-from ecmem.networks.backend import tf
-from ecmem.networks.layers import Layers
-from ecmem.networks.xla import InChunks
-from ecmem.parts.targets import Swept
+from ecmem.core.actions import Choices
+from ecmem.core.batches import Batch
+from ecmem.core.errors import require_finite
+from ecmem.core.fields import Field
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.layers import Layers
+from ecmem.learning.learner import CHUNK_ROWS, Learner, Metrics
+from ecmem.learning.xla import InChunks
+from ecmem.memory.index import VectorIndex
 from ecmem.returns.rules import Estimates, Rule, Steps
-from ecmem.settings import Settings, changed, setting
-from ecmem.spaces.actions import Choices
-from ecmem.spaces.fields import Field
-from ecmem.storage.index import VectorIndex
 
 DELTA = 1e-3
 _SAME = 1e-4  # keys that are closer are of one observation
@@ -42,9 +41,9 @@ class NECConfig(Settings):
     write_rate: float = setting(
         0.3, "α: how far a known key's value moves to a new return.", above=0, most=1
     )
-    epsilon: float = changed(DQNConfig, "epsilon", 0.02)
-    blend: float = changed(Swept, "blend", 0.8)
-    rise: float = changed(Swept, "rise", 1.0)
+    epsilon: float = setting(0.02, "The chance of a random action, in the end.", least=0, most=1)
+    blend: float = setting(0.8, "λ where the longer return is the worse.", least=0, most=1)
+    rise: float = setting(1.0, "λ where the longer return is the better.", least=0, most=1)
 
 
 class Dictionary:
@@ -78,7 +77,6 @@ class Dictionary:
 
 class NEC(Algorithm):
     Config = NECConfig
-    defaults = {"learning_rate": 1e-3, "hidden": (64, 64), "warmup_steps": 1000, "batch_size": 256}
 
     config: NECConfig
     actions: Choices
@@ -142,7 +140,7 @@ class Writing(Learner):
     def update(self) -> Metrics:
         if self.warming_up or self.steps % self.config.train_every or not len(self.memory):
             return {}
-        self.fit_relabelling()
+        self.parts.fit(self.memory)
         return self.run_round()
 
     def run_round(self) -> Metrics:
@@ -152,7 +150,11 @@ class Writing(Learner):
         elif len(new := np.arange(max(self._written, store.first_id), store.next_id)):
             steps = self.memory.get(new)
             following = np.where(steps["next_id"] < 0, -1, steps["next_id"] - new[0])
-            chain = Steps(self.relabelled(steps), steps["terminated"], following.astype(np.int32))
+            chain = Steps(
+                self.parts.rewards(self.memory, steps),
+                steps["terminated"],
+                following.astype(np.int32),
+            )
             values = Estimates(self._best_values(steps["next_obs"]))
             self.memory.update(new, target=self._rule.targets(chain, values, self.config.gamma))
             self._write(new)
@@ -189,11 +191,11 @@ class Writing(Learner):
         return self.algorithm.action_values(self.embed({"obs": next_obs})).max(axis=1)
 
     def sweep(self) -> None:
-        self.memory.sweep(self._best_values, rule=self._rule, relabel=self.relabel)
+        self.memory.sweep(self._best_values, rule=self._rule, relabel=self.parts.relabel)
 
     def embed(self, batch: Batch) -> ndarray:
         keys = self._keys(self.encoder(batch["obs"]))["keys"]
-        self.require_finite("a key", keys)
+        require_finite("a key", keys)
         return keys
 
     def values(self, batch: Batch) -> ndarray:

@@ -10,12 +10,11 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.td3 import TD3
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Policy
+from ecmem.core.batches import Batch
+from ecmem.learning.algorithm import Policy
 
 
 class NoisyTD3(TD3):
-    defaults = {"exploration_noise": 0.0}
     noisy = True
 
     def act(self, policy: Policy, obs: Any, explore: bool) -> ndarray:

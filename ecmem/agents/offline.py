@@ -1,13 +1,8 @@
 """What agents that learn from data alone share. For them, a step is an update."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from ecmem.settings import Settings, setting
-
-DEFAULTS: dict[str, Any] = {"learning_rate": 1e-3, "hidden": (128, 128)}
-DEFAULTS |= {"warmup_steps": 0, "train_every": 10}
-CRITIC_DEFAULTS = DEFAULTS | {"prioritized": False}
+from ecmem.core.settings import Settings, setting
 
 
 @dataclass(frozen=True)

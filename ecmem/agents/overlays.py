@@ -1,14 +1,14 @@
 """What is laid over another agent: imitation over any learner, and Ape-X.
 
-Each has `BASES`, those that suit it in words, `suits(base)`, and `defaults_over(base)`.
+Each has `suits(base)`, and `BASES`, which says in words what suits it.
 """
 
 from dataclasses import dataclass
 
-from ecmem.learners.off_policy import OffPolicy
-from ecmem.learners.on_policy import OnPolicy
-from ecmem.learners.recipe import Recipe
-from ecmem.settings import Settings, setting
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.drawing import Replay
+from ecmem.learning.on_policy import OnPolicy
+from ecmem.learning.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,11 @@ class OverlaySettings(Settings):
 
 def learns_from_rewards_alone(base: Recipe) -> bool:
     """Whether imitation can be laid over it."""
-    if base.learner is OnPolicy:
-        return not base.algorithm.learns_in_a_model
-    return base.learner is OffPolicy and not base.needs_data
+    if base.algorithm and base.kind is OnPolicy:
+        return not base.algorithm.kind.learns_in_a_model
+    return bool(base.replay) and not base.needs_data
+
+
+def draws_plainly(base: Recipe) -> bool:
+    """Whether another way of drawing can be laid over it."""
+    return bool(base.replay and base.replay.kind is Replay) and not base.needs_data

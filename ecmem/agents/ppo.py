@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ecmem.learners.algorithm import Loss, Tensor, Tensors
-from ecmem.learners.on_policy import ActorCritic
-from ecmem.networks.backend import tf
-from ecmem.settings import Settings, setting
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.algorithm import Loss, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.on_policy import ActorCritic
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,6 @@ class PPOConfig(Settings):
 
 class PPO(ActorCritic):
     Config = PPOConfig
-    defaults = {"train_every": 1000, "batch_size": 100, "epochs": 10}
 
     config: PPOConfig
 
@@ -25,7 +24,7 @@ class PPO(ActorCritic):
         ratio = tf.exp(tf.minimum(log_prob - batch["log_prob"], 10))
         clipped = tf.clip_by_value(ratio, 1 - clip, 1 + clip)
         gain = tf.minimum(ratio * batch["advantage"], clipped * batch["advantage"])
-        entropy = self.agent.options.entropy_bonus * self.distribution.entropy(output)
+        entropy = self.agent.config.entropy_bonus * self.distribution.entropy(output)
         errors = self.value_errors(batch)
         return tf.reduce_mean(-gain - entropy + tf.square(errors)), tf.abs(errors)
 

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 from numpy import ndarray
 
-from ecmem.agents import offline
 from ecmem.agents.critics import critique, norms, q_values, squared_errors
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Algorithm, Loss, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.layers import Layers
-from ecmem.networks.perceptron import Norm
-from ecmem.networks.vae import ActionVAE
-from ecmem.settings import Settings, setting
-from ecmem.spaces.actions import ActionScale
+from ecmem.core.actions import ActionScale
+from ecmem.core.batches import Batch
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.algorithm import Algorithm, Loss, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.layers import Layers
+from ecmem.learning.perceptron import Norm
+from ecmem.learning.vae import ActionVAE
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,6 @@ class ProposalSettings(Settings):
 
 
 class Proposing(Algorithm):
-    defaults = offline.CRITIC_DEFAULTS
     needs_data = True
 
     config: ProposalSettings

@@ -12,12 +12,13 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.models import ModelSettings, WorldModel, flat
-from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
-from ecmem.learners.learner import Learner, Metrics
-from ecmem.networks.backend import tf
-from ecmem.networks.xla import Compiled
-from ecmem.settings import setting
-from ecmem.spaces.actions import ActionScale
+from ecmem.core.actions import ActionScale
+from ecmem.core.errors import require_finite
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.learner import Learner, Metrics
+from ecmem.learning.xla import Compiled
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,6 @@ class Planning(Learner):
 
 class RandomShooting(Algorithm):
     Config = ShootingConfig
-    defaults = {"warmup_steps": 1000, "hidden": (64, 64)}
 
     config: ShootingConfig
     actions: ActionScale
@@ -77,7 +77,7 @@ class RandomShooting(Algorithm):
         # Seeded by the observation: one fixed set of plans would err the same way at every step.
         plans = self.plans(rng if explore else np.random.default_rng(start.view(np.uint32)[0]))
         (steps,), (length, count, _) = self._imagine({"obs": start, "plans": plans}), plans.shape
-        self.agent.require_finite("an imagined step", steps)
+        require_finite("an imagined step", steps)
         rows = steps.reshape(length * count, -1)
         before = np.concatenate([np.repeat(start, count, axis=0), rows[:-count, :-2]])
         rewards = self.model.rewards(before, plans.reshape(len(rows), -1), rows).reshape(

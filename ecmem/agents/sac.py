@@ -12,15 +12,15 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.critics import ActorSettings, critique, norms, q_values, squared_errors
-from ecmem.batches import Batch
-from ecmem.errors import InputError
-from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.distributions import squashed_log_prob, squashed_sample, unsquashed
-from ecmem.networks.layers import Layers
-from ecmem.networks.multiplier import Multiplier
-from ecmem.settings import Settings, setting
-from ecmem.spaces.actions import ActionScale
+from ecmem.core.actions import ActionScale
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.distributions import squashed_log_prob, squashed_sample, unsquashed
+from ecmem.learning.layers import Layers
+from ecmem.learning.multiplier import Multiplier
 
 
 @dataclass(frozen=True)

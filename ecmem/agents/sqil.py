@@ -6,18 +6,17 @@ stays. A fixed target for demonstrations (Al-Hafez et al., 2023) weakens that pu
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ecmem.agents.overlays import OverlaySettings, learns_from_rewards_alone
-from ecmem.batches import Batch, joined, rows_of
-from ecmem.errors import InputError
-from ecmem.learners.off_policy import LEAST_PRIORITY, OffPolicy, Replay
-from ecmem.learners.recipe import Recipe
+from ecmem.agents.overlays import OverlaySettings, draws_plainly
+from ecmem.core.batches import Batch, joined, rows_of
+from ecmem.core.errors import InputError
+from ecmem.core.settings import setting
+from ecmem.learning.drawing import LEAST_PRIORITY, Bootstrap, Experience, Replay
 from ecmem.memory.demonstrations import DemonstrationBuffer, mirrored
-from ecmem.settings import setting
+from ecmem.memory.episodic import EpisodicMemory
 
 
 @dataclass(frozen=True)
@@ -33,43 +32,34 @@ class SQIL(Replay):
     BASES = "an off-policy agent, such as sac, em-td3 or dqn"
     demonstrated = True
     learns_rewards = False
+    suits = staticmethod(draws_plainly)
 
     config: SQILSettings
 
-    @staticmethod
-    def suits(base: Recipe) -> bool:
-        return learns_from_rewards_alone(base) and base.replay is Replay
-
-    @staticmethod
-    def defaults_over(base: Recipe) -> dict[str, Any]:
-        # A learnt α would soar against the critic's spike at an expert's exact action.
-        steady = {"temperature": 0.05, "target_entropy": None, "learning_rate": 5e-4}
-        return {"prioritized": False} | (steady if "target_entropy" in base.setting_names() else {})
-
-    def __init__(self, config: SQILSettings, agent: OffPolicy) -> None:
-        if config.fixed_target and agent.config.gamma == 1:
+    def __init__(self, config: SQILSettings, bootstrap: Bootstrap) -> None:
+        if config.fixed_target and bootstrap.config.gamma == 1:
             raise InputError("fixed_target needs a gamma below 1; lower it, or turn that off")
-        super().__init__(config, agent)
+        super().__init__(config, bootstrap)
 
-    def take_demonstrations(self) -> None:
-        self.agent.demonstrations.update(self.agent.demonstrations.ids(), reward=1.0)
+    def prepare(self, demonstrations: EpisodicMemory) -> None:
+        demonstrations.update(demonstrations.ids(), reward=1.0)
 
-    def draw(self, rows: int) -> Batch:
-        agent, half = self.agent, (rows + 1) // 2
-        own = agent.draw_from(agent.memory, half)
+    def draw(self, stored: Experience, rows: int) -> Batch:
+        learner, half = self.bootstrap.config, (rows + 1) // 2
+        own = super().draw(stored, half)
         if self.config.fixed_target:
-            shown = agent.demonstrations.sample(
-                half, prioritized=agent.options.prioritized, beta=agent.options.priority_beta
-            )
-            shown["target"] = np.full_like(own["target"], 1 / (1 - agent.config.gamma))
+            options = {"prioritized": learner.prioritized, "beta": learner.priority_beta}
+            shown = stored.demonstrations.sample(half, **options)
+            shown["target"] = np.full_like(own["target"], 1 / (1 - learner.gamma))
         else:
-            shown = agent.draw_from(agent.demonstrations, half)
+            shown = self.bootstrap.draw(stored.demonstrations, half)
         shown["id"] = mirrored(shown["id"])
         for batch, weight in ((own, self.config.own_weight), (shown, 1)):
             batch["weight"] *= weight / batch["weight"].mean()
         in_turn = np.arange(rows) // 2 + np.arange(rows) % 2 * half
-        return rows_of(joined([{name: shown[name] for name in shown if name in own}, own]), in_turn)
+        both = [{name: each[name] for name in shown if name in own} for each in (shown, own)]
+        return rows_of(joined(both), in_turn)
 
-    def prioritize(self, batch: Batch, errors: ndarray) -> None:
-        both = DemonstrationBuffer(self.agent.memory, self.agent.demonstrations, bonus=0)
+    def prioritize(self, stored: Experience, batch: Batch, errors: ndarray) -> None:
+        both = DemonstrationBuffer(stored.memory, stored.demonstrations, bonus=0)
         both.update_priorities(batch["id"], errors + LEAST_PRIORITY)

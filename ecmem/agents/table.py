@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ecmem.errors import InputError, hint
-from ecmem.imports import import_path, locate
-from ecmem.settings import convert
+from ecmem.core.errors import InputError, hint
+from ecmem.core.imports import import_path, locate
 
 if TYPE_CHECKING:
-    from ecmem.learners.agent import Agent
+    from ecmem.learning.agent import Agent
+    from ecmem.learning.recipe import Recipe
 
 
 class Entry(NamedTuple):
@@ -17,90 +17,108 @@ class Entry(NamedTuple):
 
     summary: str
     algorithm: Any = None  # or a whole `Agent`. None: it is laid over the agent named as `base`
+    defaults: Mapping[str, Any] = MappingProxyType({})  # where they are not the settings' own
     learner: str = "off-policy"
     targets: str | None = None  # by default the algorithm's
     replay: Any = None
     reward: Any = None
-    defaults: Mapping[str, Any] = MappingProxyType({})
-    tuned: Mapping[str, Any] = MappingProxyType({})  # defaults that a stored config does not get
 
-
-# Settings and algorithms keep the defaults of format version 1, and a new setting's default is the
-# value that changes nothing. Better defaults go here, so that stored runs go on as they were.
-_TD3: dict[str, Any] = {"exploration_noise": 0.2, "policy_smoothing": 0.2, "policy_critic": "least"}
-_TD3 |= {"target_policy": False, "saturation_cost": 0.01, "prioritized": False}
-_TD3 |= {"policy_average": 2000, "hidden": (128, 128)}
-_DQN = {"action_gap": 0.7, "dueling": True, "epsilon_steps": 25_000, "prioritized": False}
-_DQN |= {"policy_average": 2000}
-_CREDIT = {"redistribute": True}
-_THEN = {"channels_first": False}  # the exception: a mended fault, which stored weights depend on
-
-_SHOWN = "demonstrations:WithDemonstrations"
 
 # fmt: off
+_WIDE = {"hidden": (256, 256), "prioritized": True, "policy_average": 0}
+_PAPER_ACTOR = {"exploration_noise": 0.1, "target_policy": True, "policy_smoothing": 0.0,
+                "policy_critic": "first", "saturation_cost": 0.001}
+_TD3_PAPER = _PAPER_ACTOR | {
+    "hidden": (400, 300), "learning_rate": 1e-3, "batch_size": 100, "warmup_steps": 10_000,
+    "train_every": 1, "tau": 0.0025,  # the paper's 0.005 at every second update
+    "saturation_cost": 0.0, "policy_average": 0,
+    "observation_norm": False, "actor_norm": False, "critic_norm": False}
+_DDPG = _WIDE | _PAPER_ACTOR | {"policy_delay": 1, "smoothing_noise": 0.0}
+_GEM = _PAPER_ACTOR | {
+    "hidden": (400, 300), "learning_rate": 3e-4, "memory_size": 100_000, "warmup_steps": 25_000,
+    "updates_per_step": 2.0, "tau": 0.005,  # 0.633 of the way in a round of 200
+    "observation_norm": False, "policy_average": 0, "saturation_cost": 0.0, "policy_critic": "mean",
+    "redistribute": False, "target_rule": "twin", "floor": True}
+_DQN = {"learning_rate": 1e-3, "warmup_steps": 1000, "updates_per_step": 0.5, "tau": 0.02}
+_SHOWN = {"warmup_steps": 0, "n_step": 10, "prioritized": True, "policy_average": 0}
+_DQFD = _DQN | _SHOWN | {"epsilon_steps": 1, "dueling": False, "action_gap": 0.0}
+_DDPGFD = _DDPG | _SHOWN | {"priority_alpha": 0.3, "priority_beta": 1.0}
+_NEC = {"learning_rate": 1e-3, "hidden": (64, 64), "warmup_steps": 1000, "batch_size": 256}
+_ON_POLICY = {"learning_rate": 1e-3, "hidden": (64, 64), "warmup_steps": 0, "memory_size": 100_000}
+_IMPALA = _ON_POLICY | {"train_every": 200, "batch_size": 200, "entropy_bonus": 0.01}
+_ME_TRPO = {"hidden": (64, 64), "warmup_steps": 0, "train_every": 1000, "epochs": 2,
+            "models": 5, "lookahead": 50}
+_OFFLINE = {"learning_rate": 1e-3, "warmup_steps": 0, "train_every": 10, "policy_average": 0}
+_VEM = _OFFLINE | {"policy_delay": 1, "actor_norm": False, "redistribute": False,
+                   "target_rule": "max", "window": 10}
+# A learnt α would soar against the critic's spike at an expert's exact action.
+_SQIL = {"prioritized": False, "temperature": 0.05, "target_entropy": None, "learning_rate": 5e-4}
+_APEX = {"prioritized": True, "n_step": 3}
+
 BUILT_IN = {
-    "em-td3": Entry("TD3 with episodic targets", "td3:TD3", targets="windows",
-                    tuned=_TD3 | _CREDIT),
-    "em-ddpg": Entry("DDPG with episodic targets", "ddpg:DDPG", targets="windows", tuned=_CREDIT),
-    "em-sac": Entry("SAC with episodic targets", "sac:SAC", targets="windows", tuned=_CREDIT),
-    "em-dqn": Entry("DQN with episodic targets", "dqn:DQN", targets="windows",
-                    tuned=_DQN | _CREDIT | {"watkins": True}),
-    "gem": Entry("Generalizable episodic memory", "gem:GEM"),
+    "em-td3": Entry("TD3 with episodic targets", "td3:TD3", targets="windows"),
+    "em-ddpg": Entry("DDPG with episodic targets", "ddpg:DDPG", _DDPG, targets="windows"),
+    "em-sac": Entry("SAC with episodic targets", "sac:SAC", _WIDE, targets="windows"),
+    "em-dqn": Entry("DQN with episodic targets", "dqn:DQN", _DQN, targets="windows"),
+    "gem": Entry("Generalizable episodic memory", "gem:GEM", _GEM),
     "mfec": Entry("Model-free episodic control", "mfec:MFEC"),
-    "nec": Entry("Neural episodic control", "nec:NEC", "writing"),
-    "emac": Entry("Episodic memory actor-critic", "emac:EMAC", replay="emac:WithNeighbours"),
-    "vem": Entry("Offline: expectile values with memory sweeps", "vem:VEM"),
-    "td3": Entry("Twin delayed DDPG", "td3:TD3", tuned=_TD3),
-    "ddpg": Entry("Deep deterministic policy gradient", "ddpg:DDPG"),
-    "noisy-td3": Entry("TD3 that explores by noisy layers", "noisy_td3:NoisyTD3"),
-    "sac": Entry("Soft actor-critic", "sac:SAC"),
-    "dqn": Entry("Deep Q-network, and its later forms", "dqn:DQN", tuned=_DQN),
-    "vac": Entry("Vanilla actor-critic", "vac:VAC", "on-policy"),
-    "ppo": Entry("Proximal policy optimization", "ppo:PPO", "on-policy"),
-    "impala": Entry("Actor-critic with V-trace, on workers", "impala:IMPALA", "on-policy"),
-    "rs-mpc": Entry("Random shooting through a learnt model", "rs_mpc:RandomShooting", "planning"),
-    "me-trpo": Entry("TRPO inside an ensemble of models", "me_trpo:METRPO", "on-policy"),
-    "bc": Entry("Offline: behaviour cloning", "bc:BC", "cloning"),
-    "vae-bc": Entry("Offline: cloning by a conditional VAE", "vae_bc:VAEBC", "cloning"),
-    "bcq": Entry("Offline: batch-constrained Q-learning", "bcq:BCQ"),
-    "bear": Entry("Offline: Q-learning within the data's support", "bear:BEAR"),
-    "brac": Entry("Offline: behaviour-regularized actor-critic", "brac:BRAC"),
+    "nec": Entry("Neural episodic control", "nec:NEC", _NEC, "writing"),
+    "emac": Entry("Episodic memory actor-critic", "ddpg:DDPG",
+                  _DDPG | {"priority_alpha": 0.5, "priority_beta": 0.0}, replay="emac:EMAC"),
+    "vem": Entry("Offline: expectile values with memory sweeps", "vem:VEM", _VEM),
+    "td3": Entry("Twin delayed DDPG", "td3:TD3"),
+    "td3-paper": Entry("TD3 with its paper's networks and settings", "td3:TD3", _TD3_PAPER),
+    "ddpg": Entry("Deep deterministic policy gradient", "ddpg:DDPG", _DDPG),
+    "noisy-td3": Entry("TD3 that explores by noisy layers", "noisy_td3:NoisyTD3",
+                       _WIDE | _PAPER_ACTOR | {"exploration_noise": 0.0}),
+    "sac": Entry("Soft actor-critic", "sac:SAC", _WIDE),
+    "dqn": Entry("Deep Q-network, and its later forms", "dqn:DQN", _DQN),
+    "vac": Entry("Vanilla actor-critic", "vac:VAC",
+                 _ON_POLICY | {"train_every": 64, "gae_lambda": 0.0}, "on-policy"),
+    "ppo": Entry("Proximal policy optimization", "ppo:PPO",
+                 _ON_POLICY | {"train_every": 1000, "batch_size": 100, "epochs": 10}, "on-policy"),
+    "impala": Entry("Actor-critic with V-trace, on workers", "impala:IMPALA", _IMPALA, "on-policy"),
+    "rs-mpc": Entry("Random shooting through a learnt model", "rs_mpc:RandomShooting",
+                    {"warmup_steps": 1000, "hidden": (64, 64)}, "planning"),
+    "me-trpo": Entry("TRPO inside an ensemble of models", "me_trpo:METRPO", _ME_TRPO, "on-policy"),
+    "bc": Entry("Offline: behaviour cloning", "bc:BC", _OFFLINE, "cloning"),
+    "vae-bc": Entry("Offline: cloning by a conditional VAE", "vae_bc:VAEBC", _OFFLINE, "cloning"),
+    "bcq": Entry("Offline: batch-constrained Q-learning", "bcq:BCQ", _OFFLINE),
+    "bear": Entry("Offline: Q-learning within the data's support", "bear:BEAR", _OFFLINE),
+    "brac": Entry("Offline: behaviour-regularized actor-critic", "brac:BRAC",
+                  _OFFLINE | {"exploration_noise": 0.0}),
     "gail": Entry("Imitation: a discriminator's reward", reward="gail:GAIL"),
     "airl": Entry("Imitation: adversarial inverse RL", reward="airl:AIRL"),
-    "sqil": Entry("Imitation: a reward of 1 for demonstrations", replay="sqil:SQIL"),
-    "dqfd": Entry("DQN from demonstrations", "dqfd:DQfD", replay=_SHOWN, tuned={"td_weight": 2.0}),
-    "ddpgfd": Entry("DDPG from demonstrations", "ddpgfd:DDPGfD", replay=_SHOWN),
-    "apex-dqn": Entry("Ape-X over DQN, on workers", replay="apex:ApeX", defaults={"base": "dqn"}),
-    "apex-td3": Entry("Ape-X over TD3, on workers", replay="apex:ApeX", defaults={"base": "td3"}),
+    "sqil": Entry("Imitation: a reward of 1 for demonstrations", None, _SQIL, replay="sqil:SQIL"),
+    "dqfd": Entry("DQN from demonstrations", "dqfd:DQfD", _DQFD,
+                  replay="demonstrations:WithDemonstrations"),
+    "ddpgfd": Entry("DDPG from demonstrations", "ddpgfd:DDPGfD", _DDPGFD,
+                    replay="demonstrations:WithDemonstrations"),
+    "apex-dqn": Entry("Ape-X over DQN", None, _APEX | {"base": "dqn"}, replay="apex:ApeX"),
+    "apex-td3": Entry("Ape-X over TD3", None, _APEX | {"base": "td3"}, replay="apex:ApeX"),
 }
 # fmt: on
 _LEARNERS = {
-    "off-policy": "ecmem.learners.off_policy:OffPolicy",
-    "on-policy": "ecmem.learners.on_policy:OnPolicy",
-    "cloning": "ecmem.learners.cloning:Cloning",
+    "off-policy": "ecmem.learning.off_policy:OffPolicy",
+    "on-policy": "ecmem.learning.on_policy:OnPolicy",
+    "cloning": "ecmem.learning.cloning:Cloning",
     "planning": "ecmem.agents.rs_mpc:Planning",
     "writing": "ecmem.agents.nec:Writing",
 }
 _registered: dict[str, Entry] = {}
 
 
-def entries() -> dict[str, Entry]:
-    return BUILT_IN | _registered
-
-
 def list_agents(name: str | None = None) -> list[dict[str, Any]]:
     """Each agent's `name` and `summary`, or each of one agent's settings with its default."""
     if name is None:
-        return [{"name": key, "summary": entry.summary} for key, entry in entries().items()]
-    kind, defaults = resolve(name)
-    rows = [row for part in kind.setting_classes() for row in part.documented()]
-    return [row | {"default": defaults.get(row["name"], row["default"])} for row in rows]
+        return [{"name": k, "summary": x.summary} for k, x in (BUILT_IN | _registered).items()]
+    return [row for section in resolve(name).sections for row in section.documented()]
 
 
 def default_agent(action_space: Any) -> str:
     import math
 
-    from ecmem.spaces.actions import COUNTABLE, MOST_CHOICES, Switches
+    from ecmem.core.actions import COUNTABLE, MOST_CHOICES, Switches
 
     if not isinstance(action_space, COUNTABLE):
         return "em-td3"
@@ -119,7 +137,7 @@ def register_agent(name: str, agent: "str | type", *, summary: str = "", **defau
 
     if not isinstance(name, str) or not name or ":" in name or name in BUILT_IN:
         raise InputError(f"{name!r} is taken, or is no name for an agent; choose another")
-    check_settings(name, resolve(agent, defaults)[0], defaults)
+    resolve(agent, defaults)
     if callable(defaults.get("target_rule")):
         register_rule(name, defaults["target_rule"])
         defaults["target_rule"] = name
@@ -145,97 +163,85 @@ def make_agent(
 
     `name` is one of `ecmem agents`, a "module:Class", or an `Agent` or `Algorithm` class.
     """
-    from ecmem.spaces.descriptions import as_gymnasium
+    from ecmem.core.spaces import as_gymnasium
 
-    kind, defaults = resolve(name, settings, as_gymnasium(action_space))
-    check_settings(name, kind, settings, ("frame_stack",))
-    then = resolve(name, settings | {"format_version": 1}, as_gymnasium(action_space))[1]
-    settings.pop("format_version", None)
-    agent = kind(observation_space, action_space, seed=seed, **(defaults | settings))
-    if then != defaults:
-        agent.former_settings = then | settings
-    return agent
+    frame_stack = settings.pop("frame_stack", 1)
+    recipe = resolve(name, settings, as_gymnasium(action_space))
+    return recipe.make(observation_space, action_space, seed=seed, frame_stack=frame_stack)
 
 
 def resolve(
-    agent: "str | type", settings: Mapping[str, Any] | None = None, action_space: Any = None
-) -> tuple[Any, dict[str, Any]]:
-    """The `Recipe` or the `Agent` class that a name stands for, and its defaults.
+    agent: "str | type",
+    settings: Mapping[str, Any] = MappingProxyType({}),
+    action_space: Any = None,
+    others: tuple[str, ...] = (),
+) -> "Recipe":
+    """The agent's classes and settings. A setting is refused unless it is its own or in `others`.
 
     An overlay goes over the `base` that the settings name, or that suits the action space.
-    Settings that state a `format_version` were stored, and get the defaults of that version.
     """
-    settings, entry = dict(settings or {}), _entry_of(agent)
+    entry = _entry_of(agent)
     if entry.algorithm:
-        (kind, defaults), tuned = _composed(entry), entry.tuned
+        recipe = _composed(entry, settings)
     else:
         usual = "dqn" if default_agent(action_space) == "em-dqn" else "sac"
         name = {**entry.defaults, **settings}.get("base") or usual
-        role = "reward" if entry.reward else "replay"
         overlay, base = _located(entry.reward or entry.replay), _entry_of(name)
-        kind, defaults = _composed(base) if base.algorithm else (None, {})
-        if not isinstance(kind, tuple) or not overlay.suits(kind):
+        if not (base.algorithm and overlay.suits(_composed(base, {}))):
             raise InputError(f"{agent} cannot have the base {name!r}; use {overlay.BASES}")
-        own = overlay.defaults_over(kind) | dict(entry.defaults) | {"base": name}
-        kind, defaults = kind._replace(**{role: overlay}), defaults | own  # type: ignore[attr-defined]
-        tuned = {
-            key: value for key, value in base.tuned.items() if key not in (*own, *base.defaults)
-        }
-    if "format_version" in settings:
-        return kind, {k: v for k, v in _THEN.items() if k in kind.setting_names()} | defaults
-    left = set(entry.defaults)
-    if "watkins" in tuned and convert("noisy", {**defaults, **settings}.get("noisy", False), bool):
-        left.add("watkins")  # it guards against ε's random actions; noisy layers stall under it
-    return kind, defaults | {key: value for key, value in tuned.items() if key not in left}
+        parts = {"reward": overlay} if entry.reward else {"replay": overlay}
+        both = base._replace(defaults={**base.defaults, **entry.defaults}, **parts)
+        recipe = _composed(both, {**settings, "base": name})
+    known = [*recipe.settings, *others]
+    for key in (key for key in settings if key not in known):
+        raise _unknown_setting(getattr(agent, "__name__", str(agent)), key, known)
+    return recipe
 
 
-def check_settings(
-    name: Any, kind: Any, settings: Mapping[str, Any], others: tuple[str, ...] = ()
-) -> None:
-    """Refuse a setting that is neither the agent's nor among `others`, and say whose it is."""
-    known, name = [*kind.setting_names(), *others], getattr(name, "__name__", name)
-    for key in settings:
-        if key not in known and key != "format_version":
-            owners = [other for other in BUILT_IN if key in resolve(other)[0].setting_names()]
-            owners.sort(key=lambda other: other not in name and name not in other)  # its twin first
-            some = ", ".join(owners[:5]) + " and others" * (len(owners) > 5)
-            way_out = f"it belongs to {some}" if owners else hint(key, known)
-            raise InputError(f"{name} has no setting {key!r}; {way_out}")
+def _unknown_setting(name: str, key: str, known: list[str]) -> InputError:
+    owners = [other for other in BUILT_IN if key in resolve(other).settings]
+    owners.sort(key=lambda other: other not in name and name not in other)  # its twin first
+    some = ", ".join(owners[:5]) + " and others" * (len(owners) > 5)
+    way_out = f"it belongs to {some}" if owners else hint(key, known)
+    return InputError(f"{name} has no setting {key!r}; {way_out}")
 
 
 def _entry_of(agent: "str | type") -> Entry:
+    known = BUILT_IN | _registered
     if not isinstance(agent, str):
         return Entry("", agent)
-    if agent in entries():
-        return entries()[agent]
-    if ":" not in agent:
-        raise InputError(f"unknown agent {agent!r}; {hint(agent, entries())}")
-    return Entry("", locate(agent, "agent"))
+    if agent not in known and ":" not in agent:
+        raise InputError(f"unknown agent {agent!r}; {hint(agent, known)}")
+    return known.get(agent) or Entry("", locate(agent, "agent"))
 
 
 def _located(part: Any) -> Any:
     return locate(f"ecmem.agents.{part}", "agent") if isinstance(part, str) else part
 
 
-def _composed(entry: Entry) -> tuple[Any, dict[str, Any]]:
-    from ecmem.learners.agent import Agent
-    from ecmem.learners.algorithm import Algorithm
-    from ecmem.learners.recipe import Recipe
-    from ecmem.parts.targets import BY_NAME
+def _composed(entry: Entry, settings: Mapping[str, Any]) -> "Recipe":
+    from ecmem.learning.agent import Agent
+    from ecmem.learning.algorithm import Algorithm
+    from ecmem.learning.drawing import Replay
+    from ecmem.learning.recipe import Component, Recipe
+    from ecmem.learning.targets import BY_NAME
 
     kind = _located(entry.algorithm)
     if not (isinstance(kind, type) and issubclass(kind, Agent | Algorithm)):
         raise InputError(f"{kind!r:.80} is not a subclass of ecmem.Agent or ecmem.Algorithm")
     if issubclass(kind, Agent):
-        return kind, dict(entry.defaults)
+        return Recipe(kind, kind.Config.pick({**entry.defaults, **settings}))
     if lacking := sorted(kind.__abstractmethods__):
         raise InputError(f"the algorithm {kind.__name__} lacks {' and '.join(lacking)}")
-    recipe = Recipe(locate(_LEARNERS[entry.learner], "learner"), kind)
-    if entry.learner == "off-policy":
-        from ecmem.learners.off_policy import Replay
+    values = {**kind.defaults, **entry.defaults, **settings}
 
-        if (targets := entry.targets or kind.targets) not in BY_NAME:
-            raise InputError(f"targets cannot be {targets!r}; {hint(targets, BY_NAME)}")
-        replay = _located(entry.replay) or kind.replay or Replay
-        recipe = recipe._replace(targets=BY_NAME[targets], replay=replay)
-    return recipe, {**recipe.defaults, **entry.defaults}
+    def component(part: Any) -> Any:
+        return part and Component(_located(part), _located(part).Config.pick(values))
+
+    learner, targets, replay = locate(_LEARNERS[entry.learner], "learner"), None, None
+    if entry.learner == "off-policy":
+        if (name := entry.targets or kind.targets) not in BY_NAME:
+            raise InputError(f"targets cannot be {name!r}; {hint(name, BY_NAME)}")
+        targets, replay = BY_NAME[name].pick(values), component(entry.replay or Replay)
+    config = learner.Config.pick(values)
+    return Recipe(learner, config, component(kind), targets, replay, component(entry.reward))

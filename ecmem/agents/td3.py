@@ -5,8 +5,8 @@ Actor-Critic Methods".
     critics      minimise (Q(s, a) - target)²
     policy       maximises Q(s, π(s)), once for every `policy_delay` of the critics' updates
 
-`ecmem.parts.targets` makes the target of the next values, and `ecmem.learners.off_policy` runs the
-round. Each dimension of an action runs from -1 to 1 here.
+`ecmem.learning.targets` makes the target of the next values, and `ecmem.learning.off_policy` runs
+the round. Each dimension of an action runs from -1 to 1 here.
 """
 
 from dataclasses import dataclass
@@ -16,31 +16,29 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.agents.critics import ActorSettings, critique, norms, q_values
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.layers import Layers
-from ecmem.networks.perceptron import Norm
-from ecmem.settings import Settings, changed, setting
-from ecmem.spaces.actions import ActionScale
+from ecmem.core.actions import ActionScale
+from ecmem.core.batches import Batch
+from ecmem.core.settings import Settings, setting
+from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.layers import Layers
+from ecmem.learning.perceptron import Norm
 
 
 @dataclass(frozen=True)
-class TD3Config(Settings):
-    policy_delay: int = changed(ActorSettings, "policy_delay", 2)
-    actor_norm: bool = changed(ActorSettings, "actor_norm", True)
-    exploration_noise: float = setting(0.1, "The deviation of the noise on actions.", least=0)
+class TD3Config(ActorSettings):
+    exploration_noise: float = setting(0.2, "The deviation of the noise on actions.", least=0)
     smoothing_noise: float = setting(0.2, "The deviation of the noise on target actions.", least=0)
     smoothing_clip: float = setting(0.5, "The most that this noise can be.", least=0)
     saturation_cost: float = setting(
-        0.001, "The cost of the actor's squared output before tanh.", least=0
+        0.01, "The cost of the actor's squared output before tanh.", least=0
     )
-    target_policy: bool = setting(True, "Take next actions from a target network of the policy.")
+    target_policy: bool = setting(False, "Take next actions from a target network of the policy.")
     policy_smoothing: float = setting(
-        0.0, "The deviation of the noise on actions in the policy's loss.", least=0
+        0.2, "The deviation of the noise on actions in the policy's loss.", least=0
     )
     policy_critic: str = setting(
-        "first", "The value that the policy climbs.", choices=("first", "least", "mean")
+        "least", "The value that the policy climbs.", choices=("first", "least", "mean")
     )
 
 

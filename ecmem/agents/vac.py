@@ -5,14 +5,12 @@ Its advantage is the one-step error, unless `gae_lambda` is raised.
 
 from functools import partial
 
-from ecmem.learners.algorithm import Loss, Tensor, Tensors
-from ecmem.learners.on_policy import ActorCritic
-from ecmem.networks.backend import tf
+from ecmem.learning.algorithm import Loss, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.on_policy import ActorCritic
 
 
 class VAC(ActorCritic):
-    defaults = {"train_every": 64, "gae_lambda": 0.0}
-
     def losses(self) -> list[Loss]:
         return [Loss("policy", partial(actor_critic_loss, self), self.optimizer, also="critic")]
 
@@ -21,6 +19,6 @@ def actor_critic_loss(algorithm: ActorCritic, batch: Tensors) -> tuple[Tensor, T
     """-log π(a|s)·advantage - bonus·entropy + (V(s) - target)²."""
     output, distribution = algorithm.policy(batch["obs"]), algorithm.distribution
     gain = distribution.log_prob(output, batch["action"]) * batch["advantage"]
-    entropy = algorithm.agent.options.entropy_bonus * distribution.entropy(output)
+    entropy = algorithm.agent.config.entropy_bonus * distribution.entropy(output)
     errors = algorithm.value_errors(batch)
     return tf.reduce_mean(-gain - entropy + tf.square(errors)), tf.abs(errors)

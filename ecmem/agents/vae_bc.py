@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.agents import offline
 from ecmem.agents.offline import OfflineSettings
-from ecmem.batches import Batch
-from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
-from ecmem.networks.vae import LATENT_CLIP, ActionVAE
-from ecmem.settings import setting
-from ecmem.spaces.actions import ActionScale
+from ecmem.core.actions import ActionScale
+from ecmem.core.batches import Batch
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.learning.vae import LATENT_CLIP, ActionVAE
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,6 @@ class VAEConfig(OfflineSettings):
 
 class VAEBC(Algorithm):
     Config = VAEConfig
-    defaults = offline.DEFAULTS
     needs_data = True
     needs_rewards = False
     policy_head = "tanh"

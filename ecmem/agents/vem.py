@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.agents import offline
 from ecmem.agents.critics import ActorSettings, critique, norms, squared_errors
 from ecmem.agents.offline import OfflineSettings
-from ecmem.learners.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
-from ecmem.networks.backend import tf
-from ecmem.networks.layers import Layers
-from ecmem.settings import setting
-from ecmem.spaces.actions import ActionScale
+from ecmem.core.actions import ActionScale
+from ecmem.core.settings import setting
+from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
+from ecmem.learning.layers import Layers
 
 _MOST_EXPONENT = 1.0  # or the rare states of narrow data, whose values err most, go unlearnt
 
@@ -30,12 +29,6 @@ class VEMConfig(OfflineSettings, ActorSettings):
 
 class VEM(Algorithm):
     Config = VEMConfig
-    defaults = offline.CRITIC_DEFAULTS | {
-        "policy_delay": 1,
-        "actor_norm": False,
-        "target_rule": "max",
-        "window": 10,
-    }
     targets = "windows"
     needs_data = True
     policy_head = "tanh"
@@ -84,10 +77,6 @@ class VEM(Algorithm):
             Loss("critic", self.critic_loss, self.critic_optimizer),
             Loss("policy", self.policy_loss, self.policy_optimizer, delayed=True),
         ]
-
-    def target_noise(self, rows: int) -> ndarray:
-        """It is not used, but stored runs have drawn it."""
-        return self.make.normal(rows, self.actions.size)
 
     def critique(self, obs: Tensor, action: Tensor) -> Tensors:
         return critique(self.critics, obs, action[:, :0])

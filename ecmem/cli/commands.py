@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import ecmem
-from ecmem.errors import InputError
-from ecmem.files import as_path
+from ecmem.core.errors import InputError
+from ecmem.core.files import as_path
+
+# By these bytes a command knows its own output. A figure names Matplotlib.
+_MARKS = {".csv": b"id,x,y,", ".npz": b"source.npy", ".onnx": b"ecmem", ".html": b"ecmem"}
 
 
 class NobodyReadsError(Exception):
@@ -19,7 +22,7 @@ class NobodyReadsError(Exception):
 
 def train(options: Namespace) -> None:
     """Train an agent, and keep the run in a folder."""
-    from ecmem.training.folder import read_config
+    from ecmem.runs.folder import read_config
 
     stored = read_config(as_path(options.config)) if options.config else {}
     settings = _with_flags(stored, options, "env", "agent", "seed", "data", "init")
@@ -44,31 +47,21 @@ def train(options: Namespace) -> None:
 def resume(options: Namespace) -> None:
     """Go on with a run from its last checkpoint."""
     changes = _with_flags({}, options)
-    arguments = (
-        "path",
-        "out",
-        "progress",
-        "render",
-        "online",
-        "callbacks",
-        "on_episode",
-        "on_evaluation",
-    )
-    for name in changes.keys() & arguments:
+    own = {"out": options.out, "callbacks": options.callback, "progress": not options.quiet}
+    own |= _given(options, "render", "online", "trust")
+    for name in changes.keys() & {*own, "path", "on_episode", "on_evaluation"}:
         raise InputError(f"{name!r} is not a setting")
-    changes |= {"out": options.out, "callbacks": options.callback}
-    changes |= {"progress": not options.quiet, "render": options.render, "online": options.online}
-    _print_outcome(ecmem.resume(options.run, **changes))
+    _print_outcome(ecmem.resume(options.run, **changes, **own))
 
 
 def evaluate(options: Namespace) -> None:
     """Run a trained policy on the run's fixed evaluation seeds."""
     import numpy as np
 
-    from ecmem.training.progress import column_named, find_column
+    from ecmem.runs.progress import column_named, find_column
 
     changes = {"eval_env": options.eval_env, "eval_env_kwargs": {}} if options.eval_env else {}
-    run = ecmem.load_run(options.run, best=options.best, **changes)
+    run = ecmem.load_run(options.run, best=options.best, trust=options.trust, **changes)
     results = run.evaluate_episodes(options.episodes, render=options.render, video=options.video)
     names = dict.fromkeys(name for episode in results for name in episode)
     columns = {f"eval_{k}": np.array([each.get(k, np.nan) for each in results]) for k in names}
@@ -86,14 +79,16 @@ def evaluate(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     """Write a trained policy that runs without ecmem or TensorFlow."""
-    ecmem.load_run(options.run, best=options.best).export(options.out)
+    ecmem.load_run(options.run, best=options.best, trust=options.trust).export(
+        _remade(options), wrapped=options.wrapped
+    )
     _say(as_path(options.out))
 
 
 def record(options: Namespace) -> None:
     """Save what a trained policy does, as data to learn from."""
     out, format = _destination(options)
-    run = ecmem.load_run(options.run, best=options.best)
+    run = ecmem.load_run(options.run, best=options.best, trust=options.trust)
     memory = run.record(
         options.episodes, steps=options.steps, explore=options.explore, seed=options.seed
     )
@@ -103,7 +98,7 @@ def record(options: Namespace) -> None:
 
 def convert(options: Namespace) -> None:
     """Write stored steps in another format, joined or resized."""
-    out, format = _destination(options)
+    out, format = _destination(options, *options.memories)
     memories = [
         ecmem.load_memory(x, episode_length=options.episode_length) for x in options.memories
     ]
@@ -125,11 +120,11 @@ def inspect(options: Namespace) -> None:
 
 def embed(options: Namespace) -> None:
     """Map a run's or a file's memory, as a figure, a table or a page to explore."""
+    from ecmem.core.imports import locate
     from ecmem.diagnostics.figures import FORMATS, save_figure
     from ecmem.diagnostics.maps import require_savable
-    from ecmem.imports import locate
 
-    out, space = as_path(options.out), options.space
+    out, space = _remade(options, options.source), options.space
     is_picture = require_savable(out) in FORMATS
     drawing = _given(options, "trajectories", "scale")
     if (options.figure or drawing) and not is_picture:
@@ -139,7 +134,9 @@ def embed(options: Namespace) -> None:
     ):
         raise InputError(f"--figure {options.figure} chooses its own colours and lines")
     space = locate(space, "space") if space and ":" in space else space
-    chart = ecmem.embed(options.source, space, options.method, options.rows, options.seed)
+    chart = ecmem.embed(
+        options.source, space, options.method, options.rows, options.seed, trust=options.trust
+    )
     if is_picture and (options.figure or not (options.color or drawing)):
         draw = getattr(chart, f"plot_{options.figure or 'overview'}")
         save_figure(draw(**_given(options, "color")), out)
@@ -163,13 +160,13 @@ def plot(options: Namespace) -> None:
             raise InputError(f"--task-name takes OLD=NEW, not {pair!r}")
     names = dict(pair.rsplit("=", 1) for pair in options.task_name)
     given = _given(options, "kind", "x", "y", "summary", "title", "xlabel", "ylabel")
-    ecmem.plot(options.runs, options.out, task_names=names, **given)
+    ecmem.plot(options.runs, _remade(options), task_names=names, **given)
     _say(as_path(options.out))
 
 
 def report(options: Namespace) -> None:
     """Write one self-contained HTML page about runs and their memories."""
-    ecmem.report(options.runs, options.out, rows=options.rows)
+    ecmem.report(options.runs, _remade(options), rows=options.rows, trust=options.trust)
     _say(as_path(options.out))
 
 
@@ -189,8 +186,8 @@ def agents(options: Namespace) -> None:
 
 
 def _with_flags(settings: dict[str, Any], options: Namespace, *more: str) -> dict[str, Any]:
-    from ecmem.settings import convert
-    from ecmem.structured_text import parse
+    from ecmem.core.settings import convert
+    from ecmem.core.structured_text import parse
 
     settings = dict(settings)
     for assignment in options.set:
@@ -210,13 +207,44 @@ def _given(options: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
-def _destination(options: Namespace) -> tuple[Path, str]:
-    from ecmem.formats.exports import format_for
+def _destination(options: Namespace, *inputs: str) -> tuple[Path, str]:
+    from ecmem.formats.endings import format_for
 
-    out = as_path(options.out)
+    out = _output(options, *inputs)
     if out.is_file() and not options.overwrite:
         raise InputError(f"{out} exists; choose another name, or add --overwrite")
     return out, format_for(out, options.format)
+
+
+def _output(options: Namespace, *inputs: str) -> Path:
+    """`--out`, unless that would replace what the command reads, or a run's own file."""
+    from ecmem.runs.folder import RunFolder
+
+    out = as_path(options.out)
+    if out.is_file():
+        run = RunFolder(out.parent)
+        kept = [run.memory, run.progress] if run.config.exists() else []
+        for file in [
+            *map(as_path, inputs),
+            *kept,
+            out.with_name("runs.csv"),
+            out.with_name("curves.csv"),
+        ]:
+            if file.exists() and out.samefile(file):
+                raise InputError(f"{out} is an input, or a run's own result; choose another name")
+    return out
+
+
+def _remade(options: Namespace, *inputs: str) -> Path:
+    """As `_output`. It may replace an earlier one of its kind, but no file of anyone else's."""
+    out = _output(options, *inputs)
+    if out.is_file() and not options.overwrite:
+        contents = out.read_bytes()
+        if contents and _MARKS.get(out.suffix.lower(), b"atplotlib") not in contents:
+            raise InputError(
+                f"{out} was not written by this command; choose another name, or add --overwrite"
+            )
+    return out
 
 
 def _new_folder(settings: dict[str, Any]) -> Path:
@@ -227,8 +255,14 @@ def _new_folder(settings: dict[str, Any]) -> Path:
 
 
 def _print_outcome(run: "ecmem.Run") -> None:
-    last = run.progress[-1]
+    from scipy.special import stdtrit
+
+    last, count = run.progress[-1], run.options.eval_episodes
     score = f", return {last['eval_return']:.1f}" if "eval_return" in last else ""
+    if score and count > 1:  # Student's interval for the mean of the evaluation's episodes
+        margin = stdtrit(count - 1, 0.975) * last["eval_return_std"] / (count - 1) ** 0.5
+        low, high = last["eval_return"] - margin, last["eval_return"] + margin
+        score += f" (95% interval {low:.1f} to {high:.1f}, over {count} episodes)"
     _say(f"{run.folder}: step {last['step']:,}{score}")
 
 
@@ -240,7 +274,7 @@ def _say(text: object) -> None:
 
 
 def _print_json(value: Any) -> None:
-    from ecmem.structured_text import finite
+    from ecmem.core.structured_text import finite
 
     _say(json.dumps(finite(value), indent=2))
 

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import ecmem
 from ecmem.cli import commands
-from ecmem.errors import (
+from ecmem.core.errors import (
     DataWarning,
     DivergenceError,
     InputError,
@@ -21,8 +21,10 @@ from ecmem.errors import (
     WorkersFailedError,
     whole_number,
 )
-from ecmem.imports import NamedModules
+from ecmem.core.imports import NamedModules
 
+_OVERWRITE = "replace a file that is there, whoever wrote it"
+_TRUST = "let the run's config name code that you have not run before"
 _SUMMARIES = ("final", "best", "auc")
 
 
@@ -141,6 +143,10 @@ def build_parser() -> argparse.ArgumentParser:
     export = command(commands.export)
     export("run", metavar="DIR")
     export("--out", required=True, metavar="FILE", help="an .onnx or .npz")
+    export("--overwrite", action="store_true", help=_OVERWRITE)
+    export("--wrapped", action="store_true", help="leave the wrappers out of the file")
+    for each in (add, record, export, resume):
+        each("--trust", action="store_true", help=_TRUST)
     for each in (add, record, export):
         each("--best", action="store_true", help="use the best policy so far, and not the last")
 
@@ -161,11 +167,13 @@ def build_parser() -> argparse.ArgumentParser:
         )
     for each in (add, record):
         each("--format", metavar="NAME", help="ecmem, npz, d4rl or minari (default: by the ending)")
-        each("--overwrite", action="store_true", help="replace a file that is there")
+        each("--overwrite", action="store_true", help=_OVERWRITE)
 
     add = command(commands.embed)
     add("source", metavar="RUN_OR_MEMORY")
     add("--out", required=True, metavar="FILE", help="a .png, .pdf, .svg, .csv or .html")
+    add("--trust", action="store_true", help=_TRUST)
+    add("--overwrite", action="store_true", help=_OVERWRITE)
     add("--space", metavar="NAME", help="observation, critic, learned or module:function")
     add("--method", choices=("tsne", "pca", "umap"), default="tsne")
     add("--color", metavar="NAME", help="target, lift, value, error, reward, age, obs[0] and so on")
@@ -179,6 +187,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.plot)
     add("runs", nargs="+", metavar="DIR", help="run folders, or folders of them")
     add("--out", required=True, metavar="FILE", help="a .png, .pdf or .svg")
+    add("--overwrite", action="store_true", help=_OVERWRITE)
     add("--x", choices=("steps", "episodes", "updates", "minutes"), default="steps")
     add(
         "--y",
@@ -197,6 +206,8 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.report)
     add("runs", nargs="+", metavar="DIR", help="run folders, or folders of them")
     add("--out", required=True, metavar="FILE", help="an .html file")
+    add("--trust", action="store_true", help=_TRUST)
+    add("--overwrite", action="store_true", help=_OVERWRITE)
     add("--rows", type=_count(1), default=2000, metavar="N", help="steps on a map (default: 2000)")
 
     add = command(commands.experiment)
@@ -220,10 +231,12 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _count(least: int) -> Callable[[str], int]:
     def count(text: str) -> int:
-        from ecmem.settings import warn_of_thousands
+        from ecmem.core.structured_text import number
 
-        warn_of_thousands("a count", text)
-        return whole_number("it", float(text), least)
+        try:
+            return whole_number("it", number("it", text), least)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
     return count
 

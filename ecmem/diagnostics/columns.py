@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.learners.agent import Agent
+from ecmem.core.batches import Batch
+from ecmem.learning.agent import Agent
 from ecmem.memory.episodic import EpisodicMemory
 
 TITLES = {
@@ -58,9 +58,13 @@ def memory_columns(memory: EpisodicMemory, agent: Agent | None) -> dict[str, nda
 
 
 def step_columns(steps: Batch, memory: EpisodicMemory) -> dict[str, ndarray]:
-    """The flags, and each number of the observation, the action and the extra columns."""
+    """The flags, and each number of the observation, the action and the extra columns.
+
+    An extra column that is named as one of the map's own becomes extra/NAME.
+    """
     names = ("terminated", "truncated", *memory.columns, "action", "obs")
-    return {name: values for key in names for name, values in numbers_in(key, steps[key])}
+    shown = {key: f"extra/{key}" if key in (*TITLES, "x", "y") else key for key in names}
+    return {name: values for key in names for name, values in numbers_in(shown[key], steps[key])}
 
 
 def numbers_in(name: str, rows: Any) -> Iterator[tuple[str, ndarray]]:

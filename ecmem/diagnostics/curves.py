@@ -16,15 +16,22 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy import ndarray
 
+from ecmem.core.errors import InputError
+from ecmem.core.files import as_path
 from ecmem.diagnostics.figures import COLOURS, new_figure
 from ecmem.diagnostics.statistics import with_interval
-from ecmem.errors import InputError
-from ecmem.files import as_path
-from ecmem.training.config import INCIDENTAL, task_name
-from ecmem.training.folder import RunFolder
-from ecmem.training.progress import column_named, columns_of, find_column, read_progress
-from ecmem.training.results import RUNS, read_results
-from ecmem.training.run import Run
+from ecmem.runs.config import INCIDENTAL, task_name
+from ecmem.runs.folder import RunFolder
+from ecmem.runs.progress import (
+    column_named,
+    columns_of,
+    find_column,
+    is_success,
+    read_progress,
+    with_failures,
+)
+from ecmem.runs.results import RUNS, read_results
+from ecmem.runs.run import Run
 
 # The column, its unit and its title.
 AXES = {
@@ -38,7 +45,7 @@ _Y_TITLES = {
     "eval_value_bias": "Value \N{MINUS SIGN} true return",
     "eval_value_error": "|Value \N{MINUS SIGN} true return|",
 }
-_IGNORED = {*INCIDENTAL, "seed", "env", "env_kwargs", "reward_delay", "channels_first"}
+_IGNORED = {*INCIDENTAL, "seed", "env", "env_kwargs", "reward_delay", "format_version"}
 _OF_THE_TASK = {"wrappers", "data", "expert", "eval_env", "eval_env_kwargs"}
 _DASHES = ("-", "--", ":", "-.")
 _DATA_LINE: dict[str, Any] = {"color": "0.35", "ls": "--", "lw": 1}
@@ -72,13 +79,12 @@ def read_curves(runs: Any, x: str = "steps", y: str = "eval_return") -> list[Cur
 
 def curves_of(found: list[Found], x: str = "steps", y: str = "eval_return") -> list[Curve]:
     names = _apart([each.task for each in found], [each.config for each in found])
-    if not any(find_column(y, each.columns) for each in found):
-        column_named(y, found[0].columns, found[0].where)
+    anywhere = column_named(y, [name for each in found for name in each.columns], found[0].where)
     curves = []
     for each, task, label in zip(found, *names, strict=True):
-        if column := find_column(y, each.columns):
-            extra = filter(None, [find_column("data_return", each.columns)])
-            table = each.read([AXES[x][0], column, *extra])
+        if column := find_column(y, each.columns) or (is_success(anywhere) and anywhere):
+            wanted = {AXES[x][0], column, "data_return", *["eval_return"] * is_success(column)}
+            table = each.read([name for name in wanted if find_column(name, each.columns)])
             curve = curve_of(task, label, each.config, table, x, column)
         if column and len(curve.x):
             curves.append(curve._replace(score_range=each.score_range * (column == "eval_return")))
@@ -135,6 +141,7 @@ def curve_of(
 ) -> Curve:
     """One run's, from the columns of its progress.csv."""
     column, unit, _ = AXES[x]
+    columns = with_failures(columns, y)
     known = np.isfinite(columns[column]) & np.isfinite(columns[y])
     with_data = y.endswith("_return") and "data_return" in columns and known.any()
     level = float(columns["data_return"][-1]) if with_data else None

@@ -9,12 +9,12 @@ import matplotlib as mpl
 import numpy as np
 from numpy import ndarray
 
+from ecmem.core.errors import whole_number
+from ecmem.core.files import write_text
 from ecmem.diagnostics.colours import shading
 from ecmem.diagnostics.columns import SIGNED, TITLES
 from ecmem.diagnostics.frames import frames_of
 from ecmem.diagnostics.projection import nearest
-from ecmem.errors import whole_number
-from ecmem.files import write_text
 
 Chart = Any  # a `Map`, whose module imports this one
 

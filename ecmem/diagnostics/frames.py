@@ -11,14 +11,14 @@ import numpy as np
 from numpy import ndarray
 from PIL import Image
 
-from ecmem.batches import leaves_of, rows_of
-from ecmem.errors import InputError
+from ecmem.core.batches import leaves_of, rows_of
+from ecmem.core.encoders import image_of
+from ecmem.core.errors import InputError
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.spaces.encoders import image_of
-from ecmem.training.collector import episode_seed
-from ecmem.training.run import Run
-from ecmem.training.sources import Source
-from ecmem.training.video import frame_of
+from ecmem.runs.collector import episode_seed
+from ecmem.runs.run import Run
+from ecmem.runs.sources import Source
+from ecmem.runs.video import frame_of
 
 _SIDE, _MOST_RESETS, _MOST_TRIES = 176, 5000, 3
 

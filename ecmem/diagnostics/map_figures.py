@@ -8,10 +8,10 @@ from matplotlib import patheffects
 from matplotlib.figure import Figure
 from numpy import ndarray
 
+from ecmem.core.errors import InputError
 from ecmem.diagnostics.colours import shading
 from ecmem.diagnostics.columns import SIGNED, TITLES
 from ecmem.diagnostics.figures import COLOURS, new_figure
-from ecmem.errors import InputError
 
 Chart = Any  # a `Map`, whose module imports this one
 

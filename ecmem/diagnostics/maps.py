@@ -1,6 +1,7 @@
 """Maps of a memory: `ecmem.embed`, and the `Map` that it gives."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -9,21 +10,22 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy import ndarray
 
-from ecmem.batches import Batch
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError, InputWarning, hint, whole_number
+from ecmem.core.features import flatten
+from ecmem.core.fields import as_numbers
+from ecmem.core.files import PathLike, as_path
+from ecmem.core.spreadsheets import write_sheet
 from ecmem.diagnostics import explorer, map_figures, projection
 from ecmem.diagnostics.colours import SCALES
 from ecmem.diagnostics.columns import TITLES, memory_columns, step_columns
 from ecmem.diagnostics.figures import FORMATS, save_figure
-from ecmem.errors import InputError, hint, whole_number
-from ecmem.files import PathLike, as_path
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.loading import load_memory
 from ecmem.runs.api import load_run
-from ecmem.spaces.features import flatten
-from ecmem.spaces.fields import as_numbers
-from ecmem.spreadsheets import write_sheet
-from ecmem.training.folder import RunFolder
-from ecmem.training.run import Run
+from ecmem.runs.folder import RunFolder
+from ecmem.runs.run import Run
+from ecmem.runs.trust import UntrustedError
 
 SPACES = {
     "observation": "observations",
@@ -45,6 +47,7 @@ def embed(
     seed: int = 0,
     *,
     progress: bool = True,
+    trust: bool = False,
 ) -> "Map":
     """Map the steps of a run, of a memory, or of the file or folder of either.
 
@@ -55,13 +58,23 @@ def embed(
         method: "tsne", "pca" or "umap".
         rows: how many steps to draw, or their ids.
         seed: of the choice of steps, and of the method.
+        trust: as for `load_run`. Without it, a run whose agent is a stranger's has no critic here.
     """
     for name, value, known in (("method", method, projection.METHODS), ("space", space, SPACES)):
         if not (value in known or (name == "space" and (value is None or callable(value)))):
             raise InputError(f"{name} cannot be {value!r}; {hint(value, known)}")
     if not isinstance(source, Run | EpisodicMemory):
-        source = load_run(source) if RunFolder(source).config.exists() else load_memory(source)
+        source = looked_at(source, trust)
     return Map(source, space, method, rows, whole_number("seed", seed, 0) % 2**32, progress)
+
+
+def looked_at(path: PathLike, trust: bool) -> Run | EpisodicMemory:
+    """The run; or its memory alone, where it is no run or cannot be opened without its code."""
+    try:
+        return load_run(path, trust=trust) if RunFolder(path).config.exists() else load_memory(path)
+    except UntrustedError as error:
+        warnings.warn(f"only the memory is shown, since {error}", InputWarning, stacklevel=3)
+        return load_memory(path)
 
 
 class Map:

@@ -5,11 +5,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ecmem.core.errors import InputError, hint
+from ecmem.core.files import PathLike, as_path
 from ecmem.diagnostics.curves import AXES, draw_curves, read_curves, title_of
 from ecmem.diagnostics.figures import format_of, save_figure, styled
 from ecmem.diagnostics.scores import draw_profiles, draw_scores
-from ecmem.errors import InputError, hint
-from ecmem.files import PathLike, as_path
 
 KINDS = ("curves", "scores", "profile")
 

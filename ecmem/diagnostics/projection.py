@@ -8,14 +8,15 @@ import numpy as np
 from numpy import ndarray
 from platformdirs import user_cache_path
 from scipy.linalg import orthogonal_procrustes
+from scipy.spatial.distance import pdist, squareform
 from sklearn.decomposition import PCA
-from sklearn.manifold import TSNE, trustworthiness
+from sklearn.manifold import TSNE
 from sklearn.neighbors import NearestNeighbors
 from tqdm import tqdm
 
-from ecmem.errors import missing_extra
-from ecmem.files import remove_all_but_newest, replacing
-from ecmem.machine import usable_cores
+from ecmem.core.errors import missing_extra
+from ecmem.core.files import remove_all_but_newest, replacing
+from ecmem.core.machine import usable_cores
 
 METHODS = {"tsne": "t-SNE", "pca": "PCA", "umap": "UMAP"}
 
@@ -71,7 +72,7 @@ def quality(
     rows = np.linspace(0, len(points) - 1, min(len(points), _MOST_JUDGED)).astype(int)
     found = dict.fromkeys(("trustworthiness", "return_r2"), np.nan)
     if count := min(_NEIGHBOURS, (len(rows) - 1) // 2):
-        found["trustworthiness"] = trustworthiness(features[rows], points[rows], n_neighbors=count)
+        found["trustworthiness"] = _trustworthiness(features[rows], points[rows], count)
     rows = rows[np.isfinite(returns[rows])]
     near, own, truth = nearest(features[rows], 200), trajectories[rows], returns[rows]
     others = own[near] != own[:, None]
@@ -80,6 +81,15 @@ def quality(
         guesses = np.sum(truth[near] * others, axis=1)[told] / others.sum(axis=1)[told]
         found["return_r2"] = 1 - np.mean((truth[told] - guesses) ** 2) / truth[told].var()
     return {name: float(value) for name, value in found.items()}
+
+
+def _trustworthiness(features: ndarray, points: ndarray, count: int) -> float:
+    """Venna and Kaski's (2001), but that rows which are equally far share their best rank."""
+    rows, distances = len(points), squareform(pdist(features))
+    np.fill_diagonal(distances, np.inf)
+    shown = np.take_along_axis(distances, nearest(points, count), axis=1) * (1 - 1e-9)
+    ranks = 1 + np.array(list(map(np.searchsorted, np.sort(distances, axis=1), shown)))
+    return 1 - 2 * np.maximum(ranks - count, 0).sum() / (rows * count * (2 * rows - 3 * count - 1))
 
 
 def _components(features: ndarray, most: int, seed: int) -> ndarray:

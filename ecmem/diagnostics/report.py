@@ -10,23 +10,24 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy import ndarray
 
+from ecmem.core.errors import InputError, whole_number
+from ecmem.core.files import PathLike, as_path, write_text
 from ecmem.diagnostics.curves import as_list, curves_of, draw_curves, find_all, find_runs
 from ecmem.diagnostics.explorer import page_data, render
 from ecmem.diagnostics.figures import COLOURS, new_figure, save_figure
-from ecmem.diagnostics.maps import embed
-from ecmem.errors import InputError, whole_number
-from ecmem.files import PathLike, as_path, write_text
-from ecmem.runs.api import load_run
-from ecmem.training.folder import RunFolder
-from ecmem.training.run import Run
+from ecmem.diagnostics.maps import embed, looked_at
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.runs.folder import RunFolder
+from ecmem.runs.run import Run
 
 
-def report(runs: Any, out: PathLike, *, rows: int = 2000) -> Path:
+def report(runs: Any, out: PathLike, *, rows: int = 2000, trust: bool = False) -> Path:
     """Write one HTML page that opens offline: curves, and for each run the explorer of its memory.
 
     Args:
         runs: a `Run`, a run folder or a folder of them; or a list of those.
         rows: the steps on each map.
+        trust: as for `embed`.
     """
     file, rows = as_path(out), whole_number("rows", rows)
     if file.suffix.lower() not in (".html", ".htm"):
@@ -35,7 +36,7 @@ def report(runs: Any, out: PathLike, *, rows: int = 2000) -> Path:
     each: list[Run | Path] = [run for run in given if isinstance(run, Run)]
     each += find_runs([as_path(run) for run in given if not isinstance(run, Run)], needed=False)
     curves = {name: _curves(given, f"eval_{name}") for name in ("return", "value_bias")}
-    sections = [_section(run, rows) for run in each]
+    sections = [_section(run, rows, trust) for run in each]
     write_text(
         file,
         render("report.html", returns=curves["return"], bias=curves["value_bias"], runs=sections),
@@ -51,24 +52,24 @@ def _curves(runs: list[Any], column: str) -> str | None:
     return _image(draw_curves(curves_of(having, y=column), y=column)) if having else None
 
 
-def _section(source: Run | Path, rows: int) -> dict[str, Any]:
+def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
     if isinstance(source, Run):
-        run: Run | None
+        run: Run | EpisodicMemory | None
         config, run, env = source.config, source, "its environment"
     else:
         folder = RunFolder(source)
         config, env = folder.read_config(), folder.read_provenance().get("env", "")
-        run = load_run(source) if folder.memory.exists() else None
+        run = looked_at(source, trust) if folder.memory.exists() else None
     name, env = config.get("label") or config.get("agent"), config.get("env") or env
     section = {
         "title": f"{name} on {env}, seed {config.get('seed')}",
         "config": config,
         "summary": None,
     }
-    if run and len(run.memory):
+    if run and len(run.memory if isinstance(run, Run) else run):
         chart = embed(run, rows=rows)
         reach, priorities = chart.memory_columns.get("reach"), chart.memory_columns["priority"]
-        section |= {"summary": run.memory.summary(), "map": page_data(chart, frames=100)}
+        section |= {"summary": chart.memory.summary(), "map": page_data(chart, frames=100)}
         section["histograms"] = _image(_draw_histograms(reach, priorities))
     return section
 

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from numpy import ndarray
 from scipy.integrate import trapezoid
 
+from ecmem.core.errors import InputError, hint
 from ecmem.diagnostics.curves import Curve, line_styles
 from ecmem.diagnostics.figures import new_figure
 from ecmem.diagnostics.statistics import interquartile_mean, profile
-from ecmem.errors import InputError, hint
 
 SUMMARIES = {"final": "Final", "best": "Best", "auc": "Mean over training of"}
 
@@ -75,9 +75,11 @@ def draw_profiles(curves: Sequence[Curve], summary: str) -> Figure:
     with new_figure(4.8, 3.3) as figure:
         axes = figure.add_subplot()
         for label, style in line_styles(curves).items():
-            runs = [task[label] for task in tasks if label in task]
-            share, low, high = profile(runs, levels)
-            partly = f" ({len(runs)} of {len(tasks)} tasks)" * (len(runs) < len(tasks))
+            ran = sum(
+                label in task for task in tasks
+            )  # a task that it did not run is above no level
+            share, low, high = profile([x.get(label, np.array([-np.inf])) for x in tasks], levels)
+            partly = f" ({ran} of {len(tasks)} tasks)" * (ran < len(tasks))
             axes.plot(levels, share, lw=1.6, label=f" {label}{partly}", **style)
             axes.fill_between(levels, low, high, color=style["color"], alpha=0.18, lw=0)
         axes.set(xlabel="Normalised score τ", ylabel="Share of runs above τ", ylim=(-0.02, 1.02))

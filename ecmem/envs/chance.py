@@ -1,6 +1,7 @@
 """Repeatable runs of environments that draw from `np.random` or `random`."""
 
 import random
+from typing import Any
 
 import numpy as np
 from numpy.random import mtrand
@@ -17,10 +18,13 @@ class GlobalGenerators:
         self._python = random.Random(seed).getstate()
 
     def __enter__(self) -> None:
+        self._outside: Any = mtrand.get_state(legacy=False)
         self._swap()
 
     def __exit__(self, *_error: object) -> None:
         self._swap()
+        if self._outside["has_gauss"]:  # a swap drops the normal number that was held in hand
+            mtrand.set_state(self._outside)
 
     def _swap(self) -> None:
         numpy, python = mtrand.get_bit_generator(), random.getstate()

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-from ecmem.spaces.descriptions import as_gymnasium
+from ecmem.core.spaces import as_gymnasium
 
 
 def takes_seed(env: Any) -> bool:

@@ -11,14 +11,15 @@ import gymnasium
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
+from ecmem.core.errors import InputError, hint
+from ecmem.core.imports import import_path, locate
+from ecmem.core.settings import UNSAVED
 from ecmem.envs import wrappers as own_wrappers
+from ecmem.envs.arguments import as_meant
 from ecmem.envs.chance import GlobalGenerators
 from ecmem.envs.legacy import FromGym, takes_seed
 from ecmem.envs.registry import BAD_ARGUMENTS, from_id, function_named, register
 from ecmem.envs.state import layers
-from ecmem.errors import InputError, hint
-from ecmem.imports import import_path, locate
-from ecmem.settings import UNSAVED, truth_as_meant
 
 _NAMED_WRAPPERS = {
     **{name: "gymnasium.wrappers" for name in gymnasium.wrappers.__all__ if name[0].isupper()},
@@ -126,7 +127,7 @@ class EnvRecipe:
             return env
         if not (isinstance(env, gymnasium.Env) and takes_seed(env)):
             env = FromGym(env)
-        env = own_wrappers.KeepScore(env)
+        env = own_wrappers.KeepScore(env, copying=bool(self._wrappers))
         for wrapper, arguments in self._wrappers:
             name = getattr(wrapper, "__name__", wrapper)
             try:
@@ -162,10 +163,10 @@ def wrapper_as_text(entry: Any) -> Any:
 
 
 def wrapper_as_meant(entry: Any) -> Any:
-    """The entry, with its arguments as `truth_as_meant` reads them."""
+    """The entry, with its arguments as `as_meant` reads them."""
     wrapper, arguments = split_wrapper(entry)
-    meant = truth_as_meant(arguments, lambda: _resolve_wrapper(entry)[0])
-    return entry if meant is arguments else {wrapper: meant}
+    meant = as_meant(arguments, lambda: _resolve_wrapper(entry)[0])
+    return {wrapper: meant} if meant else wrapper
 
 
 def _is_env(thing: Any) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 
 import gymnasium
 
-from ecmem.errors import InputError, hint, missing_extra
-from ecmem.imports import cause_of, import_named, locate, name_module
+from ecmem.core.errors import InputError, hint, missing_extra
+from ecmem.core.imports import cause_of, import_named, locate, name_module
 
 BAD_ARGUMENTS = (TypeError, ValueError, AssertionError, KeyError)
 

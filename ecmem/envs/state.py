@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+from gymnasium import ObservationWrapper, RewardWrapper
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers.utils import RunningMeanStd
 
@@ -32,6 +34,12 @@ def layers(env: Any) -> Iterator[Any]:
 def time_limit(env: Any) -> int | None:
     limits = (vars(layer).get("_max_episode_steps") for layer in layers(env))
     return min(filter(None, limits), default=None)
+
+
+def time_passed(env: Any) -> float:
+    """The share of the time limit, by the limit's own count: a wrapper may skip frames."""
+    timers = [vars(layer) for layer in layers(env) if vars(layer).get("_max_episode_steps")]
+    return max((each.get("_elapsed_steps") or 0) / each["_max_episode_steps"] for each in timers)
 
 
 def longest_episode(env: Any) -> int | None:
@@ -70,10 +78,42 @@ def shared(state: State) -> State:
     return state | {_MEMBERS: state[_MEMBERS][:1]} if _MEMBERS in state else state
 
 
-def observation_moments(state: State) -> dict[str, Any] | None:
-    """The `mean` and `var` of the outermost wrapper that normalises observations, if any does."""
-    layers_of = [*state.values(), *(state[_MEMBERS][0].values() if _MEMBERS in state else ())]
-    return next((x["obs_rms"] for x in layers_of if isinstance(x, dict) and "obs_rms" in x), None)
+def transferable(env: Any, state: State, same_wrappers: bool = True) -> State:
+    """What an environment that was made with other arguments may take of that state.
+
+    That is what was learnt about observations and rewards, and the state of wrappers that the run
+    itself adds. Anything else may hold what the arguments are meant to change.
+    """
+    inner, kept = getattr(env, "unwrapped", env), {}
+    names = [name for name, _ in _named_layers(env)]
+    added = names[: names.index("KeepScore.0")] if "KeepScore.0" in names else []
+    for name, layer in _named_layers(env):
+        filters = isinstance(layer, ObservationWrapper | RewardWrapper) and name not in added
+        if name in state and (_moments(layer) or filters or (same_wrappers and name in added)):
+            kept[name] = state[name]
+    if _OUTERMOST in state:
+        kept[_OUTERMOST] = {k: v for k, v in state[_OUTERMOST].items() if k != "state_dict"}
+    if _MEMBERS in state:
+        member = inner.envs[0] if isinstance(inner, SyncVectorEnv) else env
+        kept[_MEMBERS] = [transferable(member, each, same_wrappers) for each in state[_MEMBERS]]
+    return kept
+
+
+def observation_moments(state: State) -> list[dict[str, Any]]:
+    """The `mean` and `var` of each wrapper that normalises observations, from the outside in."""
+    own = [x["obs_rms"] for x in state.values() if isinstance(x, dict) and "obs_rms" in x]
+    return own + (observation_moments(state[_MEMBERS][0]) if _MEMBERS in state else [])
+
+
+def adopt_moments(env: Any, moments: list[dict[str, Any]]) -> None:
+    """Give the wrappers those `observation_moments`."""
+    if moments:
+        state = shared(capture(env))
+        for own, given in zip(observation_moments(state), moments, strict=True):
+            own.update(
+                {name: np.array(x, np.asarray(own[name]).dtype) for name, x in given.items()}
+            )
+        restore(env, state)
 
 
 def restore(env: Any, state: State) -> None:

@@ -1,13 +1,14 @@
 """The wrappers that come with ecmem. A config can name these, Gymnasium's, or anyone's."""
 
+import copy
 from typing import Any, Literal
 
 import gymnasium
 import numpy as np
 
-from ecmem.envs.state import time_limit
-from ecmem.errors import InputError, whole_number
-from ecmem.spaces.fields import Field
+from ecmem.core.errors import InputError, whole_number
+from ecmem.core.fields import Field
+from ecmem.envs.state import time_limit, time_passed
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
@@ -64,16 +65,25 @@ class DelayReward(Wrapper):
 
 
 class KeepScore(Wrapper):
-    """Sums rewards beneath the other wrappers, so that none alters a result."""
+    """Sums rewards and counts steps beneath the other wrappers, so that none alters a result.
 
-    score = 0.0
+    With `copying`, those may keep an observation, though the environment reuses its array.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], copying: bool) -> None:
+        super().__init__(env)
+        self.score, self.steps, self._copying = 0.0, 0, copying
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**options)
+        return copy.deepcopy(obs) if self._copying else obs, info
 
     def step(self, action: Any) -> Step:
         obs, reward, terminated, truncated, info = self.env.step(action)
         if getattr(reward, "shape", ()) != () or not isinstance(reward, float | int):
             reward = float(_REWARD.check(reward))
-        self.score += float(reward)
-        return obs, reward, terminated, truncated, info
+        self.score, self.steps = self.score + float(reward), self.steps + 1
+        return copy.deepcopy(obs) if self._copying else obs, reward, terminated, truncated, info
 
 
 class _Appending(gymnasium.ObservationWrapper[Any, Any, Any]):
@@ -104,18 +114,21 @@ class AppendTime(_Appending):
         self, env: gymnasium.Env[Any, Any], limit: int | None = None, remaining: bool = False
     ) -> None:
         super().__init__(env, 1)
-        if not (limit := limit or time_limit(env)):
+        if not (limit or time_limit(env)):
             raise InputError("the environment has no time limit; give one as limit")
-        self._limit, self._remaining, self._time = whole_number("limit", limit), remaining, 0
+        self._limit = limit and whole_number("limit", limit)
+        self._remaining, self._time = remaining, 0
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self._time, self.appended[0] = 0, self._remaining
         return super().reset(**options)
 
     def step(self, action: Any) -> Step:
+        obs, *outcome = self.env.step(action)
         self._time += 1
-        self.appended[0] = abs(self._remaining - min(self._time / self._limit, 1))
-        return super().step(action)
+        share = self._time / self._limit if self._limit else time_passed(self.env)
+        self.appended[0] = abs(self._remaining - min(share, 1))
+        return self.observation(obs), *outcome  # type: ignore[return-value]
 
 
 class AppendLabel(_Appending):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.batches import joined, leaves_of, rows_of, same_rows
-from ecmem.errors import InputError
+from ecmem.core.batches import joined, leaves_of, rows_of, same_rows
+from ecmem.core.errors import InputError
 from ecmem.formats.edges import FLAGS, MARKS, last_rows
 from ecmem.formats.keys import NAMES, Columns, by_role
 from ecmem.formats.safe_pickle import StandIn

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ecmem.errors import InputError
-from ecmem.files import as_path, replacing
+from ecmem.core.errors import InputError
+from ecmem.core.fields import Columns
+from ecmem.core.files import as_path, replacing
 from ecmem.formats import npz
 from ecmem.formats.sealed import interpreting, require_version
-from ecmem.spaces.fields import Columns
 
 
 class Saved(NamedTuple):
@@ -45,7 +45,7 @@ def matches(arrays: Mapping[str, Any]) -> bool:
 
 
 def from_arrays(name: Any, arrays: dict[str, Any]) -> Saved:
-    require_version(name, int(arrays["version"]), 1)
+    require_version(name, int(arrays["version"]), newest=1)
     rows = dict(arrays.pop("data"))
     if not arrays["safe"]:
         # A next value is the following row's, unless the cache holds it, as it does torn stacks.

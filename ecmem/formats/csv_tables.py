@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.errors import InputError
+from ecmem.core.errors import InputError
+from ecmem.core.spreadsheets import Sheet, read_sheet
 from ecmem.formats.keys import KNOWN, NAMES, NO_PART
-from ecmem.spreadsheets import Sheet, read_sheet
 
 _VECTORS = [name for role in ("obs", "next_obs", "action") for name in NAMES[role]]
 _VECTOR = "|".join(sorted(_VECTORS, key=len, reverse=True))  # obs_next_0 is not a part of obs

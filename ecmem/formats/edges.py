@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ecmem.errors import InputError
+from ecmem.core.errors import InputError
 from ecmem.formats.keys import Columns
 
 MARKS = ("starts", "ends", "lengths", "episode")

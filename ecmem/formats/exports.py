@@ -12,32 +12,13 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from ecmem.errors import InputError, hint
-from ecmem.files import replacing
+from ecmem.core.errors import InputError
+from ecmem.core.fields import Columns
+from ecmem.core.files import replacing
 from ecmem.formats import json_spaces, minari
 from ecmem.formats.sealed import plain_metadata
 from ecmem.formats.source import Exported, blocks_of
 from ecmem.formats.tables import ABOUT
-from ecmem.spaces.fields import Columns
-
-FORMATS = {
-    "ecmem": (".pkl", ".pickle"),
-    "npz": (".npz",),
-    "d4rl": (".hdf5", ".h5"),
-    "minari": ("",),
-}
-
-
-def format_for(path: Path, name: str | None) -> str:
-    """The format of that name, or else the one that the path's ending stands for."""
-    name = {"hdf5": "d4rl", "pkl": "ecmem"}.get(str(name), name)
-    if name is None:
-        name = next((key for key, ends in FORMATS.items() if path.suffix.lower() in ends), None)
-        if name is None:
-            raise InputError(f"{path} does not tell a format; name one of {', '.join(FORMATS)}")
-    if name not in FORMATS:
-        raise InputError(f"unknown format {name!r}; {hint(name, FORMATS)}")
-    return name
 
 
 def export(memory: Exported, path: Path, name: str) -> None:

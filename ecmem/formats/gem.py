@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.errors import InputError
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError
 from ecmem.formats.source import NO_ACTIONS, Source, blocks_of
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import h5py
 
-from ecmem.errors import InputError
+from ecmem.core.errors import InputError
 from ecmem.formats.limits import require_believable
 from ecmem.formats.safe_pickle import MOST_DEPTH
 

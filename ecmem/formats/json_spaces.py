@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ecmem.errors import InputError
+from ecmem.core.errors import InputError
+from ecmem.core.fields import tuple_keys
 from ecmem.formats.limits import require_believable
-from ecmem.spaces.fields import tuple_keys
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.errors import InputError
+from ecmem.core.errors import InputError
 
 _OBS = ("obs", "observations", "observation", "states", "state")
 NAMES = {

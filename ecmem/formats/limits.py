@@ -1,7 +1,7 @@
 """How much a file may claim to hold."""
 
-from ecmem.errors import InputError
-from ecmem.machine import usable_ram
+from ecmem.core.errors import InputError
+from ecmem.core.machine import usable_ram
 
 MOST_EXPANSION = 2000  # twice what deflate can reach
 FREE_BYTES = 1 << 24

@@ -13,9 +13,9 @@ import numpy as np
 from gymnasium import spaces
 from PIL import Image
 
-from ecmem.batches import Batch, rows_of
-from ecmem.errors import InputError
-from ecmem.files import read_text, replacing
+from ecmem.core.batches import Batch, rows_of
+from ecmem.core.errors import InputError
+from ecmem.core.files import read_text, replacing
 from ecmem.formats import hdf5, json_spaces
 from ecmem.formats.sealed import plain_metadata
 from ecmem.formats.source import Exported, Source

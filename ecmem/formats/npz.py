@@ -7,7 +7,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ecmem.errors import InputError
+from ecmem.core.errors import InputError
 from ecmem.formats import safe_pickle
 from ecmem.formats.limits import require_believable, require_fitting
 

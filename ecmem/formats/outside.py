@@ -9,8 +9,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ecmem.errors import InputError, missing_extra
-from ecmem.files import NotTextError
+from ecmem.core.errors import InputError, missing_extra
+from ecmem.core.files import NotTextError
+from ecmem.core.spreadsheets import NoHeaderError
 from ecmem.formats import (
     by_episode,
     cpprb_files,
@@ -25,7 +26,6 @@ from ecmem.formats import (
 )
 from ecmem.formats.source import Source
 from ecmem.formats.tables import ABOUT, from_table
-from ecmem.spreadsheets import NoHeaderError
 
 _KINDS = (
     "an ecmem memory, a run folder, a CSV table with columns such as obs_0, action and reward, "
@@ -53,7 +53,7 @@ def opened(path: Path, length: int | None) -> Iterator[Source]:
             contents = safe_pickle.read(path, file, f"{sb3.STAND_INS}|{by_episode.STAND_INS}")
             if isinstance(contents, dict) and "format_version" in contents:
                 # This says what became of its seal.
-                sealed.read(path, sealed.MEMORY_FORMAT, sealed.MEMORY_VERSION)
+                sealed.read(path, sealed.MEMORY_FORMAT)
             yield _from_pickle(path, contents, length)
         else:
             yield _from_text(path, length)

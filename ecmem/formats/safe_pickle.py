@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from ecmem.errors import InputError
+from ecmem.core.errors import InputError
 
 MOST_DEPTH = 64
 

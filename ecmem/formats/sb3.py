@@ -5,8 +5,8 @@ from typing import Any
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.errors import InputError
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError
 from ecmem.formats.safe_pickle import StandIn
 from ecmem.formats.source import Source, blocks_of
 

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ecmem.errors import InputError
-from ecmem.files import replacing
+from ecmem.core.errors import InputError
+from ecmem.core.files import replacing
 from ecmem.formats import safe_pickle
+from ecmem.migrations import VERSION
 
-MEMORY_FORMAT, MEMORY_VERSION = "ecmem memory", 1
+MEMORY_FORMAT = "ecmem memory"
 
 _MARK = b"\necmem-sha256:"
 _SEAL_BYTES = len(_MARK) + 64
@@ -41,33 +42,36 @@ def write(
             before_commit(hashing.digest.hexdigest())
 
 
-def checksum(path: Path) -> str | None:
+def checksum(file: BinaryIO) -> str | None:
     """The checksum that a file ends with, unverified."""
-    with path.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - _SEAL_BYTES, 0))
-        seal = file.read()
+    file.seek(max(file.seek(0, os.SEEK_END) - _SEAL_BYTES, 0))
+    seal = file.read()
+    file.seek(0)
     return seal.removeprefix(_MARK).decode("latin-1") if seal.startswith(_MARK) else None
 
 
-def read(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """The contents of a whole file of that `format`, in that version or an older one."""
-    stated, size = checksum(path), path.stat().st_size
+def read(path: Path, kind: str) -> dict[str, Any]:
     with path.open("rb") as file:
-        if stated is not None and stated != _digest(file, size - _SEAL_BYTES):
-            raise InputError(f"{path} is corrupted: its checksum does not match; use another copy")
-        file.seek(0)
-        contents = safe_pickle.read(path, file)
-        extra_bytes = size - file.tell()
+        return read_from(file, kind)
+
+
+def read_from(file: BinaryIO, kind: str) -> dict[str, Any]:
+    """The contents of a whole file of that `format`, in today's version or an older one."""
+    path, size, stated = file.name, file.seek(0, os.SEEK_END), checksum(file)
+    if stated is not None and stated != _digest(file, size - _SEAL_BYTES):
+        raise InputError(f"{path} is corrupted: its checksum does not match; use another copy")
+    file.seek(0)
+    contents = safe_pickle.read(path, file)
     if not isinstance(contents, dict) or str(contents.get("format")) != kind:
         raise InputError(f"{path} is not an {kind} file")
-    require_version(path, contents.get("format_version"), version)
+    require_version(path, contents.get("format_version"))
     if stated is None:
-        fault = "cut short" if extra_bytes < _SEAL_BYTES else "corrupted"
+        fault = "cut short" if size - file.tell() < _SEAL_BYTES else "corrupted"
         raise InputError(f"{path} is {fault}: it does not end in a checksum; use another copy")
     return contents
 
 
-def require_version(path: Path, found: Any, newest: int) -> None:
+def require_version(path: object, found: Any, newest: int = VERSION) -> None:
     if type(found) is not int or found < 1:
         raise InputError(f"{path} is corrupted: {found!r:.40} is no format version")
     if found > newest:

@@ -8,11 +8,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.batches import Batch, leaves_of
+from ecmem.core.batches import Batch, leaves_of
 
 BLOCK_BYTES = 2 << 20
 NO_ACTIONS = spaces.Box(0, 0, (0,))
 NO_REWARDS = "no_rewards"  # a key of `metadata`: the steps came without any
+NORMALISED = "normalised"  # another: the statistics of any NormalizeObservation that they passed
 
 
 @dataclass

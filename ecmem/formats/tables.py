@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch, leaves_of, same_rows
-from ecmem.errors import InputError
+from ecmem.core.batches import Batch, leaves_of, same_rows
+from ecmem.core.errors import InputError
 from ecmem.formats import json_spaces
 from ecmem.formats.by_episode import columns_of
 from ecmem.formats.edges import FLAGS, MARKS, edges_of

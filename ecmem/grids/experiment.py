@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ecmem.errors import InputError, RunsFailedError
-from ecmem.files import PathLike, as_path
+from ecmem.core.errors import InputError, RunsFailedError
+from ecmem.core.files import PathLike, as_path
 from ecmem.grids.plan import read_plan
 from ecmem.grids.runner import run_all
 from ecmem.grids.table import Table, tabulate

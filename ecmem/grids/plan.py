@@ -4,19 +4,19 @@ import re
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ecmem.agents.table import check_settings, resolve
-from ecmem.errors import InputError, InputWarning, hint
-from ecmem.parts.naming import as_named
-from ecmem.settings import UNSAVED, Settings, setting
-from ecmem.structured_text import as_typed
-from ecmem.training.config import LIMITS, RunConfig, as_saved, task_name, with_preprocessing
-from ecmem.training.folder import RunFolder, read_config
-from ecmem.training.results import Result, read_results, result_in, write_results
-from ecmem.training.run import recipe_for
+from ecmem import migrations
+from ecmem.core.errors import InputError, InputWarning, hint
+from ecmem.core.files import read_text
+from ecmem.core.imports import as_named
+from ecmem.core.settings import UNSAVED, Settings, setting
+from ecmem.runs.config import LIMITS, resolve_config, run_section, task_name
+from ecmem.runs.folder import RunFolder, read_config
+from ecmem.runs.results import CURVES, RUNS, Result, read_results, result_in, write_results
+from ecmem.runs.run import recipe_for
 
 _FREE_TO_DIFFER = (
     *LIMITS,
@@ -24,8 +24,8 @@ _FREE_TO_DIFFER = (
     "device",
     "checkpoint_every",
     "address",
-    "channels_first",
     "snapshots",
+    "git_diff",
 )
 _MOST_RUNS = 100_000
 
@@ -72,7 +72,6 @@ class Job(NamedTuple):
     task: Task
     settings: dict[str, Any]  # as config.json will hold them
     folder: RunFolder
-    actions: Any = None  # the task's action space
 
     @property
     def name(self) -> str:
@@ -82,6 +81,22 @@ class Job(NamedTuple):
     @property
     def limits(self) -> dict[str, Any]:
         return {name: self.settings[name] for name in LIMITS}
+
+    def with_seed(self, seed: int) -> "Job":
+        folder = RunFolder(self.folder.path.with_name(f"seed-{seed}"))
+        return Job(self.task, self.settings | {"seed": seed}, folder)
+
+    def outcome(self, result: Result | None) -> Result | None:
+        """The result as far as this job's limits, if it came that far."""
+        if not result or not self.limits.items() <= result.settings.items():
+            return None
+        steps = result.curve["step"]
+        if self.limits["steps"] is None or steps[-1] <= self.limits["steps"]:
+            return result
+        if self.limits["steps"] not in steps:
+            return None
+        rows = steps <= self.limits["steps"]  # it has been resumed since
+        return result._replace(curve={name: x[rows] for name, x in result.curve.items()})
 
 
 class Plan(NamedTuple):
@@ -99,8 +114,7 @@ class Plan(NamedTuple):
     def finished(self) -> list[tuple[Job, Result]]:
         """The jobs that have run to their limits, with their results."""
         stored = self.stored()
-        pairs = [(job, stored[job.name]) for job in self.jobs if job.name in stored]
-        return [(job, x) for job, x in pairs if job.limits.items() <= x.settings.items()]
+        return [(job, x) for job in self.jobs if (x := job.outcome(stored.get(job.name)))]
 
     def gather(self) -> None:
         """Bring the tables of results up to date with the runs' folders."""
@@ -118,17 +132,25 @@ class Plan(NamedTuple):
 
 def read_plan(grid: Path | Mapping[str, Any], out: Path, **changes: Any) -> Plan:
     """Every setting, environment and earlier run is checked before any run begins."""
-    contents = read_config(grid) if isinstance(grid, Path) else dict(grid)
+    contents = read_config(grid) if isinstance(grid, Path) else migrations.given_config(grid)
     try:
         plan = _plan(contents | changes, out)
     except InputError as error:
         raise InputError(f"{grid}: {error}" if isinstance(grid, Path) else str(error)) from None
+    for name, header in ((RUNS, "run"), (CURVES, "run"), ("table.csv", "task")):
+        if (out / name).is_file() and header not in read_text(out / name)[:2000].lower():
+            raise InputError(f"{out / name} is not an experiment's; choose another folder")
     stored = read_results(out)
     for job in plan.jobs:
         if job.folder.config.exists():
             _require_alike(job, job.folder.read_config())
         elif job.name in stored:
             _require_alike(job, stored[job.name].settings)
+            if not job.outcome(stored[job.name]) and not _goes_further(job, stored[job.name]):
+                raise InputError(
+                    f"{out / RUNS} holds {job.name} with other limits, and running it again would "
+                    "replace that result; choose another label or folder"
+                )
     return plan
 
 
@@ -138,21 +160,19 @@ def _plan(contents: dict[str, Any], out: Path) -> Plan:
     for name in ("tasks", "agents", "seeds"):
         if not getattr(grid, name):
             raise InputError(f"an experiment needs a list of {name}")
-    if len(grid.tasks) * len(grid.agents) * len(grid.seeds) > _MOST_RUNS:
+    entries = [_entry(entry, "agent") for entry in grid.agents]
+    grids = [Grid.pick({"seeds": grid.seeds} | entry) for entry in entries]
+    if len(grid.tasks) * sum(len(own.seeds) for own in grids) > _MOST_RUNS:
         raise InputError(f"it asks for more than the limit of {_MOST_RUNS:,} runs")
     tasks = [_task(_entry(entry, "env"), shared) for entry in grid.tasks]
     ranked: list[tuple[int, Job]] = []
-    for entry in grid.agents:
-        entry = _entry(entry, "agent")
-        own = Grid.pick({"seeds": grid.seeds} | entry)
+    for entry, own in zip(entries, grids, strict=True):
         for task, task_settings, actions in _chosen(tasks, own.tasks):
             settings = shared | task_settings | _without(entry, ("tasks", "seeds"))
             if "seed" in settings:
                 raise InputError("an experiment takes a list of seeds, and no seed")
-            ranked += [
-                (n, _job(task, settings | {"seed": s}, actions, out))
-                for n, s in enumerate(own.seeds)
-            ]
+            job = _job(task, settings, actions, out)
+            ranked += enumerate(map(job.with_seed, own.seeds))
     jobs = [job for _, job in sorted(ranked, key=lambda pair: pair[0])]
 
     taken = set()
@@ -177,7 +197,7 @@ def _entry(entry: Any, key: str) -> dict[str, Any]:
 
 
 def _task(entry: dict[str, Any], shared: dict[str, Any]) -> tuple[Task, dict[str, Any], Any]:
-    config = RunConfig.pick(with_preprocessing(shared | entry))
+    config = run_section(shared | entry)
     with closing(recipe_for(None, config)) as recipe:
         actions = recipe.make().action_space
     task = Task.pick({"name": task_name(str(config.env), config.reward_delay)} | entry)
@@ -186,44 +206,37 @@ def _task(entry: dict[str, Any], shared: dict[str, Any]) -> tuple[Task, dict[str
 
 def _chosen(tasks: list[Any], names: list[Any]) -> list[Any]:
     known = {name for task, *_ in tasks for name in (task.name, task.group)}
-    for name in map(as_typed, names):
+    for name in map(str, names):
         if name not in known:
             raise InputError(f"there is no task or group {name!r}; {hint(name, known)}")
-    wanted = set(map(as_typed, names)) or known
+    wanted = set(map(str, names)) or known
     return [entry for entry in tasks if {entry[0].name, entry[0].group} & wanted]
 
 
 def _job(task: Task, settings: dict[str, Any], actions: Any, out: Path) -> Job:
-    config = RunConfig.pick({"label": settings["agent"]} | with_preprocessing(settings))
-    if not config.eval_episodes:
+    section = run_section({"label": settings["agent"]} | settings)
+    if not section.eval_episodes:
         raise InputError("eval_episodes must be at least 1, since runs are scored by evaluation")
-    if config.workers is None:
-        config = replace(
-            config, workers=resolve(config.agent, settings, actions)[0].default_workers
-        )
-    folder = out / _slug(task.name) / _slug(str(config.label)) / f"seed-{config.seed}"
-    resolved = _agent_settings(config.agent, settings, actions)
-    saved = as_saved(config, resolved)
+    config = resolve_config(section, settings, actions)
+    saved = config.as_saved()
+    if "threads" in saved and "threads" not in settings:
+        saved["threads"] = 1
     for name in (name for name, value in saved.items() if UNSAVED in repr(value)):
         raise InputError(f"{name} must be importable as module:name, for the runs' processes")
-    return Job(task, saved, RunFolder(folder), actions)
+    folder = out / _slug(task.name) / _slug(str(section.label)) / f"seed-{section.seed}"
+    return Job(task, saved, RunFolder(folder))
 
 
-def _agent_settings(agent: str, settings: dict[str, Any], actions: Any) -> dict[str, Any]:
-    kind, defaults = resolve(agent, settings, actions)
-    check_settings(agent, kind, settings, tuple(RunConfig.names()))
-    resolved: dict[str, Any] = {}
-    for part in kind.setting_classes():
-        resolved |= part.pick({"threads": 1} | defaults | settings).as_dict()
-    return resolved
+def _goes_further(job: Job, result: Result) -> bool:
+    """Whether the job, run anew, would make all of that result again."""
+    pairs = [(job.limits[name], result.settings.get(name)) for name in LIMITS]
+    return all(new is None or (old is not None and new >= old) for new, old in pairs)
 
 
 def _require_alike(job: Job, stored: dict[str, Any]) -> None:
-    if stored.get("agent") == job.settings["agent"]:  # settings that are newer than the run
-        then = _agent_settings(stored["agent"], stored, job.actions)
-        stored = stored | _without(as_saved(RunConfig(), then), [*stored, *RunConfig.names()])
-    for name, value in _without(stored, _FREE_TO_DIFFER).items():
-        if (wanted := job.settings.get(name)) != value:
+    for name, value in _without(stored, (*_FREE_TO_DIFFER, "format_version")).items():
+        wanted = job.settings.get(name)
+        if wanted != value and not (name == "convolutions" and wanted and value):
             raise InputError(
                 f"{job.folder.path} was run with {name}={value}, and not {wanted}; "
                 "choose another label or folder"

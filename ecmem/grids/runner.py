@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -15,21 +16,24 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from ecmem.errors import DivergenceError, InputError, WorkersFailedError
+from ecmem.core.errors import DivergenceError, InputError, WorkersFailedError
+from ecmem.core.imports import adopt, search_path
+from ecmem.core.machine import usable_cores
+from ecmem.core.structured_text import finite
 from ecmem.grids.plan import Job, Plan
-from ecmem.imports import adopt, search_path
-from ecmem.machine import usable_cores
 from ecmem.runs.api import resume, train
-from ecmem.structured_text import finite
-from ecmem.training.folder import RunFolder, write_json
-from ecmem.training.signals import deferred_signals
+from ecmem.runs.folder import RunFolder, write_json
+from ecmem.runs.signals import deferred_signals
+from ecmem.runs.trust import remember
 
 _SPAWN = multiprocessing.get_context("spawn")
-_MOST_RUNS = 50  # of one process
+_MOST_RUNS = 10  # of one process, since TensorFlow never frees what it has compiled
+_GATHERING = 0.02  # the most of the time that goes to rewriting the tables of results
 
 
 def run_all(plan: Plan, workers: int | None = None, address: str | None = None) -> list[Job]:
     """Run or resume what is not finished, and return the jobs that failed."""
+    began = time.monotonic()
     jobs, finished = plan.jobs, {job.name for job, _ in plan.finished()}
     waiting = deque(job for job in jobs if job.name not in finished)
     done = len(jobs) - len(waiting)
@@ -37,7 +41,7 @@ def run_all(plan: Plan, workers: int | None = None, address: str | None = None) 
     if address and waiting:
         return _run_on_cluster(list(waiting), workers, address)
     runners: list[Runner] = []
-    failed = []
+    failed, gather_at = [], began + (time.monotonic() - began) / _GATHERING
     with deferred_signals() as signals:
         try:
             while (waiting or runners) and not signals:
@@ -51,7 +55,9 @@ def run_all(plan: Plan, workers: int | None = None, address: str | None = None) 
                     else:
                         runners.remove(runner)
                         runner.close()
-                    plan.gather()
+                    if (began := time.monotonic()) >= gather_at:
+                        plan.gather()
+                        gather_at = began + (time.monotonic() - began) / _GATHERING
                     done += 1
                     failed += [job] if fault else []
                     outcome = fault or "done"
@@ -61,6 +67,8 @@ def run_all(plan: Plan, workers: int | None = None, address: str | None = None) 
                 runner.process.terminate()  # it saves a checkpoint first
             for runner in runners:
                 runner.close()
+            if signals:
+                plan.gather()
     return failed
 
 
@@ -99,10 +107,11 @@ class Runner:
 
 
 def _run_on_cluster(jobs: list[Job], most: int | None, address: str) -> list[Job]:
-    from ecmem.distributed.errands import Errand, run_errands
+    from ecmem.runs.errands import Errand, run_errands
 
     errands, failed = [], []
     for job in jobs:
+        remember(job.settings)
         data = [Path(path) for path in job.settings["data"]]
         near = [path for path in data if not path.is_absolute() and ".." not in path.parts]
         cores = 1 + job.settings["workers"]
@@ -131,7 +140,12 @@ def _train(job: Job, path: Path) -> None:
     folder = RunFolder(path)
     try:
         if folder.config.exists():
-            run = resume(folder.path, progress=False, **job.limits)
+            run = resume(
+                folder.path,
+                progress=False,
+                trust=True,  # its settings are the job's
+                **job.limits,
+            )
         else:
             run = train(config=job.settings, out=folder.path, progress=False)
     except (InputError, DivergenceError, WorkersFailedError, OSError) as error:

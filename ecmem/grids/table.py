@@ -2,20 +2,20 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from ecmem.core.errors import InputError
+from ecmem.core.files import PathLike, as_path, write_text
+from ecmem.core.spreadsheets import write_sheet
 from ecmem.diagnostics.curves import curve_of
 from ecmem.diagnostics.scores import normalised, score
 from ecmem.diagnostics.statistics import Estimate, improvement, interquartile_mean
-from ecmem.errors import InputError
-from ecmem.files import PathLike, as_path, write_text
 from ecmem.grids.plan import Plan, Task
-from ecmem.spreadsheets import write_sheet
-from ecmem.training.progress import column_named
+from ecmem.runs.progress import column_named, with_failures
 
 Scores = dict[str, list[ndarray]]  # for each label, the runs' scores on each task
 
@@ -31,6 +31,7 @@ class Line(NamedTuple):
     score: Estimate
     better: Estimate | None  # than the baseline
     steps_to_solve: tuple[float, ...] = ()  # of each run; infinite if it never did
+    planned: int = 0  # the runs that there are to be
 
     @property
     def solving(self) -> tuple[str, str]:
@@ -57,7 +58,14 @@ class Table(list[Line]):
             "P(better than baseline)",
         )
         rows = [(*header, "solved", "median steps to solve")] + [
-            (x.task, x.agent, str(x.runs), _shown(x.score), _shown(x.better), *x.solving)
+            (
+                x.task,
+                x.agent,
+                f"{x.runs}" + f" of {x.planned}" * (x.runs < x.planned),
+                _shown(x.score),
+                _shown(x.better),
+                *x.solving,
+            )
             for x in self
         ]
         return [row if any(x.steps_to_solve for x in self) else row[:-2] for row in rows]
@@ -91,15 +99,20 @@ class Table(list[Line]):
 
 
 def tabulate(plan: Plan) -> Table:
-    """A group lists the agents that ran all of its tasks."""
+    """A group lists the agents that ran all of its tasks, over the seeds that they ran on each."""
     scores: dict[Task, dict[str, list[float]]] = {job.task: defaultdict(list) for job in plan.jobs}
     steps: dict[tuple[Task, str], list[float]] = defaultdict(list)
-    for job, result in plan.finished():
-        label, columns = job.settings["label"], result.curve
-        column = column_named(plan.metric, columns, job.name)
+    seeds: dict[tuple[Task, str], list[int]] = defaultdict(list)
+    finished, planned = plan.finished(), Counter((x.task, x.settings["label"]) for x in plan.jobs)
+    known = dict.fromkeys(name for _, result in finished for name in result.curve)
+    for job, result in finished:
+        column = column_named(plan.metric, known, job.name)
+        label, columns = job.settings["label"], with_failures(result.curve, column)
+        column = column_named(column, columns, job.name)
         curve = curve_of(job.task.name, label, job.settings, columns, y=column)
         unfinished = plan.summary == "final" and np.isnan(columns[column][-1])
         scores[job.task][label].append(np.nan if unfinished else score(curve, plan.summary))
+        seeds[job.task, label].append(job.settings["seed"])
         if job.task.solved is not None:
             solving = columns["step"][columns["eval_return"] >= job.task.solved]
             steps[job.task, label].append(float(solving.min(initial=math.inf)))
@@ -110,14 +123,21 @@ def tabulate(plan: Plan) -> Table:
     for task, by_label in scores.items():
         runs = {label: [np.array(each)] for label, each in by_label.items()}
         for line in _lines(task.name, runs, plan.baseline):
-            table.append(line._replace(steps_to_solve=tuple(steps[task, line.agent])))
+            key = task, line.agent
+            table.append(line._replace(steps_to_solve=tuple(steps[key]), planned=planned[key]))
     for group in dict.fromkeys(task.group for task in scores):
         members = [task for task in scores if task.group == group]
         if len(members) > 1 and all(scores[task] for task in members):
             each = [normalised(scores[x], x.score_range if of_returns else ()) for x in members]
-            labels = [label for label in each[0] if all(label in task for task in each)]
-            runs = {label: [task[label] for task in each] for label in labels}
-            table += _lines(f"{group} (normalised)", runs, plan.baseline)
+            runs = {}
+            for label in each[0]:
+                if shared := list(set.intersection(*(set(seeds[x, label]) for x in members))):
+                    pairs = zip(each, members, strict=True)
+                    runs[label] = [
+                        x[label][np.isin(seeds[task, label], shared)] for x, task in pairs
+                    ]
+            for line in _lines(f"{group} (normalised)", runs, plan.baseline):
+                table.append(line._replace(planned=sum(planned[x, line.agent] for x in members)))
     return table
 
 

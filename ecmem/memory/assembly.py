@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ecmem.batches import Batch, joined, rows_of, same_rows
-from ecmem.errors import InputError
-from ecmem.files import PathLike
+from ecmem.core.batches import Batch, joined, rows_of, same_rows
+from ecmem.core.errors import InputError
+from ecmem.core.files import PathLike
 from ecmem.formats.source import Source
 from ecmem.memory.episodic import EpisodicMemory
 

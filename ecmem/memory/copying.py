@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.batches import Batch
-from ecmem.errors import InputError
-from ecmem.formats.source import NO_REWARDS
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError
+from ecmem.core.spaces import shapes_of, widest
+from ecmem.formats.source import NO_REWARDS, NORMALISED
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.spaces.descriptions import shapes_of, widest
 
 
 def join_memories(
@@ -23,6 +23,11 @@ def join_memories(
     if isinstance(memories, EpisodicMemory) or not memories:
         raise InputError("give a list of one or more memories")
     first, both = memories[0], []
+    if any(x.metadata.get(NORMALISED) != first.metadata.get(NORMALISED) for x in memories):
+        raise InputError(
+            "their observations are on different scales, since NormalizeObservation had other "
+            "statistics, or none; record them without that wrapper"
+        )
     for name in ("observation_space", "action_space"):
         found = [getattr(memory, name) for memory in memories]
         for index, space in enumerate(found):
@@ -55,6 +60,8 @@ def join_memories(
     result.metadata |= {"notes": list(dict.fromkeys(notes))} if notes else {}
     for flaw in ("n_step", NO_REWARDS):
         result.metadata |= {flaw: True} if any(m.metadata.get(flaw) for m in memories) else {}
+    if scale := first.metadata.get(NORMALISED):
+        result.metadata[NORMALISED] = scale
     return result
 
 
@@ -77,3 +84,11 @@ def copy_steps(
         destination.graph.add_linked(change(steps) if change else steps, previous)
         if priorities and source.graph.known_priorities:
             destination.update_priorities(part + shift, source.priorities(part))
+
+
+def as_demonstrations(
+    data: Sequence[EpisodicMemory], own: EpisodicMemory, seed: int, with_columns: bool
+) -> EpisodicMemory:
+    """One memory of the data, which can be drawn from together with an agent's `own`."""
+    alike: dict[str, Any] = {"gamma": own.gamma, "alpha": own.alpha, "merge": own.merge}
+    return join_memories(data, seed=seed, columns=own.columns if with_columns else {}, **alike)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.compiled import kernel
-from ecmem.errors import InputError, number_within, whole_number
+from ecmem.core.compiled import kernel
+from ecmem.core.errors import InputError, number_within, whole_number
+from ecmem.core.fields import Field
+from ecmem.memory.store import Store
 from ecmem.returns.credit import LEAST_BAGS, Bags, RewardModel, assess, share_out
 from ecmem.returns.step_features import StepFeatures
-from ecmem.spaces.fields import Field
-from ecmem.storage.store import Store
 
 # From slots to their flat observations, actions and next observations, each [N, D].
 Inputs = Callable[[ndarray], tuple[ndarray, ndarray, ndarray]]

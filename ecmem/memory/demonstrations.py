@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch, joined, rows_of
-from ecmem.errors import InputError, number_within, whole_number
+from ecmem.core.batches import Batch, joined, rows_of
+from ecmem.core.errors import InputError, number_within, whole_number
+from ecmem.core.fields import as_numbers
 from ecmem.memory.episodic import EpisodicMemory, RelabelFunction, relabelled
 from ecmem.memory.graph import as_ids
+from ecmem.memory.priorities import draw_across
 from ecmem.memory.sampling import check_draw, read_ahead
-from ecmem.spaces.fields import as_numbers
-from ecmem.storage.priorities import draw_across
 
 
 class DemonstrationBuffer:

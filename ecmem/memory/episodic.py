@@ -1,16 +1,18 @@
 """The episodic memory, as its users call it. Its parts do the work."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.errors import InputError, InputWarning, whole_number
-from ecmem.files import PathLike, as_path
+from ecmem import migrations
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError, whole_number
+from ecmem.core.fields import Field
+from ecmem.core.files import PathLike, as_path
 from ecmem.formats import sealed
+from ecmem.formats.endings import format_for
 from ecmem.memory import sampling, saving, sweeping
 from ecmem.memory.graph import Graph, Stream
 from ecmem.memory.hindsight import Hindsight
@@ -18,7 +20,6 @@ from ecmem.memory.neighbours import EmbedFunction, Neighbours
 from ecmem.memory.summary import summarize
 from ecmem.memory.sweeping import ValueFunction
 from ecmem.returns.rules import Estimates, Rule, RuleFunction
-from ecmem.spaces.fields import Field
 
 RelabelFunction = Callable[["EpisodicMemory", Batch], Any]
 
@@ -411,20 +412,17 @@ class EpisodicMemory:
 
     # Files
 
-    def save(self, path: PathLike, format: str = "ecmem") -> None:
+    def save(self, path: PathLike, format: str | None = None) -> None:
         """Write a file for `load_memory`. An earlier one stays whole until this one is.
 
-        The formats "npz", "d4rl" and "minari" are for other tools, and hold the steps alone.
+        The format is the one that the name's ending says, and else ecmem's own. "npz", "d4rl" and
+        "minari" are for other tools, and hold the steps and their extra columns alone.
         """
-        if format != "ecmem":
-            from ecmem.formats.exports import export, format_for
+        if (name := format_for(as_path(path), format, "ecmem")) == "ecmem":
+            return sealed.write(as_path(path), saving.contents(self))
+        from ecmem.formats.exports import export  # HDF5 is slow to load
 
-            if (name := format_for(as_path(path), format)) != "ecmem":
-                return export(self, as_path(path), name)
-        elif (ending := as_path(path).suffix.lower()) in (".npz", ".hdf5", ".h5"):
-            text = f"{path} gets ecmem's own format; for other tools, pass format={ending[1:]!r}"
-            warnings.warn(text.replace("'h5'", "'hdf5'"), InputWarning, stacklevel=2)
-        sealed.write(as_path(path), saving.contents(self))
+        export(self, as_path(path), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the filled rows alone, and unpickles into RAM."""
@@ -433,7 +431,7 @@ class EpisodicMemory:
         return saving.restore, (EpisodicMemory, saving.contents(self), None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "graph" in state else saving.from_flat_attributes(state))
+        vars(self).update(migrations.memory_attributes(self, state))
 
 
 def rewards_of(memory: EpisodicMemory, relabel: RelabelFunction | None) -> ndarray:

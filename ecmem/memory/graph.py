@@ -7,22 +7,22 @@ import numpy as np
 from gymnasium.spaces import Dict, flatdim
 from numpy import ndarray
 
-from ecmem.batches import Batch, rows_of, same_rows
-from ecmem.errors import InputError, hint, number_within, whole_number
-from ecmem.files import PathLike, as_path
+from ecmem.core.batches import Batch, rows_of, same_rows
+from ecmem.core.errors import InputError, hint, number_within, whole_number
+from ecmem.core.features import flatten
+from ecmem.core.fields import Columns, Field, SpaceFields, as_numbers
+from ecmem.core.files import PathLike, as_path
+from ecmem.core.spaces import as_gymnasium
 from ecmem.memory.credit import COLUMN as CREDIT
 from ecmem.memory.credit import Credit
+from ecmem.memory.links import LINK_FIELDS, Links
+from ecmem.memory.priorities import Priorities
+from ecmem.memory.readers import refresh_monte_carlo, sums_to_the_end
+from ecmem.memory.stacks import StackedLinks, frame_fields
+from ecmem.memory.store import Store
 from ecmem.returns.rules import Steps
 from ecmem.returns.step_features import MOST_INPUTS
 from ecmem.returns.sweeps import trajectories
-from ecmem.spaces.descriptions import as_gymnasium
-from ecmem.spaces.features import flatten
-from ecmem.spaces.fields import Columns, Field, SpaceFields, as_numbers
-from ecmem.storage.links import LINK_FIELDS, Links
-from ecmem.storage.priorities import Priorities
-from ecmem.storage.readers import refresh_monte_carlo, sums_to_the_end
-from ecmem.storage.stacks import StackedLinks, frame_fields
-from ecmem.storage.store import Store
 
 Stream = int | str
 
@@ -49,13 +49,8 @@ _RESERVED = {
 class Graph:
     """The steps of an `EpisodicMemory`, which documents the arguments and its own calls.
 
-    Arrays are in slot order, and `ecmem.storage` has the parts.
+    Arrays are in slot order, and `ecmem.memory` has the parts.
     """
-
-    # Pickles of format version 1 lack these.
-    credit: Credit | None = None
-    evicts = True  # or else a full one refuses more steps
-    _leaps: ndarray | None = None  # with gamma=1; see `sums_to_the_end`
 
     def __init__(
         self,
@@ -95,6 +90,9 @@ class Graph:
             self._kept_obs | self.action_fields.fields | _SCALARS | self.extras | LINK_FIELDS,
             None if directory is None else as_path(directory),
         )
+        self.credit: Credit | None = None
+        self.evicts = True  # or else a full one refuses more steps
+        self._leaps: ndarray | None = None  # with gamma=1; see `sums_to_the_end`
         self.clear()
 
     @property
@@ -391,6 +389,11 @@ class Graph:
                 raise InputError(f"credit is kept in a column {CREDIT!r}; rename your own")
             self.credit = Credit(self.store, self._flat_inputs)
         return self.credit
+
+    def forget_credit(self) -> None:
+        if self.credit:
+            self.credit = None
+            del self.store.columns[CREDIT]
 
     def _flat_inputs(self, slots: ndarray) -> tuple[ndarray, ndarray, ndarray]:
         """Those steps' observations, actions and next observations, less any part too wide."""

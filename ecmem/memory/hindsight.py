@@ -1,5 +1,6 @@
 """Hindsight relabelling: Andrychowicz et al. (2017), with their strategy "future"."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -9,11 +10,11 @@ import numpy as np
 from gymnasium import RewardWrapper, spaces
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.errors import InputError, InputWarning, number_within
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError, InputWarning, number_within
+from ecmem.core.fields import Field
 from ecmem.memory.graph import Memory
-from ecmem.spaces.fields import Field
-from ecmem.storage.readers import later_slots
+from ecmem.memory.readers import later_slots
 
 _GOALS = {"achieved_goal", "desired_goal"}
 
@@ -76,7 +77,7 @@ class Hindsight:
         steps["reward"][rows] = self._rewards(achieved, goals)
         steps["target"][rows] = steps["mc_return"][rows] = np.nan
         if layers := _down_to(self._env, "compute_terminated"):
-            ended = partial(_without_info, layers[-1].compute_terminated)
+            ended = partial(_without_info, _stand_in(layers[-1]).compute_terminated)
             steps["terminated"][rows] = list(map(ended, achieved, goals))
             steps["truncated"] &= ~steps["terminated"]
 
@@ -99,7 +100,7 @@ class Hindsight:
 
     def _rewards(self, achieved: ndarray, goals: ndarray) -> ndarray:
         *outer, source = _down_to(self._env, "compute_reward")
-        found = _without_info(source.compute_reward, achieved, goals)
+        found = _without_info(_stand_in(source).compute_reward, achieved, goals)
         rewards = Field.of("compute_reward's result", float).check(found, len(goals))
         for wrapper in reversed(outer):
             if isinstance(wrapper, RewardWrapper):
@@ -116,6 +117,15 @@ def _down_to(env: Any, method: str) -> list[Any]:
             return []
         layers.append(layers[-1].env)
     return layers
+
+
+def _stand_in(layer: Any) -> Any:
+    """Some environments move their goal, or draw a new one, when asked whether it is reached."""
+    twin = object.__new__(type(layer))
+    for name, value in vars(layer).items():
+        changeable = isinstance(value, ndarray | np.random.Generator)
+        vars(twin)[name] = copy.deepcopy(value) if changeable else value
+    return twin
 
 
 def _without_info(function: Callable[..., Any], achieved: ndarray, goals: ndarray) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.spaces.features import project, random_projection
+from ecmem.core.features import project, random_projection
 
 REFRESH_UPDATES = 500  # that an agent gives it at a time
 

@@ -1,9 +1,10 @@
 """Opening a stored memory, ours or another tool's."""
 
 import warnings
+from typing import BinaryIO
 
-from ecmem.errors import DataWarning, InputError, whole_number
-from ecmem.files import PathLike, as_path
+from ecmem.core.errors import DataWarning, InputError, whole_number
+from ecmem.core.files import PathLike, as_path
 from ecmem.formats import sealed
 from ecmem.memory import saving
 from ecmem.memory.assembly import assemble
@@ -25,10 +26,10 @@ def load_memory(
     file = as_path(path)
     if (file / MEMORY_FILE).exists():
         file /= MEMORY_FILE
-    if file.is_file() and sealed.checksum(file) is not None:
-        contents = sealed.read(file, sealed.MEMORY_FORMAT, sealed.MEMORY_VERSION)
-        with sealed.interpreting(file):
-            return saving.restore(EpisodicMemory, contents, directory)
+    if file.is_file():
+        with file.open("rb") as stream:
+            if sealed.checksum(stream) is not None:
+                return read_memory(stream, directory)
 
     from ecmem.formats import outside  # HDF5 is slow to load
 
@@ -42,3 +43,10 @@ def load_memory(
     for note in memory.metadata["notes"]:
         warnings.warn(f"{file}: {note}", DataWarning, stacklevel=2)
     return memory
+
+
+def read_memory(file: BinaryIO, directory: PathLike | None) -> EpisodicMemory:
+    """From a file in ecmem's own format."""
+    contents = sealed.read_from(file, sealed.MEMORY_FORMAT)
+    with sealed.interpreting(file.name):
+        return saving.restore(EpisodicMemory, contents, directory)

@@ -8,15 +8,15 @@ import numpy as np
 from gymnasium.spaces import flatdim
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.errors import InputError, whole_number
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError, whole_number
+from ecmem.core.features import flatten, project, random_projection
+from ecmem.core.fields import Field, as_numbers, rows_in
 from ecmem.memory.graph import Graph
 from ecmem.memory.link_embedding import LinkEmbedding
-from ecmem.spaces.features import flatten, project, random_projection
-from ecmem.spaces.fields import Field, as_numbers, rows_in
 
 if TYPE_CHECKING:
-    from ecmem.storage.index import VectorIndex
+    from ecmem.memory.index import VectorIndex
 
 EmbedFunction = Callable[[Batch], Any]
 
@@ -137,7 +137,7 @@ class Neighbours:
 
     def _index(self) -> "VectorIndex":
         """The index, holding the live steps and no others."""
-        from ecmem.storage.index import VectorIndex  # Faiss is slow to load
+        from ecmem.memory.index import VectorIndex  # Faiss is slow to load
 
         embedding, store = self._chosen(), self._graph.store
         index = embedding.index

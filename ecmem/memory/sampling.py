@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch, rows_of
-from ecmem.errors import InputError, number_within, whole_number
+from ecmem.core.batches import Batch, rows_of
+from ecmem.core.errors import InputError, number_within, whole_number
+from ecmem.core.fields import Field
 from ecmem.memory.graph import Graph
-from ecmem.spaces.fields import Field
-from ecmem.storage.priorities import draw_across
-from ecmem.storage.readers import chains_from, n_step_rewards
-from ecmem.storage.triples import draw_triples
+from ecmem.memory.priorities import draw_across
+from ecmem.memory.readers import chains_from, n_step_rewards
+from ecmem.memory.triples import draw_triples
 
 SERVED = "served"
 

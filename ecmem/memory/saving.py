@@ -6,16 +6,17 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy import ndarray
 
-from ecmem.errors import InputError, whole_number
-from ecmem.files import PathLike
-from ecmem.formats.sealed import MEMORY_FORMAT, MEMORY_VERSION, plain_metadata
+from ecmem import migrations
+from ecmem.core import spaces as descriptions
+from ecmem.core.errors import InputError, whole_number
+from ecmem.core.fields import Field
+from ecmem.core.files import PathLike
+from ecmem.formats.sealed import MEMORY_FORMAT, plain_metadata
 from ecmem.memory.graph import Graph
+from ecmem.memory.links import LINK_FIELDS
 from ecmem.memory.neighbours import SOURCES, Embedding, Neighbours
-from ecmem.spaces import descriptions
-from ecmem.spaces.fields import Field
-from ecmem.storage.links import LINK_FIELDS
-from ecmem.storage.stacks import StackedLinks
-from ecmem.storage.store import Store
+from ecmem.memory.stacks import StackedLinks
+from ecmem.memory.store import Store
 
 
 class Saved(Protocol):
@@ -27,14 +28,6 @@ class Saved(Protocol):
 Memory = TypeVar("Memory", bound=Saved)
 
 _DERIVED = {"mc_return", *LINK_FIELDS}
-_FLAT_ATTRIBUTES = {
-    **{f"_{name}": name for name in ("gamma", "alpha", "merge", "frame_stack", "rng")},
-    **{f"_{name}": name for name in ("store", "links", "extras")},
-    **{f"_{name}": f"{name}_fields" for name in ("obs", "next_obs", "action")},
-    **{name: name for name in ("_kept_obs", "_stale_from")},
-    "_priorities": "known_priorities",
-    "_open": "open_episodes",
-}
 
 
 def contents(memory: Saved) -> dict[str, Any]:
@@ -42,7 +35,7 @@ def contents(memory: Saved) -> dict[str, Any]:
     store, links, priorities = memory.graph.store, memory.graph.links, memory.graph.known_priorities
     return {
         "format": MEMORY_FORMAT,
-        "format_version": MEMORY_VERSION,
+        "format_version": migrations.VERSION,
         "capacity": memory.graph.capacity,
         "gamma": memory.graph.gamma,
         "alpha": memory.graph.alpha,
@@ -74,6 +67,7 @@ def restore(
     kind: Callable[..., Memory], saved: dict[str, Any], directory: PathLike | None
 ) -> Memory:
     """The memory that `contents` came from. Kernels trust the links, so all is checked first."""
+    saved = migrations.memory(saved)
     columns = saved["columns"]
     memory = kind(
         saved["capacity"],
@@ -81,8 +75,8 @@ def restore(
         descriptions.build(saved["action_space"]),
         gamma=saved["gamma"],
         alpha=saved["alpha"],
-        merge=saved.get("merge"),
-        frame_stack=saved.get("frame_stack", 1),
+        merge=saved["merge"],
+        frame_stack=saved["frame_stack"],
         columns={n: (columns[n].dtype, columns[n].shape[1:]) for n in saved["extra_columns"]},
         directory=directory,
     )
@@ -95,7 +89,7 @@ def restore(
 
     if columns["target"].ndim == 2:
         store.add_column("target", Field.of("target", (float, columns["target"].shape[1:])))
-    if saved.get("credit"):
+    if saved["credit"]:
         memory.graph.credited().load_state_dict(saved["credit"])
     for name in store.columns.keys() - _DERIVED:
         store.fill(name, _like(store.columns[name], columns.pop(name), count, name))
@@ -116,7 +110,7 @@ def restore(
                 store.columns["obs"], frames, memory.graph.frame_stack - 1, "earlier_frames"
             )
             memory.graph.links.earlier[row] = earlier
-    if saved.get("embedding"):
+    if saved["embedding"]:
         memory.neighbours.embedding = _restore_embedding(saved["embedding"], store)
 
     memory.graph.open_episodes = dict(saved["open_episodes"])
@@ -131,19 +125,9 @@ def restore(
         priorities = memory.graph.prioritized()
         given = Field.of("priorities_given", bool).check(saved["priorities_given"], count)
         priorities.assign(np.arange(count), priorities.check(saved["priorities"], count), given)
-    memory.metadata = dict(saved.get("metadata", {}))
+    memory.metadata = dict(saved["metadata"])
     memory.graph.rng.bit_generator.state = saved["rng"]
     return memory
-
-
-def from_flat_attributes(state: dict[str, Any]) -> dict[str, Any]:
-    """A memory's attributes, from those that a subclass's pickle of format version 1 holds."""
-    graph, state = Graph.__new__(Graph), dict(state)
-    vars(graph).update({name: state.pop(old) for old, name in _FLAT_ATTRIBUTES.items()})
-    graph.observation_space, graph.action_space = state["observation_space"], state["action_space"]
-    neighbours = Neighbours(graph)
-    neighbours.embedding = state.pop("_embedding", None)
-    return state | {"graph": graph, "neighbours": neighbours}
 
 
 def _embedding_contents(embedding: Embedding | None) -> dict[str, Any] | None:
@@ -156,14 +140,14 @@ def _embedding_contents(embedding: Embedding | None) -> dict[str, Any] | None:
 def _restore_embedding(saved: dict[str, Any], store: Store) -> Embedding:
     _require(saved["source"] in SOURCES, "its embedding is unknown")
     size, seed = whole_number("size", saved["size"]), whole_number("seed", saved["seed"], 0)
-    embedding = Embedding(saved["source"], size, seed, learnt=saved.get("learnt"))
+    embedding = Embedding(saved["source"], size, seed, learnt=saved["learnt"])
     if saved["inputs"] is not None:
         embedding.inputs = inputs = whole_number("inputs", saved["inputs"])
         if inputs > size:
             row = Field.of("projection", ("f4", (size,)))
             embedding.projection = row.check(saved["projection"], inputs)
         if saved["index"]:
-            from ecmem.storage.index import VectorIndex  # Faiss is slow to load
+            from ecmem.memory.index import VectorIndex  # Faiss is slow to load
 
             width = saved["index"]["centres"].shape[1]
             _require(width == min(inputs, size), "its embeddings have another width")

@@ -6,10 +6,10 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.formats.source import NO_REWARDS
+from ecmem.memory.links import LINK_FIELDS
 from ecmem.memory.saving import Saved
+from ecmem.memory.stacks import StackedLinks
 from ecmem.returns.sweeps import trajectories
-from ecmem.storage.links import LINK_FIELDS
-from ecmem.storage.stacks import StackedLinks
 
 
 def summarize(memory: Saved) -> dict[str, Any]:

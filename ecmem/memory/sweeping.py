@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch, rows_of
-from ecmem.errors import InputError, whole_number
+from ecmem.core.batches import Batch, rows_of
+from ecmem.core.errors import InputError, whole_number
+from ecmem.core.fields import Field, as_numbers
 from ecmem.memory.graph import Graph
+from ecmem.memory.merging import find_meetings
 from ecmem.memory.sampling import Relabelled, check_draw
+from ecmem.memory.windows import blurred_masses, draw_windows
 from ecmem.returns.rules import Estimates, Rule, Steps, keywords_of
-from ecmem.spaces.fields import Field, as_numbers
-from ecmem.storage.merging import find_meetings
-from ecmem.storage.windows import blurred_masses, draw_windows
 
 ValueFunction = Callable[..., Any]
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import rows_of
-from ecmem.errors import InputError, whole_number
+from ecmem.core.batches import rows_of
+from ecmem.core.errors import InputError, whole_number
+from ecmem.core.fields import Columns, Field
 from ecmem.formats import cpprb_files
+from ecmem.memory.store import Allocate, Store, in_ram
 from ecmem.replay.chains import Chain
 from ecmem.replay.layout import as_indexes, fields_of, names_in, rows_from
 from ecmem.replay.n_step import NStep
-from ecmem.spaces.fields import Columns, Field
-from ecmem.storage.store import Allocate, Store, in_ram
 
 # These are made again on unpickling. Any other attribute is pickled as it is.
 _OWN = {"_arguments", "_given", "_n_step", "_fields", "_allocate", "_chains", "_store", "_direct"}

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
-from ecmem.spaces.fields import Columns, Field
-from ecmem.storage.links import LINK_FIELDS, Links
-from ecmem.storage.stacks import StackedLinks
-from ecmem.storage.store import Allocate, Store, in_ram
+from ecmem.core.fields import Columns, Field
+from ecmem.memory.links import LINK_FIELDS, Links
+from ecmem.memory.stacks import StackedLinks
+from ecmem.memory.store import Allocate, Store, in_ram
 
 
 class Chain:

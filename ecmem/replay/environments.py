@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.errors import InputError
+from ecmem.core.errors import InputError
 from ecmem.replay.buffers import ReplayBuffer
 from ecmem.replay.prioritized import PrioritizedReplayBuffer
 

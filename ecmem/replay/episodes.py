@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import Batch, joined, rows_of
-from ecmem.errors import InputError, whole_number
+from ecmem.core.batches import Batch, joined, rows_of
+from ecmem.core.errors import InputError, whole_number
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.storage.readers import earlier_slots
+from ecmem.memory.readers import earlier_slots
 
 
 class EpisodeBuffer:

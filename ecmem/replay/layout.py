@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.errors import InputError, hint, whole_number
-from ecmem.spaces.fields import Columns, Field, as_numbers
+from ecmem.core.errors import InputError, hint, whole_number
+from ecmem.core.fields import Columns, Field, as_numbers
 
 
 def fields_of(env_dict: Mapping[str, Any] | None, default_dtype: Any) -> dict[str, Field]:

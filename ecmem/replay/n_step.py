@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.batches import joined, rows_of
-from ecmem.errors import InputError, number_within, whole_number
+from ecmem.core.batches import joined, rows_of
+from ecmem.core.errors import InputError, number_within, whole_number
+from ecmem.core.fields import Columns, Field
+from ecmem.memory.readers import n_step_rewards
 from ecmem.replay.layout import names_in
-from ecmem.spaces.fields import Columns, Field
-from ecmem.storage.readers import n_step_rewards
 
 
 class NStep:

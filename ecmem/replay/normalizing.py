@@ -8,8 +8,8 @@ from gymnasium import spaces
 from gymnasium.wrappers.utils import RunningMeanStd
 from numpy import ndarray
 
-from ecmem.batches import Batch
-from ecmem.errors import InputError
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError
 from ecmem.memory.episodic import EpisodicMemory
 
 _LEAST_VARIANCE, _ROWS_AT_ONCE = 1e-8, 8192

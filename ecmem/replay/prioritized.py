@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.errors import number_within
+from ecmem.core.errors import number_within
+from ecmem.core.fields import Columns, as_numbers
+from ecmem.memory.priorities import Priorities
+from ecmem.memory.store import in_ram
 from ecmem.replay.buffers import ReplayBuffer
 from ecmem.replay.layout import as_indexes, rows_from
-from ecmem.spaces.fields import Columns, as_numbers
-from ecmem.storage.priorities import Priorities
-from ecmem.storage.store import in_ram
 
 PRIORITIES = "priorities"  # travels beside the rows on their way in; NaN stands for inherited
 _USUAL = {(np.dtype(i), np.dtype(f)) for i in ("u8", "i8") for f in ("f4", "f8")}

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.batches import rows_of
-from ecmem.errors import InputError
+from ecmem.core.batches import rows_of
+from ecmem.core.errors import InputError
+from ecmem.core.fields import Columns
+from ecmem.memory.shared import Segment
+from ecmem.memory.store import Allocate
 from ecmem.replay.buffers import ReplayBuffer
 from ecmem.replay.prioritized import PRIORITIES, PrioritizedReplayBuffer
-from ecmem.spaces.fields import Columns
-from ecmem.storage.shared import Segment
-from ecmem.storage.store import Allocate
 
 ORIGIN, NEXT_ID, JOURNAL_FROM, JOURNAL_ROWS, TREES_OPEN = range(5)  # the header's fields
 _JOURNAL_BYTES = 1 << 20

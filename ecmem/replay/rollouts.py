@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.batches import Batch, rows_of
-from ecmem.errors import InputError, number_within, whole_number
+from ecmem.core.batches import Batch, rows_of
+from ecmem.core.errors import InputError, number_within, whole_number
+from ecmem.core.fields import Field
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.returns.advantages import gae
-from ecmem.spaces.fields import Field
 
 
 class RolloutBuffer(EpisodicMemory):
@@ -52,7 +52,3 @@ class RolloutBuffer(EpisodicMemory):
         """One pass over a finished batch, shuffled."""
         order, size = self.graph.rng.permutation(len(batch["id"])), whole_number("size", size)
         return (rows_of(batch, order[start : start + size]) for start in range(0, len(order), size))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.graph.evicts = False

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.errors import InputError, whole_number
-from ecmem.spaces.fields import as_numbers
-from ecmem.storage import trees
+from ecmem.core.errors import InputError, whole_number
+from ecmem.core.fields import as_numbers
+from ecmem.memory import trees
 
 
 class _SegmentTree:

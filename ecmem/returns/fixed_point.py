@@ -16,7 +16,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import csr_array
 
-from ecmem.compiled import kernel
+from ecmem.core.compiled import kernel
 
 _TOLERANCE = 1e-12  # of one pass's change, as a share of the largest value
 _MOST_PASSES = 40  # over a component, before the options are picked again

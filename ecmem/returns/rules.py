@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ecmem.batches import rows_of
-from ecmem.errors import InputError, InputWarning, hint, number_within, whole_number
-from ecmem.imports import locate
+from ecmem.core.batches import rows_of
+from ecmem.core.errors import InputError, InputWarning, hint, number_within, whole_number
+from ecmem.core.imports import locate
 from ecmem.returns import sweeps
 
 # (rewards [T], discounts [T], values [T]) of one trajectory, in time order -> targets [T]

@@ -21,7 +21,7 @@ Indices below zero count from the end, which is how the loops pass the ring's se
 import numpy as np
 from numpy import ndarray
 
-from ecmem.compiled import kernel
+from ecmem.core.compiled import kernel
 
 
 @kernel

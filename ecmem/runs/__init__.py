@@ -1,1 +1,1 @@
-"""Starting, resuming and opening runs, here or with workers."""
+"""Runs: their config, loop, folder, workers and exported policies."""

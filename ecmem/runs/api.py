@@ -1,30 +1,27 @@
 """Starting, resuming and opening runs."""
 
-import logging
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from ecmem.agents.table import default_agent, name_of
+from ecmem import migrations
+from ecmem.agents.table import name_of
+from ecmem.core.errors import InputError
+from ecmem.core.files import PathLike, as_path
+from ecmem.core.settings import UNSAVED, convert
 from ecmem.envs.making import env_name, name_to_store
-from ecmem.errors import InputError
-from ecmem.files import PathLike, as_path
-from ecmem.formats import sealed
-from ecmem.memory.loading import load_memory
-from ecmem.runs import changes
-from ecmem.runs.preparing import agent_for, loop_for, new_run, prepare
-from ecmem.settings import UNSAVED
-from ecmem.training import checkpoint
-from ecmem.training.callbacks import Callbacks
-from ecmem.training.collector import Collector
-from ecmem.training.config import RunConfig, with_preprocessing
-from ecmem.training.folder import RunFolder, read_config, write_json
-from ecmem.training.loop import Watchers
-from ecmem.training.provenance import provenance
-from ecmem.training.run import Run, load_policy_state, recipe_for, require_spaces, spaces_of
+from ecmem.runs import changes, checkpoint
+from ecmem.runs.callbacks import Callbacks, listed
+from ecmem.runs.collector import Collector
+from ecmem.runs.config import RunConfig, run_section
+from ecmem.runs.folder import RunFolder, read_config, write_json
+from ecmem.runs.loop import Watchers
+from ecmem.runs.opening import open_run, restored
+from ecmem.runs.preparing import loop_for, new_run, prepare
+from ecmem.runs.provenance import provenance
+from ecmem.runs.run import Run, recipe_for, require_spaces
+from ecmem.runs.trust import UntrustedError, remember, untrusted
 
 Callback = Callable[[Run, dict[str, float]], Any]
 
@@ -63,7 +60,7 @@ def train(
     settings |= {name: value for name, value in given.items() if value is not None}
     if config is not None:
         stored = config if isinstance(config, Mapping) else read_config(as_path(config))
-        settings = dict(stored) | settings
+        settings = migrations.given_config(stored) | settings
     if "agent" in settings:
         settings["agent"] = name_of(settings["agent"])
     if env is not None:
@@ -74,21 +71,16 @@ def train(
     if isinstance(settings.get("init"), Run):
         init = settings["init"]
         settings["init"] = str(init.folder or UNSAVED)
-    run_config = RunConfig.pick(with_preprocessing(settings, env))
-    watchers = Watchers(
-        Callbacks(callbacks, {"on_episode": on_episode, "on_evaluation": on_evaluation}), progress
-    )
+    watchers = _watchers(settings, callbacks, on_episode, on_evaluation, progress)
+    section = run_section(settings, env)
     folder = None if out is None else RunFolder(out)
     if folder:
         folder.require_free()
 
     with ExitStack() as stack:
-        recipe = stack.enter_context(closing(recipe_for(env, run_config)))
-        collector = Collector(recipe, run_config, render)
-        first = collector.sources[0]
-        if run_config.agent == "auto":
-            run_config = replace(run_config, agent=default_agent(first.action_space))
-        run = new_run(run_config, settings, env, collector, init)
+        recipe = stack.enter_context(closing(recipe_for(env, section)))
+        collector = Collector(recipe, section, render)
+        run = new_run(section, settings, env, collector, init)
         run.eval_source = eval_env
         if folder:
             run.keep_in(folder.path)
@@ -96,8 +88,8 @@ def train(
         if folder:
             stack.enter_context(folder.locked())
             folder.require_free()
-            write_json(folder.config, run.config)
-            write_json(folder.provenance, {"env": env_name(first.env)} | provenance())
+            name = env_name(collector.sources[0].env)
+            _begin_folder(folder, run, {"env": name} | provenance(section.git_diff))
         loop.train()
     return run
 
@@ -114,6 +106,7 @@ def resume(
     progress: bool = True,
     render: bool = False,
     online: bool = False,
+    trust: bool = False,
     **settings: Any,
 ) -> Run:
     """Go on with a run from its last checkpoint, exactly as if it had never stopped.
@@ -124,16 +117,15 @@ def resume(
 
     With `out`, the run is forked: it goes on in that new folder, and its own is untouched. A fork
     may change any setting that leaves the checkpoint's shapes as they are.
+
+    `trust` lets the config name code that you have not run before, as a stranger's may.
     """
     source = RunFolder(path)
     folder = source if out is None else RunFolder(out)
-    watchers = Watchers(
-        Callbacks(callbacks, {"on_episode": on_episode, "on_evaluation": on_evaluation}), progress
-    )
     source.require_run()
     if steps is not None:
         settings["steps"] = steps
-    eval_env = _with_eval_env(settings)
+    eval_env, reseeded = _with_eval_env(settings), "seed" in settings
     with ExitStack() as stack:
         if out is None:
             stack.enter_context(folder.locked())
@@ -141,95 +133,106 @@ def resume(
         else:
             folder.require_free()
             changes.require_forkable(source, folder, settings)
-        reseeded = "seed" in settings
-        settings = changes.changed(source.read_config(), settings)
-        run_config = RunConfig.pick(settings)
-        recipe = stack.enter_context(closing(recipe_for(env, run_config)))
-        collector = Collector(recipe, run_config, render)
-        run, state = _resumable(source, settings, env, collector)
+        stored = source.read_config()
+        given = [*settings, *["env"] * (env is not None), *["callbacks"] * bool(callbacks)]
+        if not trust and (named := untrusted({k: stored[k] for k in stored if k not in given})):
+            raise UntrustedError(source.path, named)
+        settings = changes.changed(stored, settings)
+        watchers = _watchers(settings, callbacks, on_episode, on_evaluation, progress)
+        section = run_section(settings, env)
+        recipe = stack.enter_context(closing(recipe_for(env, section)))
+        collector = Collector(recipe, section, render)
+        run, state = _resumable(source, section, settings, env, collector, online)
         run.eval_source = eval_env
         run.keep_in(folder.path)
         require_spaces(collector.sources[0], run.agent)
         if state:
             changes.adopt(run, state, collector, reseeded, announce=out is None)
-        if online and run.agent.offline:
-            run.agent.offline_steps = run.agent.steps
         prepare(run, collector.sources[0])
         run.agent.check()
         loop = loop_for(run, recipe, collector, watchers, render, stack)
-        if run_config.steps is not None and run_config.steps < run.agent.steps:
+        if section.steps is not None and section.steps < run.agent.steps:
             raise InputError(
                 f"{source.path} is already at step {run.agent.steps:,}; "
-                f"steps is the new total, so {run_config.steps:,} is too few"
+                f"steps is the new total, so {section.steps:,} is too few"
             )
         record, note = source.read_provenance(), {"step": run.agent.steps}
         if out is not None:
             stack.enter_context(folder.locked())
             folder.require_free()
-            _copy_history(source, folder)
+            _copy_history(source, folder, with_best=run.compared_from < len(run.progress))
             record["forked"] = note | {"from": str(source.path)}
-        record.setdefault("resumed", []).append(note | provenance())
-        write_json(folder.config, run.config)
-        write_json(folder.provenance, record)
+        record.setdefault("resumed", []).append(note | provenance(section.git_diff))
+        _begin_folder(folder, run, record)
         loop.train(state)
     return run
 
 
-def load_run(path: PathLike, env: Any = None, *, best: bool = False, **settings: Any) -> Run:
+def load_run(
+    path: PathLike, env: Any = None, *, best: bool = False, trust: bool = False, **settings: Any
+) -> Run:
     """Open a run to act, evaluate or look at its memory. The folder is not changed.
 
-    `best=True` takes the policy that evaluated best, and not the last. `env` and `settings` are as
-    for `resume`; only `Run.evaluate` needs an environment.
+    `best=True` takes the policy that evaluated best, and not the last. `env`, `trust` and
+    `settings` are as for `resume`; only `Run.evaluate` needs an environment.
     """
-    folder = RunFolder(path)
-    stored = folder.read_config()
-    portable = {name: value for name, value in stored.items() if name not in ("device", "threads")}
-    if best and not folder.best.exists():
-        raise InputError(f"{folder.path} has no best policy, since it was never evaluated")
-    file = folder.best if best else checkpoint.latest_state(folder)
-    eval_env = _with_eval_env(settings)
-    changes.require_changeable(stored, settings)
-    run, _ = _restored(folder, file, changes.changed(portable, settings), env)
+    folder, eval_env = RunFolder(path), _with_eval_env(settings)
+    changes.require_changeable(folder.read_config(), settings)
+    run = open_run(folder, settings, env, best=best, trust=trust)
     run.eval_source = eval_env
-    if folder.memory.exists():
-        memory = load_memory(folder.memory, directory=run.agent.config.memory_dir)
-        changes.hand_over(run.agent, memory)
-    else:
-        logging.getLogger("ecmem").warning("%s is missing, so the memory is empty", folder.memory)
     return run
 
 
-def _restored(
-    folder: RunFolder, file: Path, settings: Mapping[str, Any], env: Any
-) -> tuple[Run, dict[str, Any]]:
-    config, state = RunConfig.pick(settings), checkpoint.read(file)
-    with sealed.interpreting(file):
-        spaces = spaces_of(state)
-    if models := state["agent"].get("architectures"):
-        from ecmem.learners.networks import from_architectures  # it loads TensorFlow
-
-        unsaved = {name: text for name, text in models.items() if settings[name] == UNSAVED}
-        settings = {**settings, **from_architectures(unsaved)}
-    run = Run(agent_for(config, settings, *spaces), config, env, folder.path)
-    with sealed.interpreting(file):
-        load_policy_state(run, state)
-    return run, state
-
-
 def _resumable(
-    folder: RunFolder, settings: Mapping[str, Any], env: Any, collector: Collector
+    folder: RunFolder,
+    section: RunConfig,
+    settings: Mapping[str, Any],
+    env: Any,
+    collector: Collector,
+    online: bool,
 ) -> tuple[Run, dict[str, Any] | None]:
     if checkpoint.never_committed(folder):
-        return new_run(RunConfig.pick(settings), settings, env, collector), None
-    memory = load_memory(folder.path, directory=settings.get("memory_dir"))
-    if (file := checkpoint.matching_state(folder)) is None:
+        if forked := folder.read_provenance().get("forked", {}):
+            raise InputError(
+                f"{folder.path} was cut short before it held its copy of {forked['from']}; "
+                "remove it, and fork again"
+            )
+        return new_run(section, settings, env, collector), None
+    with checkpoint.opened(folder) as last:
+        if not last.read_memory:
+            raise InputError(
+                f"{folder.path} holds no {folder.memory.name}; put the run's own files back"
+            )
+        memory = last.read_memory(settings.get("memory_dir"))
+    if not last.paired:
         raise InputError(
             f"{folder.checkpoint} holds no checkpoint of this {folder.memory.name}; "
             "put the run's own files back"
         )
-    run, state = _restored(folder, file, settings, env)
+    if online and "offline_steps" in settings:
+        done = last.state["agent"]["steps"]
+        settings = {**settings, "offline_steps": min(settings["offline_steps"] or done, done)}
+    run = restored(folder, last, section, settings, env)
     changes.hand_over(run.agent, memory)
-    return run, state
+    return run, last.state
+
+
+def _watchers(
+    settings: dict[str, Any], callbacks: Any, on_episode: Any, on_evaluation: Any, progress: bool
+) -> Watchers:
+    """The callbacks that are given, or else the settings'. Their names go into the settings."""
+    each = listed(callbacks) or convert("callbacks", settings.get("callbacks"), list)
+    settings["callbacks"] = [name for name in each if isinstance(name, str)]
+    functions = {"on_episode": on_episode, "on_evaluation": on_evaluation}
+    return Watchers(Callbacks(each, functions), progress)
+
+
+def _begin_folder(folder: RunFolder, run: Run, record: dict[str, Any]) -> None:
+    """The config makes it a run's folder. A fork must be known for one before that."""
+    remember(run.config)
+    files = [(folder.config, run.config), (folder.provenance, record)]
+    for path, contents in files[::-1] if "forked" in record else files:
+        write_json(path, contents)
 
 
 def _with_eval_env(settings: dict[str, Any]) -> Any:
@@ -240,10 +243,10 @@ def _with_eval_env(settings: dict[str, Any]) -> Any:
     return eval_env
 
 
-def _copy_history(source: RunFolder, fork: RunFolder) -> None:
+def _copy_history(source: RunFolder, fork: RunFolder, with_best: bool) -> None:
     for name in ("tensorboard", "snapshots"):
         if (source.path / name).is_dir():
             shutil.copytree(source.path / name, fork.path / name, dirs_exist_ok=True)
-    if source.best.exists():
+    if with_best and source.best.exists():
         fork.checkpoint.mkdir()
         shutil.copy(source.best, fork.best)

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ecmem.errors import InputError, InputWarning, hint
-from ecmem.learners.agent import Agent
+from ecmem.core.errors import InputError, InputWarning, hint
+from ecmem.core.settings import UNSAVED
+from ecmem.envs.state import transferable
+from ecmem.learning.agent import Agent
 from ecmem.memory.copying import join_memories
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.settings import UNSAVED
-from ecmem.training.collector import Collector
-from ecmem.training.config import INCIDENTAL, LIMITS, RunConfig
-from ecmem.training.folder import RunFolder
-from ecmem.training.run import Run
+from ecmem.runs.collector import Collector
+from ecmem.runs.config import INCIDENTAL, LIMITS, RunConfig
+from ecmem.runs.folder import RunFolder
+from ecmem.runs.run import Run
 
 # What `resume` and `load_run` take.
 CHANGEABLE = (
@@ -26,6 +27,8 @@ CHANGEABLE = (
     "eval_env",
     "eval_env_kwargs",
 )
+
+_OF_THE_TASK = ("env_kwargs", "wrappers", "expert", "eval_env", "eval_env_kwargs")
 
 # These have done their work by the first checkpoint, or have shaped what it holds.
 _FIXED = (
@@ -65,10 +68,10 @@ def require_forkable(source: RunFolder, fork: RunFolder, changes: Mapping[str, A
 
 
 def adopt(
-    run: Run, state: Mapping[str, Any], collector: Collector, reseeded: bool, announce: bool
+    run: Run, state: dict[str, Any], collector: Collector, reseeded: bool, announce: bool
 ) -> None:
     """Apply whatever differs from the settings of the checkpoint, or refuse it."""
-    config, before = run.config, dict(state.get("config", {}))
+    config, before = run.config, dict(state["config"])
     if (streams := len(state["collector"]["sources"])) != len(collector.sources):
         before["num_envs"] = streams
     if reseeded and before.pop("seed", None) != config["seed"]:
@@ -80,9 +83,16 @@ def adopt(
             f"{name} was {before[name]} at the checkpoint, and cannot become {edits[name]}; "
             "put it back, or start a new run"
         )
+    if task := [name for name in _OF_THE_TASK if before.get(name, config[name]) != config[name]]:
+        run.compared_from = len(run.progress)  # scores on another task are no rivals
+    if "env_kwargs" in task or "wrappers" in task:
+        env, sources = collector.sources[0].env, state["collector"]["sources"]
+        kept = [transferable(env, each["wrappers"], "wrappers" not in task) for each in sources]
+        state["collector"]["sources"] = [{"wrappers": each} for each in kept]
+        run.statistics = transferable(env, run.statistics, "wrappers" not in task)
     if edits:
         run.agent.adopt_settings()
-    if edits and announce:
+    if (edits := {k: v for k, v in edits.items() if k != "offline_steps"}) and announce:
         listed = ", ".join(f"{name}={value}" for name, value in edits.items())
         text = f"config.json was edited; {listed} will hold from step {run.agent.steps:,} on"
         warnings.warn(text, InputWarning, stacklevel=3)

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ecmem.batches import Batch
-from ecmem.errors import DataWarning, InputError
+from ecmem.core.batches import Batch
+from ecmem.core.errors import DataWarning, InputError
+from ecmem.core.settings import UNSAVED
+from ecmem.core.spaces import as_gymnasium, shapes_of
+from ecmem.envs.state import capture, observation_moments
+from ecmem.formats.source import NORMALISED
 from ecmem.memory.copying import copy_steps
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.loading import load_memory
 from ecmem.memory.summary import mean_return
-from ecmem.settings import UNSAVED
-from ecmem.spaces.descriptions import as_gymnasium, shapes_of
-from ecmem.training.config import RunConfig
+from ecmem.runs.config import RunConfig
 
 
 class Data(NamedTuple):
@@ -23,7 +25,7 @@ class Data(NamedTuple):
     mean_return: float | None  # the mean of each file's own; None where one has no rewards
 
 
-def load_data(config: RunConfig, observation_space: Any, action_space: Any) -> Data:
+def load_data(config: RunConfig, observation_space: Any, action_space: Any, env: Any) -> Data:
     if UNSAVED in config.data:
         raise InputError("the data could not be saved; in Python, pass it again as data=")
     names = [x if isinstance(x, str) else f"data[{i}]" for i, x in enumerate(config.data)]
@@ -36,9 +38,17 @@ def load_data(config: RunConfig, observation_space: Any, action_space: Any) -> D
     whole = EpisodicMemory(
         max(sum(map(len, parts)), 1), space, action_space, frame_stack=stack, columns=shared
     )
+    wrappers = len(observation_moments(capture(env)))
     for index, (name, part) in enumerate(zip(names, parts, strict=True)):
         try:
             _require_fit(part, whole, labels)
+            scale = part.metadata.get(NORMALISED, [])
+            if len(scale) != wrappers or scale != parts[0].metadata.get(NORMALISED, []):
+                raise InputError(
+                    f"its observations are {'normalised' if scale else 'raw'}, and so on another "
+                    "scale than the run's or the other data's; record and train without "
+                    "NormalizeObservation, since the agent standardises its inputs itself"
+                )
             if _channels_last(shapes_of(part.observation_space), shapes_of(space))[1]:
                 text = f"{name}: its images are channels-first, and are transposed"
                 warnings.warn(text, DataWarning, 2)
@@ -52,6 +62,7 @@ def load_data(config: RunConfig, observation_space: Any, action_space: Any) -> D
             (actions < bounds.low - slack) | (actions > bounds.high + slack)
         ):
             warnings.warn(f"{outside:,} of the data's actions lie outside {bounds}", DataWarning, 2)
+    whole.metadata[NORMALISED] = scale
     returns = [mean_return(part) for part in parts]
     return Data(whole, None if None in returns else float(np.mean(np.array(returns))))
 

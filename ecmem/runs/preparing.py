@@ -1,66 +1,61 @@
 """From settings to an agent with its data, and to the loop that will train it."""
 
-import copy
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
-from gymnasium.spaces import flatdim
-
-from ecmem.agents.table import check_settings, make_agent, resolve
-from ecmem.distributed.cluster import require_cluster
-from ecmem.distributed.loop import RemoteLoop
+from ecmem.core.errors import InputError
+from ecmem.core.settings import UNSAVED
+from ecmem.envs import preprocessing
 from ecmem.envs.making import EnvRecipe
-from ecmem.envs.state import restore
-from ecmem.errors import InputError
-from ecmem.learners.agent import Agent
+from ecmem.envs.state import adopt_moments
+from ecmem.formats.source import NORMALISED
+from ecmem.runs import warm_starts
+from ecmem.runs.cluster import require_cluster
+from ecmem.runs.collector import Collector
+from ecmem.runs.config import RunConfig, resolve_config
 from ecmem.runs.data import load_data
-from ecmem.settings import UNSAVED
-from ecmem.spaces.descriptions import shapes_of
-from ecmem.training import checkpoint
-from ecmem.training.collector import Collector
-from ecmem.training.config import RunConfig
-from ecmem.training.folder import RunFolder
-from ecmem.training.loop import Loop, Watchers
-from ecmem.training.run import Run, policy_state, require_spaces, spaces_of
-from ecmem.training.sources import Source, source_of
+from ecmem.runs.loop import Loop, Watchers
+from ecmem.runs.remote_loop import RemoteLoop
+from ecmem.runs.run import Run, require_spaces
+from ecmem.runs.sources import Source, source_of
 
 
 def new_run(
-    config: RunConfig, settings: Mapping[str, Any], env: Any, collector: Collector, init: Any = None
+    section: RunConfig,
+    settings: Mapping[str, Any],
+    env: Any,
+    collector: Collector,
+    init: Any = None,
 ) -> Run:
     source = collector.sources[0]
-    both = source.observation_space, source.action_space
-    data = load_data(config, *both) if config.data else None
-    kind, defaults = resolve(config.agent, settings, source.action_space)
-    if kind.needs_data and not data:
-        raise InputError(f"{config.agent} learns from stored steps; give it some with --data")
-    if data and data.mean_return is None and kind.needs_rewards:
+    spaces = source.observation_space, source.action_space
+    config = resolve_config(section, settings, source.action_space)
+    name, recipe = config.run.agent, config.agent
+    data = load_data(section, *spaces, source.env) if section.data else None
+    if recipe.needs_data and not data:
+        raise InputError(f"{name} learns from stored steps; give it some with --data")
+    if data and data.mean_return is None and recipe.needs_rewards:
         raise InputError(
-            f"{config.agent} learns from rewards, and the data holds none; use bc, gail or sqil"
+            f"{name} learns from rewards, and the data holds none; use bc, gail or sqil"
         )
-    if data and "memory_size" not in settings:
-        room = defaults.get("memory_size", kind.setting_classes()[0].memory_size)
-        settings = {**settings, "memory_size": room + len(data.memory) * (len(data.memory) > room)}
-    run = Run(agent_for(config, settings, *both), config, env, None)
+    if data and "memory_size" not in settings and len(data.memory) > recipe.config.memory_size:
+        room = recipe.config.memory_size + len(data.memory)
+        config = replace(config, agent=recipe.with_config(memory_size=room))
+    earlier = init or (section.init and warm_starts.open_earlier(section.init, settings))
+    run = Run(config, warm_starts.in_its_order(earlier, spaces) if earlier else spaces, env, None)
     prepare(run, source)
-    if init or config.init:
-        warm_start(run, init or config.init, collector)
+    if earlier:
+        warm_starts.take_over(run, earlier, collector)
     if data:
+        if not earlier:  # the run sees the world as the data's own policy did
+            for each in collector.sources:
+                adopt_moments(each.env, data.memory.metadata[NORMALISED])
         run.data_return = data.mean_return
         run.agent.take_data(data.memory)
     run.agent.check()
     return run
-
-
-def agent_for(config: RunConfig, settings: Mapping[str, Any], *spaces: Any) -> Agent:
-    kind, _ = resolve(config.agent, settings, spaces[1])
-    check_settings(config.agent, kind, settings, tuple(RunConfig.names()))
-    own = {name: value for name, value in settings.items() if name not in RunConfig.names()}
-    if config.frame_stack > 1:
-        own["frame_stack"] = config.frame_stack
-    return make_agent(config.agent, *spaces, seed=config.seed, **own)
 
 
 def prepare(run: Run, source: Source) -> None:
@@ -69,8 +64,6 @@ def prepare(run: Run, source: Source) -> None:
     for name, value in agent.settings.items():
         if UNSAVED in repr(value):
             raise InputError(f"{name} could not be saved; in Python, pass it again as {name}=")
-    if config.workers is None:
-        config = run.options = replace(config, workers=agent.default_workers)
     if config.workers and (agent.offline or not agent.takes_workers):
         raise InputError(
             f"{config.agent} cannot learn from workers' steps; use an off-policy agent, or impala"
@@ -86,29 +79,8 @@ def prepare(run: Run, source: Source) -> None:
         require_cluster(config.address)
     if agent.offline and config.steps is None and config.minutes is None:
         raise InputError(f"{config.agent} plays no episodes; limit it by steps or minutes")
+    run.preprocessing = preprocessing.describe(source.env)
     agent.attach(source.env)
-
-
-def warm_start(run: Run, earlier: Any, collector: Collector) -> None:
-    """From a `Run`, or a run folder's last checkpoint."""
-    if isinstance(earlier, Run):
-        state = policy_state(earlier)
-    else:
-        (folder := RunFolder(earlier)).require_run()
-        state = checkpoint.read(checkpoint.latest_state(folder))
-    agent = run.agent
-    try:
-        for found, wanted in zip(
-            spaces_of(state), (agent.observation_space, agent.action_space), strict=True
-        ):
-            if shapes_of(found) != shapes_of(wanted) or flatdim(found) != flatdim(wanted):
-                raise InputError(f"it was trained on {found}, and this run has {wanted}")
-        agent.warm_start(copy.deepcopy(state["agent"]))
-    except (InputError, KeyError) as error:
-        cause = error if isinstance(error, InputError) else "its agent is of another kind"
-        raise InputError(f"cannot start from {earlier}: {cause}") from None
-    for source in collector.sources:
-        restore(source.env, state["statistics"])
 
 
 def loop_for(

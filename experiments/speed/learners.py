@@ -33,7 +33,13 @@ RESULTS = HERE.parent / "results/speed_learners.csv"
 THEIRS = {"batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
 OURS = {"batch_size": 256, "hidden": (256, 256), "updates_per_step": 1, "policy_delay": 2}
 OURS |= dict.fromkeys(("critic_norm", "actor_norm", "observation_norm", "prioritized"), False)
-OURS |= {"format_version": 1}  # plain TD3, which does the same work as the others
+# The paper's actor, which does the same work as the others'.
+OURS |= {
+    "target_policy": True,
+    "policy_smoothing": 0,
+    "policy_critic": "first",
+    "policy_average": 0,
+}
 
 CASES: dict[str, dict[str, Any]] = {
     "Stable-Baselines3": {"peer": "stable_baselines3.TD3", **THEIRS},
@@ -85,7 +91,7 @@ def operations_per_second() -> float:
 
     NumPy's BLAS alone would not do: on a processor that it does not know, it leaves AVX-512 unused.
     """
-    from ecmem.networks.backend import tf
+    from ecmem.learning.backend import tf
 
     ones = np.ones((2048, 2048), np.float32)
     with tf.device("CPU:0"):

@@ -19,7 +19,7 @@ REPEATS, STEPS = 3, 100_000
 REDQ = {"updates": 20, "policy_delay": 20, "batch_size": 256, "policy_kwargs": {"n_critics": 10}}
 CASES: dict[str, dict[str, Any]] = {
     "REDQ": {"peer": "sbx.SAC", "train_every": 1, "timed": 100, **REDQ},
-    "em-td3": {"agent": "em-td3", "train_every": 100, "timed": 2000, "format_version": 1},
+    "em-td3": {"agent": "em-td3", "train_every": 100, "timed": 2000},
     "em-sac": {"agent": "em-sac", "train_every": 100, "timed": 2000},
 }
 

@@ -21,7 +21,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # so that forking is safe
 import numpy as np
 
 import ecmem
-from ecmem.training import checkpoint
+from ecmem.runs import checkpoint
 
 RESULTS = Path(__file__).resolve().parents[1] / "results/strain_saving.csv"
 RUN = {

@@ -38,7 +38,7 @@ def test_double_lets_the_online_network_choose(double):
     online, target = q(agent, agent.algorithm.policy), q(agent, agent.algorithm.target_network)
     assert (online.argmax(axis=1) != target.argmax(axis=1)).any()
     chosen = (online if double else target).argmax(axis=1)
-    values, distance, _ = agent.next_values(OBS, np.zeros(32, int))
+    values, distance, _ = agent.bootstrap.critic(OBS, np.zeros(32, int))
     np.testing.assert_allclose(values[:, 0], target[range(32), chosen], atol=1e-5)
     np.testing.assert_array_equal(distance, chosen != 1)
 
@@ -63,7 +63,7 @@ def test_the_categorical_target_is_the_papers_projection():
         expected[row, int(place) : int(place) + 2] += (
             chances[row, atom] * np.r_[1 - place % 1, place % 1]
         )
-    targets = rewards + discounts * agent.next_values(OBS, None)[0][:, 0]
+    targets = rewards + discounts * agent.bootstrap.critic(OBS, None)[0][:, 0]
     batch = {
         "next_obs": OBS,
         "target": np.float32(targets[:, None]),

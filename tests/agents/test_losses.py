@@ -7,8 +7,8 @@ from scipy import stats
 from scipy.special import expit, log_softmax, softmax
 
 import ecmem
-from ecmem.networks import distributions
-from ecmem.networks.backend import tf
+from ecmem.learning import distributions
+from ecmem.learning.backend import tf
 from ecmem.returns.advantages import vtrace
 from ecmem.returns.rules import Steps
 from tests.twins import counting_memory
@@ -87,7 +87,7 @@ def test_soft_values_and_the_policy_s_loss_pay_for_their_cost(name):
     else:
         cost, budget = (
             kl(mean, std, *gaussian(agent.algorithm.behaviour, OBS)),
-            2 * agent.config.kl_budget,
+            2 * agent.settings["kl_budget"],
         )
         blurred = np.arctanh(ACTION) + 0.1 * noise
         cloned = squashed_log_density(*gaussian(agent.algorithm.behaviour, OBS), blurred)
@@ -116,9 +116,11 @@ def test_em_sac_counts_the_entropy_of_every_step_that_a_return_passes(monkeypatc
         "em-sac", *both, hidden=4, target_rule="blend", blend=1, prioritized=False
     )
     monkeypatch.setattr(
-        agent, "_next_values", lambda x, _: {"values": 0 * x + 7, "bonus": np.full(len(x), 4.0)}
+        agent.bootstrap.critic,
+        "next_values",
+        lambda x, _: {"values": 0 * x + 7, "bonus": np.full(len(x), 4.0)},
     )
-    rows = agent.draw_from(memory, 200)
+    rows = agent.bootstrap.draw(memory, 200)
     by_window = {1 + 0.5 * 7, 1 + 0.5 * (4 + 1 + 0.5 * 7), 1 + 0.5 * (4 + 1 + 0.5 * (4 + 1))}
     assert set(rows["target"][rows["id"] == 0]) == by_window
 
@@ -318,9 +320,11 @@ def test_sqil_s_batch_is_half_demonstrations_which_alone_earn(monkeypatch, fixed
     agent.take_data(data)
     agent.observe(OBS[5], ACTION[5], 7.0, OBS[6], False, True)
     monkeypatch.setattr(
-        agent, "_next_values", lambda obs, _: {"values": np.full((len(obs), 2), 20.0)}
+        agent.bootstrap.critic,
+        "next_values",
+        lambda obs, _: {"values": np.full((len(obs), 2), 20.0)},
     )
-    rows = agent.replay.draw(6)
+    rows = agent.replay.draw(agent.experience, 6)
     assert list(rows["id"] < -1) == [True, False] * 3
     assert_close(rows["target"], [shown, 0.75 * 20] * 3)
     assert_close(rows["weight"], [1, 0.3] * 3)
@@ -344,11 +348,13 @@ def test_ddpgfd_s_priority_and_target(monkeypatch):
     data.add_episode(OBS[:3], ACTION[:2], [2, 4], terminated=True)
     agent.take_data(data)
     monkeypatch.setattr(
-        agent, "_next_values", lambda obs, _: {"values": np.full((len(obs), 2), 20.0)}
+        agent.bootstrap.critic,
+        "next_values",
+        lambda obs, _: {"values": np.full((len(obs), 2), 20.0)},
     )
-    rows = agent.replay.draw(50)
+    rows = agent.replay.draw(agent.experience, 50)
     assert_close(rows["target"], np.where(rows["id"] == -2, (2 + 10 + 2 + 2) / 2, 4))
-    agent.replay.prioritize(rows, np.full(50, 0.5))
+    agent.replay.prioritize(agent.experience, rows, np.full(50, 0.5))
     assert_close(agent.demonstrations.priorities([0, 1]), 0.5 + 0.001 + 1)
 
 

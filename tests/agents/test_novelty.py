@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
-from ecmem.parts.novelty import Landmarks, Novelty
+from ecmem.learning.novelty import Landmarks, Novelty
 from tests.probes import TINY
 from tests.twins import ACTIONS, OBSERVATIONS
 
@@ -71,7 +71,7 @@ def test_it_comes_after_a_relabel_part_and_reaches_whole_sweeps():
     settings = TINY | {"novelty": 1, "gamma": 0.0, "relabel": lambda memory, steps: steps["id"]}
     agent = ecmem.make_agent("td3", OBSERVATIONS, ACTIONS, **settings)
     agent.memory.add_episode([[0], [1], [1], [1], [1], [5]], [[0]] * 5, [0] * 5, terminated=True)
-    agent.fit_relabelling()
+    agent.parts.fit(agent.memory)
     agent.sweep()
     bonus = 0.3 * (np.array([0.5, 0.5, 0.5, 0.5, 1]) - 0.6)
     np.testing.assert_allclose(agent.memory.get(range(5))["target"], np.arange(5) + bonus)

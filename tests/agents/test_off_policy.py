@@ -14,13 +14,13 @@ from tests.twins import ACTIONS, OBSERVATIONS, counting_memory
 LOPSIDED = spaces.Box(np.float32([0, -100, 3]), np.float32([1, 300, 3]))
 
 COUNTING_BYTES = """
-import psutil, ecmem, ecmem.networks.xla
+import psutil, ecmem, ecmem.learning.xla
 from tests.probes import STEER, TINY
 
 def report(*_):
     print(psutil.heap_info().heap_used + psutil.heap_info().mmap_used)
 
-ecmem.networks.xla.cpu_threads = lambda: 2
+ecmem.learning.xla.cpu_threads = lambda: 2
 settings = TINY | {"memory_size": 500, "train_every": 4, "batch_size": 1024, "hidden": 8}
 ecmem.train(STEER, steps=4000, eval_every=1000, on_evaluation=report, progress=False, **settings)
 """
@@ -104,7 +104,7 @@ def test_it_learns_which_action_each_kind_of_observation_asks_for(space):
 def test_n_step_targets_bootstrap_from_the_lesser_target_critic():
     agent = agent_for(n_step=2, smoothing_noise=0)
     memory = counting_memory([3], terminated=True, gamma=0.5)
-    batch = agent.targets.draw(memory, 50, agent.next_values)
+    batch = agent.targets.draw(memory, 50, agent.bootstrap.critic)
     action = np.tanh(agent.algorithm.target_policy(np.float32([[2]])))
     value = q(agent.algorithm.target_critics, [[2]], action).min()
     np.testing.assert_allclose(
@@ -113,8 +113,16 @@ def test_n_step_targets_bootstrap_from_the_lesser_target_critic():
 
 
 @pytest.mark.parametrize("name", ["td3", "gem"])
-def test_the_losses_equal_their_formulas(name):
-    agent = agent_for(name, policy_delay=1, saturation_cost=0.5, format_version=1)
+def test_the_losses_equal_their_formulas(name, monkeypatch):
+    agent = agent_for(
+        name,
+        policy_delay=1,
+        saturation_cost=0.5,
+        policy_smoothing=0,
+        train_every=1,
+        updates_per_step=1,
+        policy_critic="mean" if name == "gem" else "first",
+    )
     rng = np.random.default_rng(0)
     obs, action, weight = rng.normal(size=(32, 1)), rng.uniform(-1, 1, (32, 1)), rng.random(32)
     target = rng.normal(size=(32, 2) if name == "gem" else (32, 1))
@@ -124,7 +132,9 @@ def test_the_losses_equal_their_formulas(name):
         np.array(agent.algorithm.policy(np.float32(obs))),
         agent.state_dict()["weights"],
     )
-    figures, _ = agent.learn({"obs": obs, "action": action, "target": target, "weight": weight})
+    rows = {"obs": obs, "action": action, "target": target, "weight": weight}
+    monkeypatch.setattr(agent.replay, "draw", lambda *_: rows)
+    figures = agent.run_round()
     assert figures["critic_loss"] == pytest.approx(np.average(cost.mean(1), weights=weight), 1e-5)
     values = q(
         agent.algorithm.critics if name == "gem" else agent.algorithm.critics[:1],
@@ -160,7 +170,7 @@ def test_gem_has_its_published_settings_and_values_a_pair_by_its_minimum():
     pairs = agent.algorithm.next_values(np.float32([[2]]), np.float32([[0]]))["values"][0]
     np.testing.assert_allclose(pairs, [each[:2].min(), each[2:].min()], 1e-5)
     memory = counting_memory([30])
-    agent.targets.draw(memory, 1, agent.next_values)
+    agent.targets.draw(memory, 1, agent.bootstrap.critic)
     assert np.isfinite(snapshot(memory)["target"]).sum() == 60
 
 
@@ -170,7 +180,7 @@ def test_a_divergence_stops_the_run_and_keeps_the_last_good_checkpoint():
             env, lambda r: r if env.unwrapped.total < 150 else 1e30
         )
 
-    with pytest.raises(ecmem.DivergenceError, match="NaN or infinite at step 160"):
+    with pytest.raises(ecmem.DivergenceError, match="at step 160, a loss is NaN or infinite"):
         ecmem.train(STEER, steps=300, out="run", wrappers=[explode], checkpoint_every=70, **TINY)
     run = ecmem.load_run("run")
     assert run.agent.steps == len(run.memory) == 140
@@ -187,7 +197,7 @@ def test_a_rule_of_ones_own_makes_an_agent_that_resumes():
 
 def test_bfloat16_products_stay_close_to_float32():
     low, full = (agent_for(precision=kind, smoothing_noise=0) for kind in ("bfloat16", "float32"))
-    values = [agent.next_values(np.linspace(-1, 1, 9)[:, None])[0] for agent in (low, full)]
+    values = [agent.bootstrap.critic(np.linspace(-1, 1, 9)[:, None])[0] for agent in (low, full)]
     assert 0 < np.abs(values[0] - values[1]).max() < 0.02
 
 
@@ -231,7 +241,7 @@ def test_a_worker_s_copy_in_numpy_explores_exactly_as_the_agent_does(name, setti
     agent, other = (ecmem.make_agent(name, *both, seed=seed, **settings) for seed in (0, 1))
     observations = np.random.default_rng(0).normal(size=(30, 3)).astype("f")
     agent.encoder.include(observations)
-    light = pickle.loads(pickle.dumps(other.explorer()))(*both, **agent.settings)
+    light = pickle.loads(pickle.dumps(other.explorer()))(*both, seed=0, memory_size=9)
     light.load_acting_state(agent.exploring_state())
     light.rng.bit_generator.state = agent.rng.bit_generator.state
     for agent.steps, obs in enumerate(observations):

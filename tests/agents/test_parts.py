@@ -12,7 +12,7 @@ from gymnasium import spaces
 import ecmem
 from ecmem.agents.table import BUILT_IN, resolve
 from ecmem.cli.main import main
-from ecmem.networks.backend import tf
+from ecmem.learning.backend import tf
 from tests.comparisons import assert_same_run
 from tests.probes import STEER, TINY, Steer, ThreeWays, steering
 
@@ -106,9 +106,7 @@ def test_a_run_whose_parts_have_no_name_opens_and_asks_for_them_to_go_on():
 
 def stepped(name, steps=140, wrapping=lambda env: env, **settings):
     env = wrapping(Steer())
-    settings = {
-        k: v for k, v in (QUICK | settings).items() if k in resolve(name)[0].setting_names()
-    }
+    settings = {k: v for k, v in (QUICK | settings).items() if k in resolve(name).settings}
     agent = ecmem.make_agent(name, env.observation_space, env.action_space, **settings)
     obs = env.reset(seed=0)[0].copy()
     for _ in range(steps):
@@ -141,7 +139,7 @@ def test_n_step_targets_sum_relabelled_rewards():
     agent = stepped(
         "td3", 9, n_step=3, gamma=0.5, relabel=lambda _, batch: np.ones(len(batch["id"]))
     )
-    rows = agent.replay.draw(50)
+    rows = agent.replay.draw(agent.experience, 50)
     np.testing.assert_array_equal(rows["reward"], 2 - 2 * rows["discount"])
 
 
@@ -154,9 +152,9 @@ def test_n_step_targets_sum_relabelled_rewards():
     ],
 )
 def test_every_agent_with_a_policy_takes_keras_parts(name):
-    kind, batches = resolve(name)[0], []
+    kind, batches = resolve(name), []
     settings = QUICK | {"pretrain_updates": 0, "warmup_steps": 0, "policy_steps": 1}
-    settings = {key: value for key, value in settings.items() if key in kind.setting_names()}
+    settings = {key: value for key, value in settings.items() if key in kind.settings}
     settings |= {"policy_network": small, "optimizer": "rmsprop", "workers": 0, "eval_episodes": 0}
     which = "critic" if name == "me-trpo" else "policy"
     settings["extra_losses"] = {which: lambda _, batch: batches.append(batch) or 0.0}

@@ -4,10 +4,10 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
-from ecmem.networks.backend import tf
-from ecmem.networks.convolution import Convolutions
-from ecmem.networks.perceptron import NumpyPerceptron, Perceptron
-from ecmem.spaces.encoders import Image, ObservationEncoder, image_of
+from ecmem.core.encoders import Image, ObservationEncoder, image_of
+from ecmem.learning.backend import tf
+from ecmem.learning.convolution import Convolutions
+from ecmem.learning.perceptron import NumpyPerceptron, Perceptron
 from tests.comparisons import assert_same_run
 from tests.probes import TINY, Steer
 
@@ -115,4 +115,4 @@ def test_the_convolutions_equal_tensorflow_s_own():
 def test_images_are_told_by_their_space(shape, dtype, image):
     space = spaces.Box(0, 1, shape, dtype)
     assert image_of(space) == image
-    assert not ObservationEncoder(space, find_images=False).images
+    assert not ObservationEncoder(space, convolutions=False).images

@@ -46,7 +46,7 @@ def test_a_rule_of_one_s_own_keeps_sac_s_entropy_and_is_given_the_trace_if_it_as
 def test_sweep_and_reach_show_the_targets_that_are_learnt():
     settings = {"smoothing_noise": 0, "trace_width": 0.2, "window": 30, "batch_size": 4}
     targets, agent = swept("em-td3", "lean", **settings)
-    rows = agent.replay.draw(400)
+    rows = agent.replay.draw(agent.experience, 400)
     assert np.median(np.abs(rows["target"] - targets[rows["id"]])) < 1e-6
     assert agent.reach().mean() < swept("em-td3", "lean")[1].reach().mean() - 0.2
 
@@ -68,7 +68,7 @@ def test_sweep_shows_the_mixed_targets_of_agents_that_mix_them(name):
     for step in zip(*(data.get(data.ids())[k] for k in COLUMNS), strict=True):
         agent.observe(*step)
     agent.sweep()
-    rows = agent.replay.draw(50)
+    rows = agent.replay.draw(agent.experience, 50)
     own = rows["id"] >= 0
     np.testing.assert_allclose(
         agent.memory.get(rows["id"][own])["target"], rows["target"][own], 1e-5

@@ -73,12 +73,35 @@ def test_such_a_word_is_read_for_wrappers_too_and_is_warned_of_where_it_may_be_t
         drift(steps=0, env_kwargs={"fault": "no"})
 
 
+def test_a_lone_seed_is_warned_of():
+    with pytest.warns(ecmem.InputWarning, match="one run with that seed"):
+        plan(f"agents: ['{DRIFTER}']\nseeds: 5")
+
+
 @pytest.mark.parametrize(
-    ("line", "message"), [("seeds: 5", "one run with that seed"), ("steps: 100.000", "is 100;")]
+    "line",
+    [
+        *("steps: 1.000", "steps: 100.000", "steps: 1,000", "stop_return: 3.000", "minutes: 1.500"),
+        *("hidden: 1,024", "hidden: [1,024]", "hidden: 256,2,048", "env_kwargs: {noise: 2.000}"),
+    ],
 )
-def test_a_number_that_may_mean_something_else_is_warned_of(line, message):
-    with pytest.warns(ecmem.InputWarning, match=message):
-        plan(f"agents: ['{DRIFTER}']\n{line}")
+def test_a_number_that_reads_two_ways_is_refused(line):
+    with pytest.raises(ecmem.InputError, match=r"reads two ways|may mark thousands"):
+        plan(f"agents: [td3]\n{line}")
+
+
+@pytest.mark.parametrize("text", ["64,128", "8, 128", "[8,128]"])
+def test_a_list_of_sizes_that_reads_one_way_is_taken(text):
+    assert plan(f"agents: [td3]\nhidden: {text}")[0]["hidden"][1] == 128
+
+
+def test_a_number_in_quotes_reaches_the_environment_as_a_number_in_any_kind_of_run():
+    assert drift(out="run", env_kwargs={"noise": "0.5"}).config["env_kwargs"] == {"noise": 0.5}
+    for out, steps in ((None, 50), ("fork", 60)):
+        run = ecmem.resume("run", steps, out=out, env_kwargs={"length": str(steps)}, progress=False)
+        assert run.config["env_kwargs"] == {"noise": 0.5, "length": steps}
+    with pytest.raises(ecmem.InputError, match="noise must be a finite number, not '9,81'"):
+        drift(env_kwargs={"noise": "9,81"})
 
 
 @pytest.mark.parametrize("label", ["1.10", "007", "1e3", "1_000"])

@@ -337,7 +337,13 @@ def test_a_linked_episode_is_not_followed():
         ecmem.load_memory("linked.hdf5")
 
 
-def test_saving_ecmem_s_format_under_another_s_ending_warns():
-    with pytest.warns(ecmem.InputWarning, match="format='npz'"):
-        counting_memory([2]).save("memory.npz")
-    assert len(ecmem.load_memory("memory.npz")) == 2
+def test_save_writes_the_format_that_the_name_says_or_refuses():
+    memory = counting_memory([2])
+    for name in ("memory.NPZ", "memory.h5", "memory.pkl", "memory"):
+        memory.save(name)
+        assert len(ecmem.load_memory(name)) == 2
+    assert (len(np.load("memory.NPZ")["rewards"]), h5py.is_hdf5("memory.h5")) == (2, True)
+    for name, format in (("other.csv", None), ("other.npz", "ecmem"), ("other.pkl", "d4rl")):
+        with pytest.raises(ecmem.InputError, match=r"not written as|change one"):
+            memory.save(name, format)
+        assert not Path(name).exists()

@@ -55,7 +55,7 @@ def test_plain_pickle_reads_the_file_without_ecmem():
         "saved = pickle.load(open('memory.pkl', 'rb'));"
         "print(saved['format_version'], saved['columns']['reward'], saved['next_row'])"
     )
-    assert python("-c", script).stdout == "1 [1. 1. 1.] [ 1  2 -1]\n"
+    assert python("-c", script).stdout == "2 [1. 1. 1.] [ 1  2 -1]\n"
 
 
 def test_neither_saving_nor_loading_makes_a_second_copy():
@@ -104,7 +104,7 @@ def test_every_cut_and_every_flipped_byte_is_named():
 
 
 def test_a_newer_format_is_named():
-    sealed.write(FILE, saving.contents(counting_memory([3])) | {"format_version": 2})
+    sealed.write(FILE, saving.contents(counting_memory([3])) | {"format_version": 3})
     with pytest.raises(ecmem.InputError, match=r"newer format .* upgrade"):
         ecmem.load_memory(FILE)
 

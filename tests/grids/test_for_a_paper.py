@@ -11,7 +11,7 @@ import pytest
 import ecmem
 from ecmem.cli.main import main
 from ecmem.grids.plan import read_plan
-from ecmem.training.progress import write_progress
+from ecmem.runs.progress import write_progress
 from tests.probes import DRIFTER, STEER
 
 LABEL = r"=a_b & 50% {c} \d | <e> [f](g) #$^~*"

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ecmem
-from ecmem.batches import STEP
+from ecmem.core.batches import STEP
 from ecmem.replay import Hindsight
 from tests.comparisons import assert_same_memory
 from tests.probes import Reach, played

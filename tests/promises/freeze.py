@@ -1,8 +1,8 @@
 """Stores a tiny run of every agent, and a pickle of every buffer, as a release writes them.
 
-    PYTHONPATH=RELEASE python -P tests/promises/freeze.py tests/promises/version-N
+    PYTHONPATH=RELEASE python -P tests/promises/freeze.py tests/promises/stored/COMMIT
 
-Beside each lies what that release did next, which every later one must do too.
+Beside each lies what that release did with it, which every later one must do too.
 """
 
 import pickle
@@ -16,13 +16,17 @@ import numpy as np
 
 import ecmem
 from ecmem import replay
-from ecmem.agents.table import BUILT_IN, resolve
 
 STOPPED, RESUMED = 90, 150
-DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec")
+DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec", "nec")
+WITH_DATA = ("vem", "bc", "vae-bc", "bcq", "bear", "brac", "gail", "airl", "sqil", "dqfd", "ddpgfd")
 TINY = {"hidden": (6,), "batch_size": 8, "warmup_steps": 30, "train_every": 20, "memory_size": 200}
 TINY |= {"model_hidden": (6,), "discriminator_hidden": (6,), "pretrain_updates": 20}
 TINY |= {"rollouts": 8, "policy_steps": 2, "lookahead": 3, "epsilon_steps": 40}
+
+
+class OwnMemory(ecmem.EpisodicMemory):
+    """A subclass is pickled by its attributes, which name the modules of its parts."""
 
 
 def outcome(run):
@@ -32,28 +36,54 @@ def outcome(run):
     return {"action": steps["action"], "reward": steps["reward"]} | weights
 
 
+def as_opened(run):
+    """What a run holds, and how it acts and values there."""
+    steps = run.memory.get(run.memory.ids())
+    values = run.agent.values(steps)
+    valued = {} if values is None else {"value": values}
+    return steps | valued | {"greedy": run.policy(steps["obs"][:20])}
+
+
 def next_draw(buffer):
     if isinstance(buffer, replay.SumSegmentTree | replay.MinSegmentTree):
         return {"leaves": buffer[np.arange(len(buffer))]}
     return buffer.sample(5)
 
 
-def freeze_agent(name, folder):
-    env = "CartPole-v1" if name in DISCRETE else "Pendulum-v1"
-    kind = resolve(name)[0]
-    settings = {key: value for key, value in TINY.items() if key in kind.setting_names()}
+def freeze(folder, env, name, steps=STOPPED, **own):
+    known = [row["name"] for row in ecmem.list_agents(name)]
+    settings = {key: value for key, value in TINY.items() if key in known}
     settings |= {"env_kwargs": {"max_episode_steps": 12}, "reward_delay": 3, "workers": 0}
-    if kind.needs_data:
+    if name in WITH_DATA:
         settings["data"] = [filled(ecmem.EpisodicMemory(40, *spaces_of(env)), env)]
-    if "offline_steps" in kind.setting_names():
+    if "offline_steps" in known:
         del settings["warmup_steps"]
-    ecmem.train(env, name, STOPPED, out=folder, eval_episodes=0, progress=False, **settings)
+    ecmem.train(env, name, steps, out=folder, eval_episodes=0, progress=False, **settings | own)
     shutil.rmtree(folder / "tensorboard")
     for diary in ("provenance.json", "log.txt", ".lock"):
         (folder / diary).unlink(missing_ok=True)
+    np.savez(folder / "opened.npz", **as_opened(ecmem.load_run(folder)))
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(folder, Path(scratch, "run"))
-        np.savez(folder / "expected.npz", **outcome(ecmem.resume(copy, RESUMED, progress=False)))
+        parts = {name: part for name, part in own.items() if callable(part)}
+        resumed = ecmem.resume(copy, steps + RESUMED - STOPPED, progress=False, **parts)
+        np.savez(folder / "expected.npz", **outcome(resumed))
+
+
+def freeze_features(folder):
+    def network(inputs, outputs):
+        import keras
+
+        layers = keras.layers.Dense(5, "relu"), keras.layers.Dense(outputs)
+        return keras.Sequential([keras.Input((inputs,)), *layers])
+
+    longer = {"memory_size": 2000, "warmup_steps": 1060}
+    freeze(folder / "credit", "Pendulum-v1", "em-td3", 1100, **longer)
+    assert ecmem.load_run(folder / "credit").progress[-1]["credit_in_use"]
+    freeze(folder / "novelty", "CartPole-v1", "em-dqn", novelty=1.0)
+    freeze(folder / "keras", "Pendulum-v1", "td3", critic_network=network, optimizer="adamw")
+    freeze(folder / "categorical", "CartPole-v1", "dqn", categorical=True)
+    freeze(folder / "wrapped", "Pendulum-v1", "td3", wrappers=["NormalizeObservation"])
 
 
 def spaces_of(env):
@@ -76,7 +106,7 @@ def filled(buffer, env="Pendulum-v1"):
     return buffer
 
 
-def buffers():
+def buffers(credited):
     """Those for several processes are left out: their pickles only name live shared memory."""
     both = spaces_of("Pendulum-v1")
     fields = {"obs": {"shape": 3}, "next_obs": {"shape": 3}, "rew": {}, "done": {}}
@@ -85,8 +115,18 @@ def buffers():
     def memory():
         return filled(ecmem.EpisodicMemory(32, *both, seed=0))
 
+    own = OwnMemory(1100, *both, seed=0)
+    steps = credited.get(credited.ids())
+    for row in range(len(credited)):
+        names = "obs", "action", "reward", "next_obs", "terminated", "truncated"
+        own.add(*(steps[name][row] for name in names))
+    own.redistribute()
+    own.update_priorities([1, 2], [5.0, 9.0])
+    own.nearest(steps["obs"][0])
     found = {
         "EpisodicMemory": memory(),
+        "EpisodicMemory-credit": credited,
+        "OwnMemory": own,
         "ReplayBuffer": filled(replay.ReplayBuffer(32, fields, Nstep=n_step, seed=0)),
         "PrioritizedReplayBuffer": filled(replay.PrioritizedReplayBuffer(32, fields, seed=0)),
         "EpisodeBuffer": filled(replay.EpisodeBuffer(32, *both, stack=2, seed=0)),
@@ -105,9 +145,10 @@ def buffers():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for name, buffer in buffers().items():
+        freeze_features(Path(scratch))
+        for name, buffer in buffers(ecmem.load_memory(Path(scratch, "credit"))).items():
             Path(scratch, f"{name}.pkl").write_bytes(pickle.dumps(buffer))
             np.savez(Path(scratch, f"{name}.npz"), **next_draw(buffer))
-        for name in BUILT_IN:
-            freeze_agent(name, Path(scratch, name))
-        shutil.make_archive(str(Path(sys.argv[1], "everything")), "zip", scratch)
+        for name in (row["name"] for row in ecmem.list_agents()):
+            freeze(Path(scratch, name), "CartPole-v1" if name in DISCRETE else "Pendulum-v1", name)
+        shutil.make_archive(sys.argv[1], "zip", scratch)

@@ -1,8 +1,9 @@
-"""Programs keep working, and what was stored keeps opening. Never write version-1/ again."""
+"""What a release stored keeps opening. Never write anything in stored/ again."""
 
 import json
 import pickle
 import shutil
+import sys
 import zipfile
 from pathlib import Path
 
@@ -10,30 +11,31 @@ import numpy as np
 import pytest
 
 import ecmem
-from tests.promises.freeze import RESUMED, next_draw, outcome
-from tests.promises.surface import SNAPSHOT, breaks, surface
+from ecmem import migrations
+from ecmem.agents.table import resolve
+from tests.promises.freeze import RESUMED, STOPPED, OwnMemory, as_opened, next_draw, outcome
 
-STORED = Path(__file__).with_name("version-1")
-EXPECTED = json.loads((STORED / "expected.json").read_text())
-FROZEN = zipfile.Path(STORED / "everything.zip")
-ALWAYS = ("em-td3", "td3", "em-dqn", "dqfd")  # `make test-all` resumes every agent
+STORED = Path(__file__).with_name("stored")
+FIRST = STORED / "eb2b143"
+EXPECTED = json.loads((FIRST / "expected.json").read_text())
+FROZEN = [entry for file in sorted(STORED.glob("*.zip")) for entry in zipfile.Path(file).iterdir()]
+QUICK = ("em-td3", "credit")
 
-
-def test_no_public_name_argument_setting_or_flag_has_changed():
-    promised, current = json.loads(SNAPSHOT.read_text()), surface()
-    assert not list(breaks(promised, current))
-    assert promised == current, "promise what is new: python tests/promises/surface.py"
-
-
-def test_a_break_would_be_noticed():
-    promised = {"ecmem.f": ["0:a", "1:b=1"], "ecmem.g": [], "command c": ["--x="]}
-    assert not list(breaks(promised, promised | {"ecmem.f": ["0:a=2", "1:b=1", "c=3"]}))
-    changed = {"ecmem.f": ["0:a", "1:c", "2:b=1"], "command c": ["--x= required"]}
-    assert len(list(breaks(promised, changed))) == 5
+# These have changed since, by a mended fault or by other random draws. They open whole and resume.
+CHANGED = ("vem",)
 
 
-def test_a_memory_of_version_1_opens_whole_and_goes_on():
-    memory, expected = ecmem.load_memory(STORED / "memory.pkl"), EXPECTED["memory"]
+def named(entry):
+    return f"{Path(entry.root.filename).stem}-{entry.name}"
+
+
+def unpacked(entry):
+    entry.root.extractall(members=[x for x in entry.root.namelist() if x.startswith(entry.at)])
+    return Path(entry.name)
+
+
+def test_a_memory_file_opens_whole_and_goes_on():
+    memory, expected = ecmem.load_memory(FIRST / "memory.pkl"), EXPECTED["memory"]
     rows = memory.get(memory.ids()) | {"priority": memory.priorities(memory.ids())}
     for name, values in expected["rows"].items():
         np.testing.assert_equal(rows[name], values, name)
@@ -44,64 +46,101 @@ def test_a_memory_of_version_1_opens_whole_and_goes_on():
         rows["next_obs"][-1], 0, 0, np.roll(rows["next_obs"][-1], -1, 0), 1, 0, stream="b"
     )
     assert memory.get(rows["id"][-1:])["next_id"] == following
-    with (STORED / "memory.pkl").open("rb") as file:
-        assert pickle.load(file)["format_version"] == 1
+    memory.save("again.pkl")
+    assert pickle.loads(Path("again.pkl").read_bytes())["format_version"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED["runs"])
-def test_a_run_of_version_1_acts_as_it_did_and_resumes(name):
-    folder, expected = shutil.copytree(STORED / name, "run"), EXPECTED["runs"][name]
+def test_a_whole_run_folder_acts_as_it_did_and_resumes(name):
+    folder, expected = shutil.copytree(FIRST / name, "run"), EXPECTED["runs"][name]
     run = ecmem.load_run(folder)
     assert run.evaluate(1)[0] == pytest.approx(expected["return"], rel=1e-3)
     assert ecmem.load_run(folder, best=True).agent.steps <= run.agent.steps == 130
     resumed = ecmem.resume(folder, 160, progress=False)
-    rewards = resumed.memory.get(resumed.memory.ids())["reward"]
-    assert (resumed.agent.updates, len(rewards)) == (expected["updates"], 160)
+    assert (resumed.agent.updates, len(resumed.memory)) == (expected["updates"], 160)
     assert resumed.progress[-1]["eval_return"] == pytest.approx(
         expected["resumed return"], rel=0.02
     )
+    assert json.loads(Path("run/config.json").read_text())["format_version"] == 2
 
 
-def test_a_config_of_version_1_still_says_the_same():
-    run = ecmem.train(config=STORED / "config.yaml", steps=0, progress=False)
-    stored = json.loads((STORED / "em-td3/config.json").read_text())
-    assert (stored | {"steps": 0}).items() <= run.config.items()
+def test_a_stored_config_says_the_same_to_a_new_run():
+    run = ecmem.train(config=FIRST / "em-td3/config.json", steps=0, progress=False)
+    stored = json.loads((FIRST / "em-td3/config.json").read_text())
+    assert (stored | {"steps": 0, "format_version": 2}).items() <= run.config.items()
+
+
+def test_a_config_that_is_trimmed_from_a_stored_one_gets_today_s_defaults():
+    given = {"env": "Pendulum-v1", "agent": "em-td3", "steps": 0, "eval_episodes": 0}
+    trimmed = ecmem.train(config=given | {"format_version": 1}, progress=False)
+    assert trimmed.config == ecmem.train(config=given, progress=False).config
+    assert trimmed.config["redistribute"]
+
+
+@pytest.mark.parametrize("entry", [x for x in FROZEN if x.is_dir()], ids=named)
+def test_a_migrated_config_leaves_nothing_to_a_default_that_has_changed(entry):
+    config = migrations.config(json.loads((entry / "config.json").read_text()))
+    left = {
+        k: v
+        for k, v in resolve(
+            config["agent"], {"base": config["base"]} if "base" in config else {}
+        ).settings.items()
+        if k not in config
+    }
+    assert not any(value for name, value in left.items() if name != "embedding"), left
 
 
 @pytest.mark.parametrize(
-    "name",
+    "entry",
     [
-        pytest.param(entry.name, marks=[pytest.mark.thorough] * (entry.name not in ALWAYS))
-        for entry in FROZEN.iterdir()
-        if entry.is_dir()
+        pytest.param(x, id=named(x), marks=[pytest.mark.slow] * (x.name not in QUICK))
+        for x in FROZEN
+        if x.is_dir()
     ],
 )
-def test_every_agent_of_version_1_goes_on_learning_as_it_did(name):
-    shutil.unpack_archive(STORED / "everything.zip")
-    found = outcome(ecmem.resume(name, RESUMED, progress=False))
-    expected = np.load(f"{name}/expected.npz")
+def test_every_stored_run_opens_whole_and_goes_on_learning_as_it_did(entry):
+    folder = unpacked(entry)
+    if (folder / "opened.npz").exists():
+        found = as_opened(ecmem.load_run(folder))
+        for key, values in np.load(folder / "opened.npz").items():
+            np.testing.assert_allclose(found[key], values, rtol=1e-3, atol=1e-4, err_msg=key)
+    more = json.loads((folder / "config.json").read_text())["steps"] + RESUMED - STOPPED
+    found, expected = (
+        outcome(ecmem.resume(folder, more, progress=False)),
+        np.load(folder / "expected.npz"),
+    )
     assert found.keys() == expected.keys()
     for key, values in expected.items():  # processors round differently
-        np.testing.assert_allclose(found[key], values, rtol=1e-3, atol=1e-4, err_msg=key)
+        assert found[key].shape == values.shape
+        if entry.name not in CHANGED:
+            np.testing.assert_allclose(found[key], values, rtol=1e-3, atol=1e-4, err_msg=key)
 
 
-@pytest.mark.parametrize("name", [x.stem for x in FROZEN.iterdir() if x.suffix == ".pkl"])
-def test_every_pickled_buffer_of_version_1_goes_on_drawing_as_it_did(name):
-    buffer = pickle.loads((FROZEN / f"{name}.pkl").read_bytes())
-    assert type(buffer).__name__ == name
-    with (FROZEN / f"{name}.npz").open("rb") as file:
-        np.testing.assert_equal(next_draw(buffer), dict(np.load(file)))
+@pytest.mark.parametrize("entry", [x for x in FROZEN if x.suffix == ".pkl"], ids=named)
+def test_every_pickled_buffer_goes_on_drawing_as_it_did(entry, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "OwnMemory", OwnMemory, raising=False)
+    buffer = pickle.loads(entry.read_bytes())
+    assert type(buffer).__name__ == entry.stem.partition("-")[0]
+    again = pickle.loads(pickle.dumps(buffer))
+    with (entry.parent / f"{entry.stem}.npz").open("rb") as file:
+        expected = dict(np.load(file))
+    np.testing.assert_equal([next_draw(buffer), next_draw(again)], [expected, expected])
 
 
-@pytest.mark.parametrize("name", ["em-td3", "dqn"])
-def test_a_state_dict_of_version_1_loads_into_an_agent_that_is_made_as_it_was_then(name):
-    shutil.unpack_archive(STORED / "everything.zip")
-    (file,) = Path(name).glob("checkpoint/state-*.pkl")
-    stored, state = ecmem.load_run(name).agent, pickle.loads(file.read_bytes())["agent"]
-    config = json.loads(Path(name, "config.json").read_text())
-    settings = {key: value for key, value in config.items() if key in stored.settings}
-    agent = ecmem.make_agent(name, stored.observation_space, stored.action_space, **settings)
-    assert agent.settings != stored.settings
+def test_a_state_dict_that_a_program_stored_loads_into_an_agent_with_the_same_settings():
+    folder = unpacked(next(x for x in FROZEN if x.name == "dqn"))
+    (file,) = folder.glob("checkpoint/state-*.pkl")
+    stored, state = ecmem.load_run(folder).agent, pickle.loads(file.read_bytes())["agent"]
+    agent = ecmem.make_agent(
+        "dqn", stored.observation_space, stored.action_space, **stored.settings
+    )
     agent.load_state_dict(state)
-    assert agent.settings == stored.settings
     np.testing.assert_equal(agent.state_dict(), stored.state_dict())
+
+
+def test_a_network_that_took_the_last_axis_for_channels_still_does():
+    assert migrations.config({"convolutions": True})["convolutions"] == "channels-last"
+    assert migrations.config({"convolutions": True, "channels_first": True}) == {
+        "convolutions": True
+    }

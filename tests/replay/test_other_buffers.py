@@ -193,7 +193,13 @@ def test_a_relabelled_step_ends_where_the_environment_says():
         replay.Hindsight(gymnasium.make("Pendulum-v1"))
 
 
-PLAIN = {"format_version": 1}  # today's td3 explores enough to find some goals by itself
+PLAIN = {
+    "exploration_noise": 0.1,
+    "target_policy": True,
+    "policy_smoothing": 0.0,
+    "policy_critic": "first",
+}
+# The default td3 explores enough to find some goals by itself
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""What every package stands on: errors, settings, files, tables of text, and spaces."""

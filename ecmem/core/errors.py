@@ -1,0 +1,70 @@
+"""The errors that ecmem raises on purpose, and the checks that most of them come from."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+
+class InputError(ValueError):
+    """A mistake in what was passed in. The message names the cause and the way out."""
+
+
+class DataWarning(UserWarning):
+    """Something that a file does not say had to be assumed."""
+
+
+class InputWarning(UserWarning):
+    """What was passed in works, but may not do what was meant."""
+
+
+class DivergenceError(FloatingPointError):
+    """A loss, a value or a weight is no longer finite."""
+
+
+class WorkersFailedError(RuntimeError):
+    """A worker or a shard keeps dying."""
+
+
+class RunsFailedError(RuntimeError):
+    """Some runs of an experiment did not finish."""
+
+
+def hint(name: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(
+        f'{what} needs the {extra} extra: in the ecmem folder, pip install ".[{extra}]"'
+    )
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int. Floats such as 1e6 count when they are whole."""
+    whole = isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer())
+    if isinstance(value, bool) or not whole or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def number_within(name: str, value: Any, least: float, most: float = math.inf) -> float:
+    """`value` as a finite float in [least, most]."""
+    if isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most:
+        return float(value)
+    span = f"from {least:g} to {most:g}" if most < math.inf else f"of at least {least:g}"
+    raise InputError(f"{name} must be a finite number {span}, not {value!r}")
+
+
+def require_finite(what: str, values: Any) -> Any:
+    """The array, unless learning has diverged."""
+    if not (abs(values) < math.inf).all():
+        raise DivergenceError(
+            f"{what} is NaN or infinite; lower learning_rate, or scale the rewards and "
+            "observations down"
+        )
+    return values

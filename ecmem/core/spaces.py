@@ -1,0 +1,83 @@
+"""Spaces as plain data, which is how files hold them and how the old Gym's are taken in."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ecmem.core.errors import InputError
+from ecmem.core.fields import Field, tuple_keys
+
+
+def describe(space: Any) -> dict[str, Any]:
+    """A space of Gymnasium or of the old Gym, in builtin values and arrays.
+
+    A `Tuple` is described as the `Dict` that holds its values.
+    """
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "Box" in kinds:
+        return {"type": "Box", "low": np.array(space.low), "high": np.array(space.high)}
+    if "Discrete" in kinds:
+        start, dtype = int(getattr(space, "start", 0)), np.dtype(space.dtype).name
+        return {"type": "Discrete", "n": int(space.n), "start": start, "dtype": dtype}
+    if "MultiDiscrete" in kinds:
+        start_each = np.array(getattr(space, "start", np.zeros_like(space.nvec)))
+        return {"type": "MultiDiscrete", "nvec": np.array(space.nvec), "start": start_each}
+    if "MultiBinary" in kinds:
+        return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
+    if "Dict" in kinds and space.spaces:
+        return {"type": "Dict", "spaces": {k: describe(v) for k, v in space.spaces.items()}}
+    if "Tuple" in kinds and space.spaces:
+        parts = zip(tuple_keys(len(space.spaces)), map(describe, space.spaces), strict=True)
+        return {"type": "Dict", "spaces": dict(parts)}
+    raise InputError(
+        f"cannot store the space {space!r}; use Box, Discrete, MultiDiscrete, MultiBinary, Dict or "
+        "Tuple (the wrapper FlattenObservation turns most others into a Box)"
+    )
+
+
+def build(description: dict[str, Any]) -> spaces.Space[Any]:
+    """The Gymnasium space that `describe` described."""
+    match description:
+        case {"type": "Box", "low": low, "high": high}:
+            return spaces.Box(low, high, dtype=low.dtype)
+        case {"type": "Discrete", "n": n, "start": start, "dtype": dtype}:
+            return spaces.Discrete(n, start=start, dtype=np.dtype(dtype).type)
+        case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
+            return spaces.MultiDiscrete(nvec, dtype=nvec.dtype, start=start)
+        case {"type": "MultiBinary", "n": n}:
+            return spaces.MultiBinary(n)
+        case {"type": "Dict", "spaces": parts}:
+            return spaces.Dict([(key, build(part)) for key, part in parts.items()])
+    raise InputError(f"unknown kind of space: {description.get('type')!r}")
+
+
+def as_gymnasium(space: Any) -> spaces.Space[Any]:
+    return build(describe(space))
+
+
+def shapes_of(space: spaces.Space[Any]) -> Any:
+    """A space's shape, or a dict of its parts'. A lone number counts as (1,)."""
+    if isinstance(space, spaces.Dict):
+        return {key: shapes_of(part) for key, part in space.items()}
+    return space.shape or (1,)
+
+
+def widest(alike: list[Any]) -> spaces.Space[Any]:
+    """A space that holds the values of all of those, which have one shape."""
+    first = alike[0]
+    if all(space == first for space in alike):
+        return first
+    if isinstance(first, spaces.Dict):
+        return spaces.Dict([(key, widest([space[key] for space in alike])) for key in first])
+    dtype = np.result_type(*(space.dtype for space in alike))
+    bounds: list[Any] = []
+    for space in alike:
+        if isinstance(space, spaces.Box):
+            bounds.append((space.low, space.high))
+        else:
+            bounds.append(Field.of("", space).bounds)
+    each = np.array([[np.resize(end, first.shape) for end in pair] for pair in bounds], dtype)
+    return spaces.Box(
+        np.asarray(each[:, 0].min(0)), np.asarray(each[:, 1].max(0)), dtype=dtype.type
+    )

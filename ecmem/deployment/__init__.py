@@ -1,1 +1,0 @@
-"""A trained policy, in files that run without ecmem or TensorFlow."""

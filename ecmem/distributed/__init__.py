@@ -1,1 +1,0 @@
-"""Workers, shards and experiments on Ray. No other package imports it."""

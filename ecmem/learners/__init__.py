@@ -1,1 +1,0 @@
-"""What runs an algorithm: drawing, compiling, acting and saving."""

@@ -1,0 +1,1 @@
+"""What runs an algorithm: its networks, its parts, and the rounds that it learns in."""

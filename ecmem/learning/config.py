@@ -1,0 +1,81 @@
+"""The settings of learners. Their defaults are `em-td3`'s; the table of agents has the others'."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal
+
+from ecmem.core.errors import InputError
+from ecmem.core.imports import as_named
+from ecmem.core.settings import UNSAVED, convert, setting
+from ecmem.learning.agent import AgentConfig
+
+
+@dataclass(frozen=True)
+class LearnerConfig(AgentConfig):
+    learning_rate: Any = setting(2e-3, "The step size, or a schedule: f(updates).", above=0)
+    batch_size: int = setting(128, "The rows of one update.", least=1)
+    hidden: tuple[int, ...] = setting((128, 128), "The sizes of the hidden layers.", least=1)
+    convolutions: bool | Literal["channels-last"] = setting(
+        True, "Read images through convolutional layers. Their shape tells where the channels are."
+    )
+    observation_norm: bool = setting(True, "Standardise observations by running statistics.")
+    warmup_steps: int = setting(2500, "Random steps before learning starts.", least=0)
+    train_every: int = setting(100, "Steps between rounds of updates.", least=1)
+    precision: str = setting(
+        "float32", "The type of the hidden layers' products.", choices=("float32", "bfloat16")
+    )
+    device: str = setting("auto", "cpu, gpu, gpu:1 and so on; auto takes a GPU if there is one.")
+    threads: int | None = setting(
+        None, "TensorFlow's CPU threads; by default all cores.", least=1, most=4096
+    )
+    critic_network: Any = setting(None, "A part: f(inputs, outputs), giving a network.")
+    policy_network: Any = setting(None, "A part: f(inputs, outputs), giving a network.")
+    optimizer: Any = setting(None, "A part: f(learning_rate); or adam, adamw, rmsprop or sgd.")
+    max_grad_norm: float | None = setting(None, "Clip each gradient to this norm.", above=0)
+    extra_losses: dict[str, Any] = setting({}, "Parts: f(networks, batch), as critic or policy.")
+    exploration: Any = setting(None, "A part: f(action, obs, step, rng); or greedy.")
+    relabel: Any = setting(None, "A part: f(memory, batch), giving the rewards to learn from.")
+    annotate: Any = setting(None, "A part: f(agent, steps), giving extra columns to store.")
+
+    def __post_init__(self) -> None:
+        rate = self.learning_rate
+        if not (callable(rate) or ":" in str(rate) or rate == UNSAVED):
+            object.__setattr__(self, "learning_rate", convert("learning_rate", rate, float))
+        super().__post_init__()
+        object.__setattr__(self, "extra_losses", as_named(self.extra_losses))
+        if not self.hidden:
+            raise InputError("hidden needs at least one layer, as in 256,256")
+
+
+@dataclass(frozen=True)
+class OffPolicyConfig(LearnerConfig):
+    critic_norm: bool = setting(True, "Normalise the critics' hidden layers.")
+    updates_per_step: float = setting(1.0, "Updates for each environment step.", above=0)
+    tau: float = setting(0.01, "How far target networks move for each update.", above=0, most=1)
+    prioritized: bool = setting(False, "Draw steps by the size of their last error.")
+    priority_beta: float = setting(0.4, "The power of the importance weights.", least=0, most=1)
+    hindsight: bool = setting(False, "In a goal environment, learn from goals that were achieved.")
+    hindsight_share: float = setting(0.8, "The share of draws that get one.", least=0, most=1)
+    policy_average: int = setting(
+        2000, "The greedy policy averages the weights of about so many steps.", least=0
+    )
+    novelty: float = setting(
+        0.0, "The weight of a bonus for places that the memory has seldom seen; try 1.", least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        every, rate = self.train_every, self.updates_per_step
+        if not math.isclose(round(every * rate), every * rate):
+            raise InputError(
+                f"train_every ({every}) times updates_per_step ({rate}) must be a whole number of "
+                f"updates; try train_every={Fraction(rate).limit_denominator(10**6).denominator}"
+            )
+
+
+@dataclass(frozen=True)
+class OnPolicyConfig(LearnerConfig):
+    epochs: int = setting(1, "Passes over each rollout of train_every steps.", least=1)
+    gae_lambda: float = setting(0.95, "λ of the advantages.", least=0, most=1)
+    entropy_bonus: float = setting(0.0, "The weight of the policy's entropy.", least=0)

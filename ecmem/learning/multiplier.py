@@ -1,0 +1,25 @@
+"""A Lagrange multiplier, learnt by dual gradient descent."""
+
+import math
+
+from ecmem.learning.backend import Tensor, tf
+from ecmem.learning.optimizers import Adam, Minimizer
+
+_LEAST_LOG, _MOST_LOG = -15.0, 10.0
+
+
+class Multiplier:
+    def __init__(self, first: float, learning_rate: Tensor) -> None:
+        self._log = tf.Variable(math.log(first))
+        self.trainable = [self._log]
+        self._optimizer = Minimizer(Adam(learning_rate), [self])
+        self.variables = [self._log, *self._optimizer.variables]
+
+    @property
+    def value(self) -> Tensor:
+        return tf.exp(self._log)
+
+    def update(self, excess: Tensor) -> None:
+        """Grow while the constraint is exceeded, and shrink while it is not."""
+        self._optimizer.minimize(lambda: (-self._log * tf.stop_gradient(excess), None))
+        self._log.assign(tf.clip_by_value(self._log, _LEAST_LOG, _MOST_LOG))

@@ -1,0 +1,201 @@
+"""The off-policy round."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.core.actions import ActionScale
+from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError
+from ecmem.core.settings import UNSAVED
+from ecmem.learning.acting import ActingParts
+from ecmem.learning.agent import Agent
+from ecmem.learning.config import OffPolicyConfig
+from ecmem.learning.drawing import Bootstrap, Critic, Experience, Replay
+from ecmem.learning.learner import Learner, Metrics
+from ecmem.learning.novelty import Novelty
+from ecmem.learning.targets import Targets
+from ecmem.learning.xla import Tensors
+from ecmem.memory import sweeping
+from ecmem.memory.episodic import EpisodicMemory, rewards_of
+from ecmem.memory.graph import Stream
+from ecmem.memory.hindsight import Hindsight
+from ecmem.returns.rules import Rule
+
+
+class OffPolicy(Learner):
+    """In each round the targets of K batches are made at once, then K updates run in one call."""
+
+    Config = OffPolicyConfig
+    takes_workers = True
+
+    config: OffPolicyConfig
+
+    def run_round(self) -> Metrics:
+        config, count, stored = self.config, self.round_updates, self.experience
+        if config.hindsight and not self.bootstrap.hindsight:
+            raise InputError("hindsight needs the environment's rewards; call agent.attach(env)")
+
+        if not self.shards:  # or else the steps were counted on their way there
+            self.update_statistics()
+        metrics = stored.memory.update_credit() if self.targets.redistribute else {}
+
+        # Draw, bootstrap and sweep.
+        batch = self.replay.draw(stored, count * config.batch_size)
+        rows = self.inputs_of(batch) | {
+            "target": batch["target"].astype(np.float32).reshape(len(batch["target"]), -1),
+            "weight": (batch["weight"] / batch["weight"].mean()).astype(np.float32),
+        }
+
+        # Update, and then move the target networks, in one compiled call.
+        more = self.algorithm.more_inputs(batch, count)
+        if config.policy_average:
+            more["average_rate"] = np.full(count, self._average_rate(), np.float32)
+        outcome = self.fit(self._round, rows, config.batch_size, **more)
+        self.updates += count
+
+        if config.prioritized:
+            self.replay.prioritize(stored, batch, outcome.errors.ravel())
+        policy = {} if outcome.delayed_loss is None else {"policy_loss": outcome.delayed_loss}
+        return (
+            {"critic_loss": outcome.loss, "target": float(batch["target"].mean())}
+            | policy
+            | metrics
+        )
+
+    def _move_target_networks(self, batches: Tensors) -> None:
+        # A round's targets are made before it, so these make its K moves as one.
+        rate = 1 - (1 - self.config.tau) ** batches["obs"].shape[0]
+        for follower, leader in self.make.followers:
+            follower.follow(leader, rate)
+        if self.config.policy_average and self.greedy_policy and self.algorithm.policy:
+            self.greedy_policy.follow(self.algorithm.policy, batches["average_rate"][0])
+
+    def _average_rate(self) -> float:
+        """Early on the average is shorter, so that it does not lag behind a policy that is new."""
+        steps = min(self.config.policy_average, (self.steps - self.config.warmup_steps) / 8)
+        return min(self.config.train_every / max(steps, 1), 1)
+
+    def build(self) -> dict[str, Any]:
+        config, algorithm, parts = self.config, self.algorithm, self.parts
+        assert self.recipe.replay
+        (targets := self.targets).require_suitable(self.actions, len(algorithm.critics))
+        if config.policy_average and algorithm.policy:
+            self.greedy_policy = self.make.keep("average_policy", algorithm.policy.clone())
+        novelty = Novelty(config.novelty, self.observation_space) if config.novelty else None
+
+        def with_novelty(memory: EpisodicMemory, batch: Batch) -> ndarray:
+            assert novelty
+            return novelty(memory, batch | {"reward": parts.rewards(memory, batch)})
+
+        rows = targets.rows_evaluated(self.round_updates * config.batch_size)
+        critic, relabel = Critic(algorithm, self._critique, rows), novelty and with_novelty
+        self.bootstrap = Bootstrap(config, targets, critic, relabel or parts.relabel)
+        self.replay: Replay = self.recipe.replay.make(self.bootstrap)
+        self.shard_count = self.replay.shard_count
+        draws_plainly = self.replay.takes_hindsight and targets.draws_chains
+        if config.hindsight and not (draws_plainly and self.learns_rewards):
+            raise InputError("hindsight needs n-step or windowed targets; use td3 or em-td3")
+        self._round = self.fuse(algorithm.losses(), self._move_target_networks)
+        return {"target_rule": targets.rule.function, "novelty": novelty}
+
+    @property
+    def targets(self) -> Targets:
+        assert self.recipe.targets
+        return self.recipe.targets
+
+    @property
+    def experience(self) -> Experience:
+        updates = range(self.updates, self.updates + self.round_updates)
+        return Experience(self.shards or self.memory, self.demonstrations, updates)
+
+    @property
+    def round_updates(self) -> int:
+        return round(self.config.train_every * self.config.updates_per_step)
+
+    def updates_due(self) -> int:
+        return super().updates_due() + self.replay.pretrain_updates
+
+    def make_memory(self, **options: Any) -> EpisodicMemory:
+        return super().make_memory(merge=self.settings.get("merge"), **options)
+
+    def attach(self, env: Any) -> None:
+        if self.config.hindsight:
+            self.bootstrap.hindsight = Hindsight(env, self.config.hindsight_share)
+
+    def take_data(self, data: EpisodicMemory) -> None:
+        super().take_data(data)
+        if self.demonstrations:
+            self.replay.prepare(self.demonstrations)
+        if self.replay.pretrain_updates:
+            self.update()
+
+    def adopt_settings(self) -> None:
+        super().adopt_settings()
+        if not self.targets.redistribute:
+            self.memory.graph.forget_credit()
+        if self.demonstrations:
+            self.replay.prepare(self.demonstrations)
+
+    def act(self, obs: Any, deterministic: bool = False) -> Any:
+        if self.warming_up and not deterministic and isinstance(self.actions, ActionScale):
+            self.obs_fields.flatten(obs)  # a bad one is refused all the same
+            return self.actions.decode(self.rng.uniform(-1, 1, self.actions.size))
+        return super().act(obs, deterministic)
+
+    # Workers
+
+    def steps_at_once(self) -> int:
+        every = self.config.train_every
+        return every - (self.steps - self.config.warmup_steps) % every
+
+    def observe_steps(self, steps: Batch, streams: Sequence[Stream]) -> None:
+        unpaid = {} if self.learns_rewards else {"reward": np.zeros(len(streams))}
+        self.memory.graph.add_runs(steps | unpaid, streams)
+        self.steps += len(streams)
+
+    def explorer(self) -> Callable[..., Agent] | None:
+        """Ape-X's workers need the critics too, for first priorities."""
+        algorithm, config = self.algorithm, self.config
+        parts = config.policy_network, config.critic_network, config.exploration, config.annotate
+        acts_alone = type(algorithm).__module__.startswith("ecmem.") and algorithm.acts_with
+        if not acts_alone or any(parts) or self.shard_count:
+            return None
+        attributes = {name: getattr(algorithm, name) for name in algorithm.acts_with}
+        return ActingParts(type(algorithm), attributes, self._actors[0], self.encoder, config).make
+
+    def exploring_state(self) -> dict[str, Any]:
+        state = {"encoder": self.encoder.state_dict(), "weights": self._actors[0].weights}
+        return state | {"warm_started": self.warm_started}
+
+    def explore_as(self, worker: int, workers: int) -> None:
+        if self.config.exploration is None:  # a user's part comes first
+            self.parts.exploration = self.replay.exploration(self.actions, worker, workers)
+
+    def annotate(self, chunk: EpisodicMemory) -> dict[str, ndarray]:
+        return super().annotate(chunk) | self.replay.annotate(chunk)
+
+    # For pictures
+
+    def sweep(self) -> None:
+        if self._can_sweep():
+            self.replay.sweep(self.memory)
+
+    def reach(self) -> ndarray | None:
+        if not self._can_sweep():
+            return None
+        bootstrap, rule = self.bootstrap, self.replay.whole_rule()
+        return self.memory.reach(bootstrap.value_fn, rule=rule, relabel=bootstrap.relabel)
+
+    def one_step_targets(self) -> ndarray | None:
+        if not self._can_sweep():
+            return None
+        graph, rewards = self.memory.graph, rewards_of(self.memory, self.bootstrap.relabel)
+        found = sweeping.targets(graph, self.bootstrap.value_fn, Rule("one-step"), rewards)
+        return graph.oldest_first(found.reshape(len(found), -1).mean(axis=1))
+
+    def _can_sweep(self) -> bool:
+        """Without a part that made them, the stored targets are the true ones."""
+        return UNSAVED not in (self.settings.get("target_rule"), self.config.relabel)

@@ -1,0 +1,125 @@
+"""What earlier releases stored, brought to today's format as it is read.
+
+Nothing else in the package knows of an earlier format. docs/formats.md says what differs.
+"""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from functools import partial
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from typing import Any
+
+VERSION = 2
+
+Stored = dict[str, Any]
+
+# A config of version 1 may lack these. Each setting on the left shows that its agent has them.
+_IMPLICIT: dict[str, Stored] = {
+    "tau": {"policy_average": 0, "redistribute": False},
+    "smoothing_noise": {"target_policy": True, "policy_smoothing": 0.0, "policy_critic": "first"},
+    "overestimate_cost": {"policy_critic": "mean"},
+    "dueling": {"action_gap": 0.0},
+    "margin": {"td_weight": 1.0},
+    "window": {"watkins": False},
+}
+
+# Pickles of objects name modules. These have moved.
+_MOVED = {
+    "spaces": "core",
+    "spaces.fields": "core.fields",
+    "memory.fields": "core.fields",
+    "memory.formats": "formats",
+    "memory.formats.native": "memory.saving",
+    "storage": "memory",
+    **{
+        f"storage.{name}": f"memory.{name}"
+        for name in ("store", "links", "stacks", "priorities", "index", "blocks", "trees")
+    },
+}
+
+
+def config(stored: Mapping[str, Any]) -> Stored:
+    """The settings of a stored run, with all that it left implicit written out."""
+    if stored.get("format_version", 1) == VERSION:
+        return given_config(stored)
+    implicit: Stored = {}
+    for sign, settings in _IMPLICIT.items():
+        implicit |= settings if sign in stored else {}
+    return given_config(implicit | {"channels_first": False} | dict(stored))
+
+
+def given_config(settings: Mapping[str, Any]) -> Stored:
+    """Settings for a new run, which may be a copy of a stored run's. Nothing is added to them."""
+    settings = dict(settings)
+    settings.pop("format_version", None)
+    if not settings.pop("channels_first", True) and settings.get("convolutions") is True:
+        settings["convolutions"] = "channels-last"
+    return settings
+
+
+def checkpoint(state: Stored) -> Stored:
+    if state["format_version"] == VERSION:
+        return state
+    agent = dict(state["agent"])
+    if "tables" in agent:
+        agent = {"learnt": None, "learnt_at": 0} | agent
+    implicit: Stored = {"data_return": None, "logged": ({}, []), "compared_from": 0, "lives": 0}
+    implicit |= {"preprocessing": None}
+    return implicit | state | {"agent": agent, "config": config(state.get("config", {}))}
+
+
+def learner(state: Stored) -> Stored:
+    """A learner's `state_dict`, which a program may also have stored by itself."""
+    implicit: Stored = {"updates_ahead": 0, "counters": {}, "parts": {}, "demonstrations": None}
+    return implicit | state
+
+
+def memory(contents: Stored) -> Stored:
+    if contents["format_version"] == VERSION:
+        return contents
+    implicit: Stored = {"merge": None, "frame_stack": 1, "metadata": {}, "credit": None}
+    contents = implicit | {"embedding": None} | contents | {"format_version": VERSION}
+    contents["embedding"] = contents["embedding"] and {"learnt": None} | contents["embedding"]
+    return contents
+
+
+def memory_attributes(memory: Any, state: Stored) -> Stored:
+    """Those of an `EpisodicMemory`, from a pickle of a subclass, which held its parts whole."""
+    from ecmem.memory.graph import Graph
+    from ecmem.memory.neighbours import Neighbours
+
+    state = dict(state)
+    if "graph" not in state:
+        graph: Any = Graph.__new__(Graph)
+        state["graph"] = graph
+        kept = "gamma", "alpha", "merge", "frame_stack", "rng", "store", "links", "extras"
+        names = {f"_{name}": name for name in kept}
+        names |= {f"_{name}": f"{name}_fields" for name in ("obs", "next_obs", "action")}
+        names |= {"_priorities": "known_priorities", "_open": "open_episodes"}
+        names |= {name: name for name in ("_kept_obs", "_stale_from")}
+        vars(graph).update({name: state.pop(old) for old, name in names.items()})
+        vars(graph).update({name: state[name] for name in ("observation_space", "action_space")})
+        state["neighbours"] = Neighbours(graph)
+        state["neighbours"].embedding = state.pop("_embedding", None)
+    graph, embedding = state["graph"], state["neighbours"].embedding
+    implicit = {"credit": None, "evicts": not hasattr(memory, "minibatches"), "_leaps": None}
+    vars(graph).update(implicit | vars(graph))
+    if embedding:
+        vars(embedding).setdefault("learnt", None)
+    return state
+
+
+def keep_moved_modules() -> None:
+    """Let `pickle` find them under their old names, which all lie below ecmem's own."""
+
+    def member(home: str, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(importlib.import_module(f"ecmem.{home}"), name)
+
+    for old, home in _MOVED.items():
+        module = module_from_spec(ModuleSpec(f"ecmem.{old}", None, is_package=True))
+        vars(module)["__getattr__"] = partial(member, home)
+        sys.modules[module.__name__] = module

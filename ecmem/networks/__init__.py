@@ -1,1 +1,0 @@
-"""Encoders, actors and critics."""

@@ -1,1 +1,0 @@
-"""What a researcher swaps: the public protocols, and the built-in targets."""

@@ -1,0 +1,123 @@
+"""The same policy as `numpy_policy`, as an ONNX graph."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from ecmem.core.errors import missing_extra
+
+try:
+    from onnx import ModelProto, helper, numpy_helper
+except ImportError as error:
+    raise missing_extra("exporting to ONNX", "onnx") from error
+
+_OPSET, _IR_VERSION = 17, 8  # which onnxruntime has read since 1.13
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def __call__(self, operation: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node, and return its output's name. An input is such a name, or an array."""
+        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+        self.nodes.append(helper.make_node(operation, names, [f"/{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def cast(self, rows: str, dtype: Any) -> str:
+        return self("Cast", rows, to=_element(dtype))
+
+    def reshape(self, rows: str, *shape: int) -> str:
+        return self("Reshape", rows, np.array([0, *shape], np.int64))  # 0 keeps the batch's size
+
+    def _constant(self, values: Any) -> str:
+        name = f"/constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+
+def to_onnx(arrays: dict[str, Any]) -> ModelProto:
+    """Its input is `obs`, or one for each part of a `Dict` or a `Tuple`. Its output is `action`."""
+    about, add = json.loads(arrays["about"]), _Graph()
+    inputs = {_name(each["path"]): each for each in about["inputs"]}
+    parts = [
+        _features(add, arrays, index, *pair)
+        for index, pair in enumerate(inputs.items())
+        if 0 not in pair[1]["shape"]
+    ]
+    hidden = add("Concat", *parts, axis=1)
+    for depth in range(about["layers"]):
+        hidden = add("Gemm", hidden, arrays[f"kernel_{depth}"], arrays[f"bias_{depth}"])
+        if depth < about["layers"] - 1:
+            if about["norm"] == "layer":
+                hidden = add("Sub", hidden, add("ReduceMean", hidden, axes=[1]))
+            if about["norm"] != "none":
+                power = add("ReduceMean", add("Mul", hidden, hidden), axes=[1])
+                hidden = add("Div", hidden, add("Sqrt", add("Add", power, np.float32(1e-6))))
+            if about["norm"] == "layer":
+                gained = add("Mul", hidden, arrays[f"gain_{depth}"])
+                hidden = add("Add", gained, arrays[f"shift_{depth}"])
+            hidden = add("Relu", hidden)
+    add.cast(add.reshape(_action(add, arrays, about, hidden), *about["shape"]), about["dtype"])
+    add.nodes[-1].output[0] = "action"
+    graph = helper.make_graph(
+        add.nodes,
+        "policy",
+        [_port(name, each) for name, each in inputs.items()],
+        [_port("action", about)],
+        add.constants,
+    )
+    opsets = [helper.make_opsetid("", _OPSET)]
+    return helper.make_model(
+        graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="ecmem"
+    )
+
+
+def _features(add: _Graph, arrays: dict[str, Any], index: int, name: str, about: Any) -> str:
+    rows = add.reshape(name, int(np.prod(about["shape"])))
+    if about["one_hot"]:
+        picked = add("Gather", add.cast(rows, np.int64), arrays[f"dimension_{index}"], axis=1)
+        rows = add("Equal", picked, arrays[f"option_{index}"].astype(np.int64))
+    centred = add("Sub", add.cast(rows, float), arrays[f"mean_{index}"].astype(float))
+    rows = add.cast(add("Mul", centred, arrays[f"scale_{index}"].astype(float)), np.float32)
+    if not about["image"]:
+        return add("Clip", rows, np.float32(-about["limit"]), np.float32(about["limit"]))
+    frames, height, width, channels = about["image"]
+    planes = add("Transpose", add.reshape(rows, *about["image"]), perm=[0, 1, 4, 2, 3])
+    hidden = add.reshape(planes, frames * channels, height, width)
+    for depth, stride in enumerate(about["strides"]):
+        filters = arrays[f"filters_{index}_{depth}"].transpose(3, 2, 0, 1)
+        bias = arrays[f"filter_bias_{index}_{depth}"]
+        hidden = add("Relu", add("Conv", hidden, filters, bias, strides=[stride, stride]))
+    return add("Flatten", add("Transpose", hidden, perm=[0, 2, 3, 1]))
+
+
+def _action(add: _Graph, arrays: dict[str, Any], about: Any, output: str) -> str:
+    if about["head"] in ("tanh", "clip"):
+        unit = add.cast(add("Tanh", output) if about["head"] == "tanh" else output, float)
+        scaled = add("Add", add("Mul", unit, arrays["radius"]), arrays["middle"])
+        return add("Min", add("Max", scaled, arrays["low"]), arrays["high"])
+    if about["head"] == "each":
+        ends = np.cumsum(about["counts"])
+        spans = map(np.arange, ends - about["counts"], ends)
+        chosen = [add("ArgMax", add("Gather", output, span, axis=1), axis=1) for span in spans]
+        return add("Add", add("Concat", *chosen, axis=1), arrays["first"])
+    if "support" in arrays:
+        logits = add.reshape(output, len(arrays["actions"]), len(arrays["support"]))
+        output = add("MatMul", add("Softmax", logits, axis=2), arrays["support"])
+    return add("Gather", arrays["actions"], add("ArgMax", output, axis=1, keepdims=0))
+
+
+def _name(path: list[Any]) -> str:
+    name = "/".join(map(str, path))
+    return name if name not in ("", "action") else "/".join(["obs", *path])
+
+
+def _port(name: str, about: dict[str, Any]) -> Any:
+    return helper.make_tensor_value_info(name, _element(about["dtype"]), ["N", *about["shape"]])
+
+
+def _element(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

@@ -1,0 +1,310 @@
+"""A run, as its user holds it."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.core.batches import rows_of
+from ecmem.core.errors import InputError, InputWarning, whole_number
+from ecmem.core.fields import SpaceFields, as_numbers, rows_in
+from ecmem.core.files import PathLike, as_path
+from ecmem.core.settings import UNSAVED
+from ecmem.core.spaces import as_gymnasium, build, describe
+from ecmem.core.spreadsheets import key_of
+from ecmem.envs import preprocessing
+from ecmem.envs.making import EnvRecipe
+from ecmem.envs.registry import usual_settings
+from ecmem.envs.state import State, held_at
+from ecmem.learning.agent import Agent
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.runs.config import Config, RunConfig
+from ecmem.runs.evaluator import carried_over, evaluate, remarks_on, step_limit
+from ecmem.runs.exporting import export
+from ecmem.runs.folder import RunFolder
+from ecmem.runs.logger import amend
+from ecmem.runs.progress import COLUMNS, Row, column_named
+from ecmem.runs.recorder import record
+from ecmem.runs.snapshots import Snapshots
+from ecmem.runs.sources import Episode, Source, Transition, source_of
+from ecmem.runs.video import film, off_screen, require_filmable
+
+_OUR_COLUMNS = (*COLUMNS, "run", "data_return", "target", "loss", "critic_loss", "policy_loss")
+_OUR_PREFIXES = (
+    "eval_return",
+    "eval_length",
+    "eval_info_",
+    "train_return",
+    "train_length",
+    "credit_",
+)
+_SAVED = ("statistics", "preprocessing", "progress", "episodes", "compared_from", "data_return")
+
+
+class Run:
+    """What `train`, `resume` and `load_run` return.
+
+    Attributes:
+        agent: the agent, with its `steps` and `updates`.
+        folder: the run folder, or None.
+        progress: the rows of progress.csv, as dicts.
+        episodes: the training episodes that have ended.
+        last_step: the newest step's `obs`, `action`, `reward`, `next_obs` and end flags.
+    """
+
+    def __init__(
+        self, config: Config, spaces: tuple[Any, Any], env: Any, folder: Path | None
+    ) -> None:
+        self.resolved, self.options = config, config.run
+        self.agent = config.agent.make(
+            *spaces, seed=config.run.seed, frame_stack=config.run.frame_stack
+        )
+        self.env_source, self.folder = env, folder
+        self.progress: list[Row] = []
+        self.episodes = 0
+        self.compared_from = 0  # the first row that is of today's task
+        self.statistics: State = {}
+        self.preprocessing: dict[str, Any] | None = None  # what the wrappers do, for `export`
+        self.refusal: InputError | None = None  # to make an environment that is not trusted
+        self.data_return: float | None = None
+        self.eval_source: Any = None  # an `eval_env` that has no name
+        self.last_step: Transition | None = None
+        self.logged: Row = {}  # since the last row
+        self.logged_names: list[str] = []
+        self.snapshots = Snapshots(folder and RunFolder(folder).snapshots)
+        self.loop: Any = None  # while it trains
+
+    def keep_in(self, folder: Path) -> None:
+        """Private: let that be the run's folder from now on."""
+        self.folder, self.snapshots = folder, Snapshots(RunFolder(folder).snapshots)
+
+    @property
+    def memory(self) -> EpisodicMemory:
+        """The agent's memory."""
+        return self.agent.memory
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Every setting, as in config.json."""
+        return self.resolved.as_saved()
+
+    def policy(self, obs: Any, deterministic: bool = True) -> Any:
+        """An action for `env.step`; or for a batch of observations, an array with one a row.
+
+        With `wrappers`, `obs` is the wrapped environment's.
+        """
+        space = self.agent.observation_space
+        rows = rows_in(obs, space)
+        if rows is None or (space.shape == () and np.shape(obs) == (1,)):
+            return self.agent.act(obs, deterministic=deterministic)
+        fields, actions = SpaceFields("obs", space), self.agent.action_space
+        batch = fields.nest(fields.flatten(obs, rows))
+        each = [self.agent.act(rows_of(batch, row), deterministic) for row in range(rows)]
+        return np.array(each, actions.dtype).reshape(rows, *actions.shape or ())
+
+    def evaluate(
+        self,
+        episodes: int | None = None,
+        *,
+        render: bool = False,
+        video: PathLike | None = None,
+        metric: str = "return",
+    ) -> ndarray:
+        """The returns of that many episodes, on the run's fixed evaluation seeds.
+
+        Args:
+            video: a .gif or .mp4 to film the first episode to.
+            metric: in place of the return, "success", "length", or a key of the last `info`.
+        """
+        results = self.evaluate_episodes(episodes, render=render, video=video)
+        names = {f"eval_{name}": name for episode in results for name in episode}
+        name = names[column_named(metric, names, "an evaluation")]
+        return np.array([episode.get(name, np.nan) for episode in results])
+
+    def evaluate_episodes(
+        self, episodes: int | None = None, *, render: bool = False, video: PathLike | None = None
+    ) -> list[Episode]:
+        """As `evaluate`, with all of each episode's numbers in a dict."""
+        options = self.options
+        default = options.eval_episodes or RunConfig.eval_episodes
+        count = whole_number("episodes", default if episodes is None else episodes)
+        if video is not None:
+            require_filmable(as_path(video))
+            with self.drawn_source(evaluating=True) as source:
+                limit, statistics = step_limit(source, options), self.current_statistics()
+                with held_at(source.env, carried_over(statistics, source, options)):
+                    film(source, self.policy, options.eval_seed, limit, as_path(video))
+        if self.loop:  # which leaves training as it was
+            results = self.loop.evaluate(count)
+        else:
+            with self._source(self.evaluation_recipe(), render) as source:
+                results = evaluate(self.agent, source, self.statistics, options, count)
+        for remark in remarks_on(results):
+            warnings.warn(remark, InputWarning, stacklevel=3)
+        return results
+
+    def log(self, name: str, value: float) -> None:
+        """Put a number of your own in progress.csv and TensorBoard.
+
+        It goes in the next row, which keeps the latest under each name. From `on_evaluation` or
+        `on_end`, and after training, it goes in the last row.
+        """
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise InputError(f"a column's name is a line of text, not {name!r:.60}")
+        if name not in self.logged_names:
+            taken = [
+                *_OUR_COLUMNS,
+                *self.logged_names,
+                *(self.progress[-1] if self.progress else ()),
+            ]
+            if key_of(name) in map(key_of, taken) or name.startswith(_OUR_PREFIXES):
+                raise InputError(f"there is a column {name!r} already; choose another name")
+        number = as_numbers(name, value)
+        if number.size != 1:
+            raise InputError(f"{name} must be one number, not {number.size}")
+        self.logged[name] = float(number.item())
+        self.logged_names += [name] * (name not in self.logged_names)
+        if not self.loop and self.progress:
+            self.log_in_last_row()
+
+    def log_in_last_row(self) -> None:
+        """Private: write what has been logged since the last row was made."""
+        if self.logged and self.progress:
+            self.progress[-1].update(self.logged)
+            if self.folder:
+                amend(RunFolder(self.folder), self.progress[-1]["step"], self.logged)
+            self.logged = {}
+
+    def export(self, path: PathLike, *, wrapped: bool = False) -> None:
+        """Write the greedy policy as .onnx or .npz, to run without ecmem or TensorFlow.
+
+        Raw observations [N, ...] go in, and the environment's actions come out. Where a wrapper
+        cannot go in the file, `wrapped=True` writes one that acts in the wrapped environment.
+        """
+        known = None if wrapped else self.preprocessing
+        if not wrapped and (known is None or known["unknown"]):
+            with self._source(self._recipe()) as source:
+                known = preprocessing.describe(source.env, probe=True)
+        export(self.agent, as_path(path), known, self.current_statistics())
+
+    def record(
+        self,
+        episodes: int | None = None,
+        *,
+        steps: int | None = None,
+        explore: bool = False,
+        seed: int = 2_000_000,
+    ) -> EpisodicMemory:
+        """A new memory of the policy's steps, up to the first limit; by default 10 episodes.
+
+        Episode i has the seed `seed + i`. Their mean return is `metadata["mean_return"]`.
+        """
+        episodes = 10 if episodes is None and steps is None else episodes
+        most = [
+            math.inf if value is None else whole_number(name, value)
+            for name, value in (("episodes", episodes), ("steps", steps))
+        ]
+        with self._source(self._recipe()) as source:
+            if source.width > 1:
+                raise InputError(
+                    "recording needs a single environment; load the run with one as env="
+                )
+            limits = most[0], most[1], step_limit(source, self.options)
+            seed = whole_number("seed", seed, 0)
+            return record(self.agent, source, self.current_statistics(), limits, explore, seed)
+
+    def evaluation_recipe(self) -> EnvRecipe:
+        """Private: makes the environment that the run is evaluated in."""
+        if self.refusal:
+            raise self.refusal
+        return evaluation_recipe(self.env_source, self.eval_source, self.options)
+
+    def _recipe(self) -> EnvRecipe:
+        if self.refusal:
+            raise self.refusal
+        return recipe_for(self.env_source, self.options)
+
+    def current_statistics(self) -> State:
+        """Private: what the wrappers have learnt by now."""
+        return self.loop.statistics() if self.loop else self.statistics
+
+    def policy_state(self) -> dict[str, Any]:
+        """Private: all that acting needs."""
+        return {
+            "observation_space": describe(self.agent.observation_space),
+            "action_space": describe(self.agent.action_space),
+            "agent": self.agent.state_dict(),
+            "logged": (self.logged, self.logged_names),
+        } | {name: getattr(self, name) for name in _SAVED}
+
+    def load_policy_state(self, state: dict[str, Any]) -> None:
+        """Private: go on from a `policy_state`."""
+        self.agent.load_state_dict(state["agent"])
+        self.logged, self.logged_names = state["logged"]
+        for name in _SAVED:
+            setattr(self, name, state[name])
+
+    @contextmanager
+    def drawn_source(self, evaluating: bool) -> Iterator[Source]:
+        """Private: the evaluation or the training environment, made to render to arrays."""
+        with off_screen():
+            recipe = self.evaluation_recipe() if evaluating else self._recipe()
+            recipe.draw_to_arrays()
+            with self._source(recipe) as source:
+                yield source
+
+    @contextmanager
+    def _source(self, recipe: EnvRecipe, render: bool = False) -> Iterator[Source]:
+        with closing(recipe):
+            env = None if render else recipe.make_another()
+            source = source_of(recipe.make(render) if env is None else env)
+            require_spaces(source, self.agent)
+            yield source
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.options.agent} at step {self.agent.steps:,}>"
+
+
+def recipe_for(env: Any, config: RunConfig) -> EnvRecipe:
+    if env is None and config.env is None:
+        raise InputError("this run's environment has no id; in Python, pass it again as env=")
+    for name in ("wrappers", "env_kwargs"):
+        if UNSAVED in repr(getattr(config, name)):
+            raise InputError(
+                f"the {name} could not be saved; in Python, pass them again as {name}="
+            )
+    source = config.env if env is None else env
+    stack = [{"FrameStackObservation": {"stack_size": config.frame_stack}}]
+    label = [{"AppendLabel": {"count": len(config.data), "index": config.expert}}]
+    wrappers = config.wrappers + stack * (config.frame_stack > 1) + label * config.label_data
+    return EnvRecipe(source, config.env_kwargs, wrappers, config.reward_delay, config.seed)
+
+
+def evaluation_recipe(env: Any, eval_env: Any, config: RunConfig) -> EnvRecipe:
+    """With no `eval_env`, the training environment's, with `eval_env_kwargs` over its own."""
+    if config.eval_env is None:
+        return recipe_for(
+            env, replace(config, env_kwargs=config.env_kwargs | config.eval_env_kwargs)
+        )
+    if eval_env is None and config.eval_env == UNSAVED:
+        raise InputError("eval_env could not be saved; in Python, pass it again as eval_env=")
+    usual = usual_settings(config.eval_env, config.eval_env_kwargs).get("env_kwargs", {})
+    own = replace(config, env=config.eval_env, env_kwargs=usual | config.eval_env_kwargs)
+    return recipe_for(eval_env, own)
+
+
+def require_spaces(source: Source, agent: Agent) -> None:
+    for name in ("observation_space", "action_space"):
+        found, wanted = as_gymnasium(getattr(source, name)), getattr(agent, name)
+        if found != wanted:
+            raise InputError(f"the environment's {name} is {found}, but the run's is {wanted}")
+
+
+def spaces_of(state: dict[str, Any]) -> tuple[Any, Any]:
+    return build(state["observation_space"]), build(state["action_space"])

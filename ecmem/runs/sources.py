@@ -1,0 +1,212 @@
+"""Single and vector environments behind one face: sources of transitions that can be restored.
+
+An environment is restored by replay: from its seed, through the same actions.
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from ecmem.envs import state as env_state
+from ecmem.envs.chance import GlobalGenerators
+from ecmem.envs.wrappers import KeepScore
+
+Policy = Callable[[Any], Any]
+Episode = dict[str, float]  # return, length, and info_<key> for each number in the last info
+
+
+class Transition(NamedTuple):
+    obs: Any
+    action: Any
+    reward: float
+    next_obs: Any
+    terminated: bool
+    truncated: bool
+    stream: int
+    episode: Episode | None  # set on an episode's last step
+
+
+def source_of(env: Any, stream: int = 0) -> "Source":
+    return VectorSource(env) if isinstance(env, VectorEnv) else SingleSource(env, stream)
+
+
+class Source(ABC):
+    width = 1
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.observation_space = getattr(env, "single_observation_space", env.observation_space)
+        self.action_space = getattr(env, "single_action_space", env.action_space)
+        self.observations: list[Any] = []  # one for each stream; none while a `start` is needed
+        self._replay: dict[str, Any] = {}
+
+    def start(self, seed: int) -> None:
+        self._replay = {
+            "seed": seed,
+            "wrappers": env_state.capture(self.env),
+            "actions": bytearray(),
+        }
+        self._lengths, self._returns = [0] * self.width, [0.0] * self.width
+        self._generators = GlobalGenerators(seed)
+        self.env.action_space.seed(seed)  # some wrappers draw actions of their own
+        with self._generators:
+            self._reset(seed)
+
+    def step(self, policy: Policy) -> list[Transition]:
+        actions = np.array([policy(obs) for obs in self.observations], self.action_space.dtype)
+        return self._apply(actions)
+
+    def episode(self, index: int) -> Episode:
+        """The return and the length of one stream's episode so far, and its last info's numbers."""
+        figures = {"return": float(self._returns[index]), "length": float(self._lengths[index])}
+        for key, value in self._last_info(index).items():
+            number = value[()] if isinstance(value, np.ndarray) else value
+            if isinstance(number, Real | np.bool_):
+                figures[f"info_{key}"] = float(number)
+        return figures
+
+    def statistics(self) -> env_state.State:
+        """What the wrappers have learnt, for an environment that is to see the world alike."""
+        return env_state.shared(env_state.capture(self.env))
+
+    def state_dict(self) -> dict[str, Any]:
+        if not self.observations:
+            return {"wrappers": env_state.capture(self.env)}
+        return copy.deepcopy(self._replay | {"outcome": self._outcome()})
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Whether the environment came back to where it was. If not, it awaits a new start."""
+        env_state.restore(self.env, state["wrappers"])
+        self.observations = []
+        if "seed" not in state:
+            return True
+        self.start(state["seed"])
+        history = np.frombuffer(state["actions"], self.action_space.dtype)
+        for actions in history.reshape(-1, self.width, *self.action_space.shape):
+            if self.observations:
+                self._apply(actions)
+        if self.observations and data_equivalence(self._outcome(), state["outcome"], exact=True):
+            return True
+        self.observations = []
+        return False
+
+    def _apply(self, actions: np.ndarray) -> list[Transition]:
+        self._replay["actions"] += actions.tobytes()
+        with self._generators:
+            return self._step(actions)
+
+    def _outcome(self) -> dict[str, Any]:
+        observations = [_copied(obs, as_array=True) for obs in self.observations]
+        return {"observations": observations, "returns": np.array(self._returns, float)}
+
+    @abstractmethod
+    def _last_info(self, index: int) -> Mapping[str, Any]: ...
+
+    @abstractmethod
+    def _reset(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def _step(self, actions: np.ndarray) -> list[Transition]: ...
+
+
+class SingleSource(Source):
+    """Each episode has a seed of its own, so a replay is never longer than one."""
+
+    def __init__(self, env: Any, stream: int) -> None:
+        super().__init__(env)
+        self._stream = stream
+        self._scorer = next(x for x in env_state.layers(env) if isinstance(x, KeepScore))
+
+    def _reset(self, seed: int) -> None:
+        self._scorer.score = 0.0  # here, since a wrapper may begin an episode with no true reset
+        self.observations = [_copied(self.env.reset(seed=seed)[0])]
+
+    def _step(self, actions: np.ndarray) -> list[Transition]:
+        obs, action = self.observations[0], actions[0]
+        next_obs, reward, terminated, truncated, self._info = self.env.step(action.copy())
+        next_obs, ends = _copied(next_obs), (bool(terminated), bool(truncated))
+        self._lengths[0] += 1
+        self._returns[0] = self._scorer.score
+        self.observations = [] if any(ends) else [next_obs]
+        episode = self.episode(0) if any(ends) else None
+        return [Transition(obs, action, reward, next_obs, *ends, self._stream, episode)]
+
+    def _last_info(self, index: int) -> Mapping[str, Any]:
+        return self._info
+
+
+class VectorSource(Source):
+    """Follows the environment's autoreset mode. It is seeded once, so a replay is of all steps."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(env)
+        self.width = env.num_envs
+        mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        # Vector environments of one kind share their metadata, so their own attribute comes first.
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", mode))
+
+    def _reset(self, seed: int) -> None:
+        self.observations = self._split(self.env.reset(seed=seed)[0])
+        self._resetting = np.zeros(self.width, bool)
+
+    def _step(self, actions: np.ndarray) -> list[Transition]:
+        batch, rewards, terminated, truncated, self._infos = self.env.step(actions.copy())
+        before, self.observations = self.observations, self._split(batch)
+        ended, transitions = np.logical_or(terminated, truncated), []
+        for index in np.flatnonzero(~self._resetting).tolist():
+            next_obs, reward, episode = self.observations[index], float(rewards[index]), None
+            self._lengths[index] += 1
+            self._returns[index] += reward
+            if ended[index]:
+                if self._mode is AutoresetMode.SAME_STEP:
+                    next_obs = _copied(_info_of(self._infos, index)["final_obs"])
+                episode = self.episode(index)
+                self._lengths[index], self._returns[index] = 0, 0.0
+            ends = bool(terminated[index]), bool(truncated[index])
+            transitions.append(
+                Transition(before[index], actions[index], reward, next_obs, *ends, index, episode)
+            )
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._resetting = ended
+        elif self._mode is AutoresetMode.DISABLED and ended.any():
+            self.observations = self._split(self.env.reset(options={"reset_mask": ended})[0])
+        return transitions
+
+    def _last_info(self, index: int) -> Mapping[str, Any]:
+        info = _info_of(self._infos, index)
+        return info.get("final_info", info)
+
+    def _split(self, batch: Any) -> list[Any]:
+        return [_copied(obs) for obs in iterate(self.env.observation_space, batch)]
+
+
+def _info_of(infos: Any, index: int) -> dict[str, Any]:
+    """One member's, from a list of them, or from a dict of arrays with masks named _KEY."""
+    if not isinstance(infos, Mapping):
+        return infos[index]
+    info = {}
+    for key, values in infos.items():
+        is_mask = str(key).startswith("_") and key[1:] in infos
+        if is_mask or (f"_{key}" in infos and not infos[f"_{key}"][index]):
+            continue
+        if isinstance(values, Mapping):
+            info[key] = _info_of(values, index)
+        elif isinstance(values, np.ndarray) and values.ndim and index < len(values):
+            info[key] = values[index]
+    return info
+
+
+def _copied(obs: Any, as_array: bool = False) -> Any:
+    """An environment may write its next observation over this one."""
+    if isinstance(obs, Mapping):
+        return {key: _copied(value, as_array) for key, value in obs.items()}
+    if isinstance(obs, tuple):
+        return tuple(_copied(value, as_array) for value in obs)
+    return obs if isinstance(obs, int | np.integer) and not as_array else np.array(obs)

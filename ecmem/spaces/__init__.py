@@ -1,1 +1,0 @@
-"""The values of Gymnasium's spaces: checked, described, and turned into vectors."""
