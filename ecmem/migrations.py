@@ -66,14 +66,14 @@ def checkpoint(state: Stored) -> Stored:
     if "tables" in agent:
         agent = {"learnt": None, "learnt_at": 0} | agent
     implicit: Stored = {"data_return": None, "logged": ({}, []), "compared_from": 0, "lives": 0}
-    implicit |= {"preprocessing": None}
+    implicit |= {"preprocessing": None, "ledger": {}}
     return implicit | state | {"agent": agent, "config": config(state.get("config", {}))}
 
 
 def learner(state: Stored) -> Stored:
     """A learner's `state_dict`, which a program may also have stored by itself."""
     implicit: Stored = {"updates_ahead": 0, "counters": {}, "parts": {}, "demonstrations": None}
-    return implicit | state
+    return implicit | {"ceiling": None} | state
 
 
 def memory(contents: Stored) -> Stored:
@@ -82,13 +82,51 @@ def memory(contents: Stored) -> Stored:
     implicit: Stored = {"merge": None, "frame_stack": 1, "metadata": {}, "credit": None}
     contents = implicit | {"embedding": None} | contents | {"format_version": VERSION}
     contents["embedding"] = contents["embedding"] and {"learnt": None} | contents["embedding"]
-    return contents
+    if contents["credit"]:
+        columns = contents["columns"]
+        contents["credit"] = _credit(
+            contents["credit"], contents["observation_space"], contents["action_space"]
+        )
+        contents["columns"] = columns | {"credit/closes": _closes(columns)}
+    return contents | {"payments": None}
+
+
+def _closes(columns: Stored) -> Any:
+    """Any reward closed a bag."""
+    return columns["terminated"] | columns["truncated"] | (columns["reward"] != 0)
+
+
+def _credit(state: Stored, *spaces: Stored) -> Stored:
+    """Its model was of bags alone, with kinds of feature that followed from the inputs' number."""
+    import numpy as np
+    from gymnasium.spaces import flatdim
+
+    from ecmem.core.spaces import build
+
+    reason = "it was fitted by an earlier release, which kept no reason"
+    state = state | {"reason": reason, "payments": 0, "changed": np.zeros(0, np.int64)}
+    if not (model := state["model"]):
+        return state
+    features = model["features"]
+    widths = [len(features[name]["read"]) for name in ("obs", "action")]
+    if widths != [flatdim(build(space)) for space in spaces]:  # it passed over an image
+        return state | {"model": None, "fitted_at": 0}
+    inputs, actions = (int(features[name]["read"].sum()) for name in ("obs", "action"))
+    kinds = ["constant", "middle", "change", "action", "action squared", "action hinges"]
+    kinds += ["random", "ending"] + ["curved", "curved change", "state at the ending"] * (
+        inputs <= 40
+    )
+    kinds += ["pairs"] * (inputs + actions <= 12)
+    bags = {"weights": model["weights"], "ending": model["ending"]}
+    others = {"prompt": None, "threshold": 0.0, "lag": None}
+    return state | {"model": {"features": features | {"kinds": kinds}, "bags": bags} | others}
 
 
 def memory_attributes(memory: Any, state: Stored) -> Stored:
     """Those of an `EpisodicMemory`, from a pickle of a subclass, which held its parts whole."""
     from ecmem.memory.graph import Graph
     from ecmem.memory.neighbours import Neighbours
+    from ecmem.memory.payments import Payments
 
     state = dict(state)
     if "graph" not in state:
@@ -106,9 +144,26 @@ def memory_attributes(memory: Any, state: Stored) -> Stored:
     graph, embedding = state["graph"], state["neighbours"].embedding
     implicit = {"credit": None, "evicts": not hasattr(memory, "minibatches"), "_leaps": None}
     vars(graph).update(implicit | vars(graph))
+    if not hasattr(graph, "payments"):
+        graph.payments = Payments(graph.store)
+        if graph.credit:
+            _renew_credit(graph)
     if embedding:
         vars(embedding).setdefault("learnt", None)
     return state
+
+
+def _renew_credit(graph: Any) -> None:
+    from ecmem.core.spaces import describe
+
+    old, column, graph.credit = vars(graph.credit), graph.store.columns["credit"], None
+    state = {name: old[f"_{name}"] for name in ("fitted_at", "turn", "stale_from")}
+    model = old["_model"] and {"features": old["_model"][0].state, **old["_model"][1]._asdict()}
+    spaces = map(describe, (graph.observation_space, graph.action_space))
+    graph.credited().load_state_dict(
+        _credit(state | {"explained": old["explained"], "model": model}, *spaces)
+    )
+    graph.store.columns |= {"credit": column, "credit/closes": _closes(graph.store.columns)}
 
 
 def keep_moved_modules() -> None:

@@ -72,7 +72,8 @@ def test_no_class_is_more_than_three_deep():
 def test_importing_any_of_it_changes_nothing_in_the_process():
     script = f"""
 import importlib, logging, os, signal, sys, warnings
-import absl.flags, ruamel.yaml, faiss, gymnasium, matplotlib.figure, numba, onnx, pandas, scipy.stats, sklearn.manifold
+import absl.flags, ruamel.yaml, faiss, gymnasium, matplotlib.figure, numba, onnx
+import pandas, scipy.stats, sklearn.manifold
 def state():
     hooks = sys.meta_path, sys.path, warnings.filters, logging.root.handlers
     return dict(os.environ), list(map(list, hooks)), signal.getsignal(signal.SIGINT)

@@ -35,6 +35,9 @@ class DQNConfig(Settings):
     action_gap: float = setting(
         0.7, "α of advantage learning, which widens gaps by 1 / (1 - α).", least=0, most=0.99
     )
+    cap_values: bool = setting(
+        True, "Bootstrap from no value above all possible returns, and heed real ones if any is."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

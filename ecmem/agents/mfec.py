@@ -70,6 +70,7 @@ class Table:
 
 class MFEC(Agent):
     Config = MFECConfig
+    takes_payments = False
 
     config: MFECConfig
 

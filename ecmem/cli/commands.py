@@ -118,6 +118,17 @@ def inspect(options: Namespace) -> None:
         _print_table([(name.replace("_", " "), _shown(value)) for name, value in summary.items()])
 
 
+def explain(options: Namespace) -> None:
+    """Say whether credit is on and why, and which observations and actions carry it."""
+    out = options.out and _remade(options, options.source)
+    explanation = ecmem.load_memory(options.source).explain()
+    if out:
+        from ecmem.diagnostics.report import write_explanation
+
+        write_explanation(explanation, out)
+    _say(explanation)
+
+
 def embed(options: Namespace) -> None:
     """Map a run's or a file's memory, as a figure, a table or a page to explore."""
     from ecmem.core.imports import locate

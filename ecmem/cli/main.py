@@ -169,6 +169,11 @@ def build_parser() -> argparse.ArgumentParser:
         each("--format", metavar="NAME", help="ecmem, npz, d4rl or minari (default: by the ending)")
         each("--overwrite", action="store_true", help=_OVERWRITE)
 
+    add = command(commands.explain)
+    add("source", metavar="RUN_OR_FILE")
+    add("--out", metavar="FILE", help="an .html page, with pictures of some episodes")
+    add("--overwrite", action="store_true", help=_OVERWRITE)
+
     add = command(commands.embed)
     add("source", metavar="RUN_OR_MEMORY")
     add("--out", required=True, metavar="FILE", help="a .png, .pdf, .svg, .csv or .html")

@@ -17,6 +17,7 @@ from ecmem.diagnostics.explorer import page_data, render
 from ecmem.diagnostics.figures import COLOURS, new_figure, save_figure
 from ecmem.diagnostics.maps import embed, looked_at
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.explanation import Explanation
 from ecmem.runs.folder import RunFolder
 from ecmem.runs.run import Run
 
@@ -29,9 +30,7 @@ def report(runs: Any, out: PathLike, *, rows: int = 2000, trust: bool = False) -
         rows: the steps on each map.
         trust: as for `embed`.
     """
-    file, rows = as_path(out), whole_number("rows", rows)
-    if file.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"cannot write a report to {file}; end its name in .html")
+    file, rows = _page(out), whole_number("rows", rows)
     given = as_list(runs)
     each: list[Run | Path] = [run for run in given if isinstance(run, Run)]
     each += find_runs([as_path(run) for run in given if not isinstance(run, Run)], needed=False)
@@ -42,6 +41,23 @@ def report(runs: Any, out: PathLike, *, rows: int = 2000, trust: bool = False) -
         render("report.html", returns=curves["return"], bias=curves["value_bias"], runs=sections),
     )
     return file
+
+
+def write_explanation(explanation: Explanation, out: PathLike) -> None:
+    write_text(_page(out), render("explanation.html", credit=_credit(explanation, 4)))
+
+
+def _page(out: PathLike) -> Path:
+    if (file := as_path(out)).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"cannot write a report to {file}; end its name in .html")
+    return file
+
+
+def _credit(explanation: Explanation, count: int) -> dict[str, Any]:
+    """With pictures of the newest episodes in which something was paid."""
+    paid = [number for number, both in enumerate(explanation.episodes) if both[0].any()]
+    shown = paid[-count - 1 : -1] or paid  # the last may be open
+    return vars(explanation) | {"pictures": [_image(explanation.plot(x)) for x in shown]}
 
 
 def _curves(runs: list[Any], column: str) -> str | None:
@@ -70,6 +86,7 @@ def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
         chart = embed(run, rows=rows)
         reach, priorities = chart.memory_columns.get("reach"), chart.memory_columns["priority"]
         section |= {"summary": chart.memory.summary(), "map": page_data(chart, frames=100)}
+        section["credit"] = _credit(chart.memory.explain(), 2)
         section["histograms"] = _image(_draw_histograms(reach, priorities))
     return section
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ecmem.core.errors import InputError, whole_number
 from ecmem.core.fields import Field
+from ecmem.core.late_rewards import pay_in
 from ecmem.envs.state import time_limit, time_passed
 
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
@@ -73,6 +74,7 @@ class KeepScore(Wrapper):
     def __init__(self, env: gymnasium.Env[Any, Any], copying: bool) -> None:
         super().__init__(env)
         self.score, self.steps, self._copying = 0.0, 0, copying
+        self.has_paid_late = False
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**options)
@@ -83,6 +85,8 @@ class KeepScore(Wrapper):
         if getattr(reward, "shape", ()) != () or not isinstance(reward, float | int):
             reward = float(_REWARD.check(reward))
         self.score, self.steps = self.score + float(reward), self.steps + 1
+        for _, amount in pay_in(info):
+            self.score, self.has_paid_late = self.score + amount, True
         return copy.deepcopy(obs) if self._copying else obs, reward, terminated, truncated, info
 
 

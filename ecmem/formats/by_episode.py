@@ -68,7 +68,7 @@ def _split(columns: Columns, notes: list[str]) -> list[Columns] | None:
     stacked = stacked and obs.shape[1] - lead.shape[1] <= 1
     if not (obs.dtype == object or (stacked and ("reward" in columns or obs.ndim > 2))):
         return None
-    columns = {role: _loaded(part) for role, part in columns.items()}
+    columns = {role: _loaded(part) for role, part in columns.items() if role != "time"}
     if stacked and _time_comes_first(columns):
         notes.append(f"its arrays are taken as {lead.shape[0]:,} steps of several environments")
         return [rows_of(columns, (slice(None), index)) for index in range(lead.shape[1])]
@@ -93,7 +93,7 @@ def _with_last_observations(columns: Columns, last: np.ndarray) -> list[Columns]
     episodes = []
     for index, (begin, end) in enumerate(zip([0, *ends], ends, strict=False)):
         episode = {"obs": rows_of(columns["obs"], slice(begin + index, end + index + 1))}
-        for role in columns.keys() - {"obs", *MARKS}:
+        for role in columns.keys() - {"obs", "time", *MARKS}:
             each_step = len(leaves_of(columns[role])[0]) == len(last)
             episode[role] = rows_of(columns[role], slice(begin, end) if each_step else index)
         episodes.append(episode)
@@ -103,7 +103,9 @@ def _with_last_observations(columns: Columns, last: np.ndarray) -> list[Columns]
 def _end_to_end(episodes: Sequence[Columns]) -> Columns:
     parts = []
     for index, stored in enumerate(episodes):
-        episode = {role: _loaded(part) for role, part in stored.items() if role not in MARKS}
+        episode = {
+            role: _loaded(part) for role, part in stored.items() if role not in (*MARKS, "time")
+        }
         lead = next(episode[role] for role in ("action", "reward", "obs") if role in episode)
         count = len(leaves_of(lead)[0])
         if "lengths" in stored:  # the rest is padding

@@ -24,6 +24,11 @@ from ecmem.formats.tables import ABOUT
 def export(memory: Exported, path: Path, name: str) -> None:
     if not len(memory):
         raise InputError(f"the memory is empty, and the format {name} needs a step")
+    if waiting := len(memory.pending()):
+        raise InputError(
+            f"{waiting:,} steps await a payment, and the format {name} would say that they earned "
+            "nothing; pay them, or save it as .pkl"
+        )
     for space in (memory.observation_space, memory.action_space):
         _require_plain_keys(space, name)
     {"npz": _write_npz, "d4rl": _write_d4rl, "minari": _write_minari}[name](memory, path)
@@ -102,4 +107,6 @@ def _about(memory: Exported) -> str:
         key: json_spaces.describe(getattr(memory, key))
         for key in ("observation_space", "action_space")
     }
-    return json.dumps(stated | {"gamma": memory.gamma, "metadata": plain_metadata(memory.metadata)})
+    extras = [name for name, (_, shape) in memory.columns.items() if 0 not in shape]
+    more = {"gamma": memory.gamma, "metadata": plain_metadata(memory.metadata), "columns": extras}
+    return json.dumps(stated | more)

@@ -27,6 +27,7 @@ NAMES = {
         *("episode_id", "episode_ids", "episode", "episode_index", "eps_id"),
         *("traj_id", "trajectory_id"),
     ),
+    "time": ("timestep", "timesteps", "time_step", "step", "t", "time", "frame_index"),
 }
 KNOWN = {name for names in NAMES.values() for name in names}
 
@@ -36,6 +37,8 @@ _PAIRS = (
     *(("state0", "state1"), ("state_t", "state_tp1")),
 )
 NO_PART = r"log_?probs?|logp|probs?|logits|masks?|mean|std|dist.*|space|dim|shape|noise"
+
+EXTRAS = "extras"  # the role of a dict of further columns
 
 Columns = dict[str, Any]  # by role: arrays, datasets of HDF5, or dicts of them
 
@@ -63,6 +66,7 @@ def flattened(table: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in table.items():
         top, slash, rest = f"{prefix}{key}".partition("/")
+        top = top if prefix else re.sub("(?i)^(expert|demo)_(?=[a-z])", "", top)
         path = (top if top.lower() in table and not prefix else top.lower()) + slash + rest
         if isinstance(value, list | tuple | np.ndarray) and _holds_dicts(value):
             if top.lower() in (*_OBS, *NAMES["next_obs"], *NAMES["action"]):

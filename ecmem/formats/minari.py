@@ -40,10 +40,11 @@ def from_episodes(file: h5py.File, metadata: Path) -> Source:
     )
     groups = [hdf5.member(file, name) for name in names]
     count = sum(len(hdf5.datasets(group, _ALL_BUT_REWARDS)["rewards"]) for group in groups)
+    extras = about.get("ecmem_columns", ())
 
     def blocks() -> Iterator[Batch]:
         for group in groups:
-            episode = hdf5.datasets(group, ("infos",))
+            episode = hdf5.datasets(group, () if extras else ("infos",))
             if not len(episode["rewards"]):
                 continue
             seen, truncated = (
@@ -58,7 +59,7 @@ def from_episodes(file: h5py.File, metadata: Path) -> Source:
                 "reward": episode["rewards"][()],
                 "terminated": episode["terminations"][()],
                 "truncated": truncated,
-            }
+            } | {name: episode["infos"][name][1:] for name in extras}
 
     source = Source(count, blocks(), observations, actions, notes=notes)
     source.gamma, source.metadata = about.get("ecmem_gamma", source.gamma), about.get("ecmem", {})
@@ -92,6 +93,8 @@ def write(folder: Path, name: str, memory: Exported) -> None:
             steps["truncated"][-1] = not steps["terminated"][-1]
             group["rewards"], group["terminations"] = steps["reward"], steps["terminated"]
             group["truncations"] = steps["truncated"]
+            for column in memory.columns:  # an info has a row for the reset too
+                _put(group, f"infos/{column}", np.zeros_like(steps[column][:1]), steps[column])
     about = {
         "dataset_id": name,
         "dataset_size": round(data.stat().st_size / 1e6, 1),
@@ -103,6 +106,7 @@ def write(folder: Path, name: str, memory: Exported) -> None:
         "action_space": json.dumps(json_spaces.describe(memory.action_space)),
         "minari_version": _least_version([memory.observation_space, memory.action_space]),
         "ecmem_gamma": memory.gamma,
+        "ecmem_columns": list(memory.columns),
         "ecmem": plain_metadata(memory.metadata),
     }
     (folder / "data" / METADATA).write_text(json.dumps(about), encoding="utf-8")

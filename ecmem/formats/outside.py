@@ -15,15 +15,16 @@ from ecmem.core.spreadsheets import NoHeaderError
 from ecmem.formats import (
     by_episode,
     cpprb_files,
-    csv_tables,
     gem,
     hdf5,
+    logs,
     minari,
     npz,
     safe_pickle,
     sb3,
     sealed,
 )
+from ecmem.formats.edges import Told
 from ecmem.formats.source import Source
 from ecmem.formats.tables import ABOUT, from_table
 
@@ -35,18 +36,21 @@ _ARROW_INDEX = "state.json"  # lists the files of a Hugging Face dataset, as imi
 
 
 @contextmanager
-def opened(path: Path, length: int | None) -> Iterator[Source]:
-    """`length` is the most rows of an episode, for a table that does not mark them."""
+def opened(path: Path, told: Told) -> Iterator[Source]:
     with path.open("rb") as file, sealed.interpreting(path, foreign=True):
         start = file.read(8)
         file.seek(0)
-        if start.startswith(b"PK"):
-            yield _from_archive(path, npz.read(path, file), length)
+        if start.startswith(b"PAR1"):
+            yield logs.from_parquet(path, told)
+        elif told.columns:
+            yield _from_text(path, told)
+        elif start.startswith(b"PK"):
+            yield _from_archive(path, npz.read(path, file), told)
         elif h5py.is_hdf5(path):
             with hdf5.opened(path) as store:
-                yield _from_hdf5(path, store, length)
+                yield _from_hdf5(path, store, told)
         elif path.name == _ARROW_INDEX:
-            yield from_table(_arrow_rows(path))
+            yield from_table(_arrow_rows(path), told)
         elif b"\x80".startswith(start):
             raise InputError(f"{path} is cut short")
         elif start.startswith(b"\x80") or safe_pickle.is_old_pickle(file):
@@ -54,9 +58,9 @@ def opened(path: Path, length: int | None) -> Iterator[Source]:
             if isinstance(contents, dict) and "format_version" in contents:
                 # This says what became of its seal.
                 sealed.read(path, sealed.MEMORY_FORMAT)
-            yield _from_pickle(path, contents, length)
+            yield _from_pickle(path, contents, told)
         else:
-            yield _from_text(path, length)
+            yield _from_text(path, told)
 
 
 def dataset_in(folder: Path) -> Path | None:
@@ -64,53 +68,56 @@ def dataset_in(folder: Path) -> Path | None:
     for data in (folder / "data", folder):
         if (data / minari.DATA).exists():
             return data / minari.DATA
-        if (data / minari.METADATA).exists() and any(data.rglob("*.arrow")):
-            raise InputError(f"{folder} is in Minari's Arrow form; save it with data_format='hdf5'")
+        for form in ("Arrow", "Parquet") if (data / minari.METADATA).exists() else ():
+            if any(data.rglob(f"*.{form.lower()}")):
+                raise InputError(
+                    f"{folder} is in Minari's {form} form; save it with data_format='hdf5'"
+                )
     return folder / _ARROW_INDEX if (folder / _ARROW_INDEX).exists() else None
 
 
-def _from_archive(path: Path, arrays: dict[str, Any], length: int | None) -> Source:
+def _from_archive(path: Path, arrays: dict[str, Any], told: Told) -> Source:
     if not arrays:
         raise InputError(f"{path} is an archive with no NumPy arrays in it, and is not {_KINDS}")
     if not cpprb_files.matches(arrays):
-        return from_table(arrays, 0 if ABOUT in arrays else None, length=length)
+        return from_table(arrays, told, 0 if ABOUT in arrays else None)
     saved = cpprb_files.from_arrays(path, arrays)
     if not saved.n_step:
-        return from_table(saved.rows, saved.oldest, length=length)
+        return from_table(saved.rows, told, saved.oldest)
     note = (
         "its rows are n-step sums, and it holds neither n nor gamma; each row stands alone, "
         "and a learner would discount it as one step"
     )
-    source = from_table(saved.rows, saved.oldest or 0, [note])
+    source = from_table(saved.rows, Told(ends="terminated"), saved.oldest or 0, note)
     source.blocks = (b | {"truncated": np.ones(len(b["reward"]), bool)} for b in source.blocks)
     source.metadata["n_step"] = True
     return source
 
 
-def _from_hdf5(path: Path, file: h5py.File, length: int | None) -> Source:
+def _from_hdf5(path: Path, file: h5py.File, told: Told) -> Source:
     if minari.matches(file):
         return minari.from_episodes(file, path.with_name(minari.METADATA))
     about = {ABOUT: file.attrs[ABOUT]} if ABOUT in file.attrs else {}
-    return from_table(hdf5.datasets(file, ("metadata",)) | about, length=length)
+    return from_table(hdf5.datasets(file, ("metadata",)) | about, told)
 
 
-def _from_pickle(path: Path, contents: Any, length: int | None) -> Source:
+def _from_pickle(path: Path, contents: Any, told: Told) -> Source:
     if sb3.matches(contents):
-        return sb3.from_buffer(contents)
+        return sb3.from_buffer(contents, told)
     if gem.matches(contents):
         return gem.from_links(contents)
     if not isinstance(contents, dict | list | tuple | safe_pickle.StandIn):
         raise InputError(f"{path} holds a {type(contents).__name__}, and is not {_KINDS}")
-    return from_table(contents, None, length=length)
+    return from_table(contents, told, None)
 
 
-def _from_text(path: Path, length: int | None) -> Source:
-    notes: list[str] = []
+def _from_text(path: Path, told: Told) -> Source:
     try:
-        table = csv_tables.read(path, notes)
+        return logs.from_csv(path, told)
     except (NoHeaderError, NotTextError):
+        if told.columns:
+            raise InputError(f"columns is for a CSV or Parquet table, and {path} is none") from None
         raise InputError(f"{path} is not {_KINDS}") from None
-    return from_table(table, 0, notes, length)
 
 
 def _arrow_rows(index: Path) -> list[dict[str, Any]]:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError
+from ecmem.formats.edges import Told, true_ends
 from ecmem.formats.safe_pickle import StandIn
 from ecmem.formats.source import Source, blocks_of
 
@@ -23,7 +25,7 @@ def matches(contents: Any) -> bool:
     return isinstance(contents, StandIn) and contents.kind.endswith("ReplayBuffer")
 
 
-def from_buffer(buffer: StandIn) -> Source:
+def from_buffer(buffer: StandIn, told: Told) -> Source:
     saved, notes = buffer.state, []
     observations, actions = _space(saved["observation_space"]), _space(saved["action_space"])
     size, streams = saved["rewards"].shape
@@ -38,10 +40,13 @@ def from_buffer(buffer: StandIn) -> Source:
         notes.append(
             "optimize_memory_usage has replaced each episode's last observation by a reset"
         )
-    if not (timed := saved.get("handle_timeout_termination")):
-        notes.append(
-            "it cannot tell a time limit from a true end; every end is taken as terminated"
-        )
+    ended = saved["dones"] != 0
+    if saved.get("handle_timeout_termination"):
+        terminated = ended & (saved["timeouts"] == 0)
+    else:
+        terminated, rows = ended.copy(), (np.arange(times) + oldest) % size
+        for stream, done in enumerate(ended[rows].T):
+            terminated[rows, stream] = true_ends(done, done, told, notes)
 
     def read(positions: ndarray) -> Batch:
         time, stream = (positions // streams + oldest) % size, positions % streams
@@ -53,15 +58,13 @@ def from_buffer(buffer: StandIn) -> Source:
         action = _rows(saved["actions"], time, stream, actions)
         if isinstance(actions, spaces.Box):  # they are stored scaled to [-1, 1]
             action = actions.low + (action + 1.0) * 0.5 * (actions.high - actions.low)
-        done = saved["dones"][time, stream] != 0
-        cut = done & (saved["timeouts"][time, stream] != 0) if timed else done & False
         return {
             "obs": _rows(saved["observations"], time, stream, observations),
             "next_obs": _rows(*following, stream, observations),
             "action": action,
             "reward": saved["rewards"][time, stream],
-            "terminated": done & ~cut,
-            "truncated": cut,
+            "terminated": terminated[time, stream],
+            "truncated": ended[time, stream],
         }
 
     count = times * streams

@@ -14,6 +14,9 @@ BLOCK_BYTES = 2 << 20
 NO_ACTIONS = spaces.Box(0, 0, (0,))
 NO_REWARDS = "no_rewards"  # a key of `metadata`: the steps came without any
 NORMALISED = "normalised"  # another: the statistics of any NormalizeObservation that they passed
+LEGEND = "legend"  # another: how a log's columns and categories were read
+UNLINKED = "unlinked"  # another: nothing said where its episodes end, so each row stands alone
+NAMES = "names"  # another: a name for each column of the flat `obs`, and of the `action`
 
 
 @dataclass
@@ -60,5 +63,7 @@ class Exported(Protocol):
     def __len__(self) -> int: ...
 
     def trajectories(self) -> list[ndarray]: ...
+
+    def pending(self) -> ndarray: ...
 
     def get(self, ids: Any) -> Batch: ...

@@ -10,28 +10,37 @@ from ecmem.core.batches import Batch, leaves_of, same_rows
 from ecmem.core.errors import InputError
 from ecmem.formats import json_spaces
 from ecmem.formats.by_episode import columns_of
-from ecmem.formats.edges import FLAGS, MARKS, edges_of
-from ecmem.formats.keys import Columns
-from ecmem.formats.source import NO_ACTIONS, NO_REWARDS, Source, blocks_of
+from ecmem.formats.edges import FLAGS, MARKS, Told, edges_of
+from ecmem.formats.keys import EXTRAS, Columns
+from ecmem.formats.source import NO_ACTIONS, NO_REWARDS, UNLINKED, Source, blocks_of
 
 ABOUT = "ecmem"  # the key of the JSON text in which our own exports state their spaces
 
 
-def from_table(
-    table: Any, oldest: int | None = 0, notes: list[str] | None = None, length: int | None = None
-) -> Source:
+def from_table(table: Any, told: Told, oldest: int | None = 0, note: str | None = None) -> Source:
     """Its values are arrays, datasets of HDF5, or dicts of them. `by_episode` has its other forms.
 
-    `oldest=None` says that it may be a ring that has wrapped. `length` is the most rows of an
-    episode.
+    `oldest=None` says that it may be a ring that has wrapped.
     """
-    notes = notes or []
+    notes = [note] if note else []
     about = json.loads(str(table.pop(ABOUT, "{}"))) if isinstance(table, dict) else {}
-    columns = _by_episode_id(columns_of(table, notes), notes)
-    steps = {role: part for role, part in columns.items() if role not in (*FLAGS, *MARKS)}
+    extras = {name: _popped(table, "infos", name) for name in about.get("columns", ())}
+    columns = _by_episode_id(columns_of(table, notes), notes) | {EXTRAS: extras}
+    source = from_columns(columns, oldest, notes, told)
+    stated = [about.get(key) for key in ("observation_space", "action_space")]
+    source.observation_space, actions = (space and json_spaces.build(space) for space in stated)
+    source.action_space = actions if source.action_space is None else source.action_space
+    source.gamma = about.get("gamma", source.gamma)
+    source.metadata = about.get("metadata", {}) | source.metadata
+    return source
+
+
+def from_columns(columns: Columns, oldest: int | None, notes: list[str], told: Told) -> Source:
+    steps = {k: part for k, part in columns.items() if k not in (*FLAGS, *MARKS, "time", EXTRAS)}
+    steps |= columns[EXTRAS]
     count = _common_length(steps | {role: columns[role] for role in FLAGS if role in columns})
-    terminated, truncated = edges_of(columns, count, length, notes)
-    metadata = about.get("metadata", {})
+    terminated, truncated, linked = edges_of(columns, count, told, notes)
+    metadata: dict[str, Any] = {} if linked else {UNLINKED: True}
     if "action" not in steps:
         notes.append("it holds no actions, so the memory's are empty")
     if "reward" not in steps:
@@ -40,24 +49,42 @@ def from_table(
 
     if oldest is None:
         oldest = 0 if columns.keys() & MARKS else _oldest_row(steps, terminated | truncated, notes)
-    kept = None if "next_obs" in steps else _rows_with_a_successor(terminated, truncated, notes)
+    kept, stays = None, terminated | truncated
+    if "next_obs" not in steps:
+        stays[-1], truncated[-1] = True, not terminated[-1]
+        if linked and _is_of_d4rl(columns, truncated):
+            metadata["mean_return"] = float(np.sum(steps["reward"], dtype=float) / stays.sum())
+            kept = _rows_with_a_successor(terminated, truncated, notes)
+        elif linked and truncated.any():
+            notes.append("it holds no next observations, so a last step's next_obs repeats its obs")
 
     def read(positions: ndarray) -> Batch:
         rows = (positions + oldest) % count if kept is None else kept[positions]
         block = {role: _take(part, rows) for role, part in steps.items()}
-        if kept is not None:
-            block["next_obs"] = _take(steps["obs"], rows + ~terminated[rows])
+        if "next_obs" not in steps:
+            block["next_obs"] = _take(steps["obs"], rows + ~stays[rows])
         block.setdefault("action", np.zeros((len(rows), 0), np.float32))
         block.setdefault("reward", np.zeros(len(rows)))
         return block | {"terminated": terminated[rows], "truncated": truncated[rows]}
 
-    total = count if kept is None else len(kept)
-    stated = [about.get(key) for key in ("observation_space", "action_space")]
-    observations, actions = (space and json_spaces.build(space) for space in stated)
-    actions = actions if "action" in steps else NO_ACTIONS
-    source = Source(total, blocks_of(total, read), observations, actions, notes=notes)
-    source.gamma, source.metadata = about.get("gamma", source.gamma), metadata
-    return source
+    total, actions = count if kept is None else len(kept), None if "action" in steps else NO_ACTIONS
+    return Source(total, blocks_of(total, read), None, actions, notes=notes, metadata=metadata)
+
+
+def _popped(table: dict[str, Any], group: str, name: str) -> Any:
+    return table[group].pop(name) if group in table else table.pop(f"{group}/{name}")
+
+
+def _is_of_d4rl(columns: Columns, truncated: ndarray) -> bool:
+    """By its convention a timed-out row is only an observation. One that holds a payment is not."""
+    if "truncated" not in columns or isinstance(columns.get("reward", truncated), ndarray):
+        return False
+    sizes = np.abs(np.ravel(columns["reward"]))
+    return (
+        bool(sizes[truncated].max(initial=0) <= np.quantile(sizes[~truncated], 0.9) * 2 > 0)
+        if (~truncated).any()
+        else False
+    )
 
 
 def _common_length(columns: Columns) -> int:
@@ -110,7 +137,6 @@ def _oldest_row(columns: dict[str, Any], ended: ndarray, notes: list[str]) -> in
 def _rows_with_a_successor(terminated: ndarray, truncated: ndarray, notes: list[str]) -> ndarray:
     """Drops each cut episode's last row, and moves its flag to the row before."""
     dropped = truncated.copy()
-    dropped[-1:] = ~terminated[-1:]
     truncated[:-1] |= truncated[1:] & ~terminated[:-1]
     notes.append(
         f"it holds no next observations, so the last row of {dropped.sum():,} cut episodes is "

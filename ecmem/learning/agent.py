@@ -41,6 +41,7 @@ class Agent(ABC):
     needs_data: bool = False
     needs_rewards: bool = True  # in its data
     takes_workers: bool = False  # whether it can learn from steps of older policies
+    takes_payments: bool = True  # whether it can learn from rewards that arrive afterwards
     learns_rewards: bool = True  # the environment's, and not some of its own
     default_workers: int = 0
     device: str = "CPU:0"  # that it learns on
@@ -127,12 +128,29 @@ class Agent(ABC):
         truncated: Any,
         *,
         stream: Stream = 0,
+        pending: bool = False,
         **columns: Any,
-    ) -> None:
-        """Store one step, as `EpisodicMemory.add` does, and count it in `steps`."""
+    ) -> int:
+        """Store one step as `EpisodicMemory.add` does, count it in `steps`, and return its id."""
         step = obs, action, reward, next_obs, terminated, truncated
-        self.memory.add(*step, stream=stream, **columns)
+        pending = pending and self._can_be_paid()
+        step_id = self.memory.add(*step, stream=stream, pending=pending, **columns)
         self.steps += 1
+        return step_id
+
+    def pay(self, ids: Any, amounts: Any) -> ndarray:
+        """Add to the rewards of steps that were observed, as `EpisodicMemory.pay` does."""
+        if not self._can_be_paid():
+            return np.zeros(np.size(ids), bool)
+        return self.memory.pay(ids, amounts)
+
+    def _can_be_paid(self) -> bool:
+        if self.learns_rewards and not self.takes_payments:
+            raise InputError(
+                "this agent uses each reward as it comes, and so cannot take one that arrives "
+                "afterwards; use em-td3, em-dqn or another agent that replays its memory"
+            )
+        return self.learns_rewards
 
     def steps_at_once(self) -> int:
         """How many of a worker's steps `observe_steps` may be given before the next `update`."""

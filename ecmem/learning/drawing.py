@@ -11,6 +11,7 @@ from ecmem.core.batches import Batch
 from ecmem.core.errors import require_finite
 from ecmem.core.settings import Settings
 from ecmem.learning.algorithm import Algorithm
+from ecmem.learning.ceiling import Ceiling
 from ecmem.learning.config import OffPolicyConfig
 from ecmem.learning.targets import Drawable, NextValues, Targets
 from ecmem.learning.xla import InChunks
@@ -27,6 +28,7 @@ class Critic:
     def __init__(self, algorithm: Algorithm, critique: InChunks, usual_rows: int) -> None:
         self._algorithm, self._encoder = algorithm, algorithm.make.encoder
         self._critique = critique
+        self.ceiling: Ceiling | None = None
         self.next_values = InChunks(algorithm.next_values, usual_rows, algorithm.make.device)
 
     def __call__(self, next_obs: Any, next_action: Any = None) -> NextValues:
@@ -35,7 +37,9 @@ class Critic:
         distance = None
         if next_action is not None:
             distance = actions.distance(found["action"], actions.encode(next_action))
-        return NextValues(require_finite("a value", found["values"]), distance, found.get("bonus"))
+        values = require_finite("a value", found["values"])
+        values = self.ceiling.cap(values) if self.ceiling else values
+        return NextValues(values, distance, found.get("bonus"))
 
     def of_steps(self, batch: Batch) -> dict[str, ndarray]:
         """`Algorithm.critique`."""

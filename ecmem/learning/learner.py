@@ -41,6 +41,8 @@ class Learner(Agent):
     lacks: ClassVar[tuple[str, ...]] = ()  # parts that it has no use for
     replays: ClassVar[bool] = True  # whether it learns from old steps too
 
+    takes_payments = False
+
     config: LearnerConfig
     warm_started = False  # and so it warms up by its policy, and not at random
     demonstrations: EpisodicMemory | None = None
@@ -95,11 +97,12 @@ class Learner(Agent):
         greedy = self.actions.decode(self.algorithm.act(policy, batch, False))
         return explored(self, exploration, greedy, obs)
 
-    def observe(self, obs: Any, action: Any, reward: Any, *more: Any, **columns: Any) -> None:
-        if self.parts.annotate and not columns.keys() - {"stream"}:
+    def observe(self, obs: Any, action: Any, reward: Any, *more: Any, **columns: Any) -> int:
+        if self.parts.annotate and not columns.keys() - {"stream", "pending"}:
             steps = {"obs": self.obs_fields.batch_of_one(obs), "action": np.asarray(action)[None]}
             columns |= {name: rows[0] for name, rows in self.parts.annotate(self, steps).items()}
-        super().observe(obs, action, reward if self.learns_rewards else 0.0, *more, **columns)
+        reward = reward if self.learns_rewards else 0.0
+        return super().observe(obs, action, reward, *more, **columns)
 
     def annotate(self, chunk: EpisodicMemory) -> dict[str, ndarray]:
         annotate = self.parts.annotate

@@ -1,17 +1,20 @@
 """The off-policy round."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
+from ecmem import migrations
 from ecmem.core.actions import ActionScale
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError
 from ecmem.core.settings import UNSAVED
 from ecmem.learning.acting import ActingParts
 from ecmem.learning.agent import Agent
+from ecmem.learning.ceiling import Ceiling
 from ecmem.learning.config import OffPolicyConfig
 from ecmem.learning.drawing import Bootstrap, Critic, Experience, Replay
 from ecmem.learning.learner import Learner, Metrics
@@ -29,7 +32,7 @@ class OffPolicy(Learner):
     """In each round the targets of K batches are made at once, then K updates run in one call."""
 
     Config = OffPolicyConfig
-    takes_workers = True
+    takes_workers = takes_payments = True
 
     config: OffPolicyConfig
 
@@ -44,9 +47,14 @@ class OffPolicy(Learner):
 
         # Draw, bootstrap and sweep.
         batch = self.replay.draw(stored, count * config.batch_size)
+        if ceiling := self.bootstrap.critic.ceiling:
+            misled = ceiling.misled
+            ceiling.learn(batch, config.gamma, self.updates)
+            if ceiling.misled > misled:
+                self.bootstrap.targets = self.targets.against_luck()
         rows = self.inputs_of(batch) | {
             "target": batch["target"].astype(np.float32).reshape(len(batch["target"]), -1),
-            "weight": (batch["weight"] / batch["weight"].mean()).astype(np.float32),
+            "weight": (batch["weight"] / (batch["weight"].mean() or 1)).astype(np.float32),
         }
 
         # Update, and then move the target networks, in one compiled call.
@@ -93,6 +101,8 @@ class OffPolicy(Learner):
         rows = targets.rows_evaluated(self.round_updates * config.batch_size)
         critic, relabel = Critic(algorithm, self._critique, rows), novelty and with_novelty
         self.bootstrap = Bootstrap(config, targets, critic, relabel or parts.relabel)
+        sees_rewards = self.learns_rewards and (targets.draws_chains or not self.bootstrap.relabel)
+        critic.ceiling = Ceiling() if self.settings.get("cap_values") and sees_rewards else None
         self.replay: Replay = self.recipe.replay.make(self.bootstrap)
         self.shard_count = self.replay.shard_count
         draws_plainly = self.replay.takes_hindsight and targets.draws_chains
@@ -145,6 +155,25 @@ class OffPolicy(Learner):
             return self.actions.decode(self.rng.uniform(-1, 1, self.actions.size))
         return super().act(obs, deterministic)
 
+    def state_dict(self) -> dict[str, Any]:
+        ceiling = self.bootstrap.critic.ceiling
+        return super().state_dict() | {"ceiling": ceiling and asdict(ceiling)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._load_ceiling(state)
+
+    def warm_start(self, state: dict[str, Any]) -> None:
+        super().warm_start(state)
+        self._load_ceiling(state)
+
+    def _load_ceiling(self, state: dict[str, Any]) -> None:
+        if (critic := self.bootstrap.critic).ceiling:
+            # A critic that was learnt without one may know of rewards that are yet to be drawn.
+            critic.ceiling = Ceiling(**migrations.learner(state)["ceiling"] or {"height": np.inf})
+            misled = critic.ceiling.misled
+            self.bootstrap.targets = self.targets.against_luck() if misled else self.targets
+
     # Workers
 
     def steps_at_once(self) -> int:
@@ -153,6 +182,8 @@ class OffPolicy(Learner):
 
     def observe_steps(self, steps: Batch, streams: Sequence[Stream]) -> None:
         unpaid = {} if self.learns_rewards else {"reward": np.zeros(len(streams))}
+        if not self.learns_rewards:
+            steps = {name: rows for name, rows in steps.items() if name != "pending"}
         self.memory.graph.add_runs(steps | unpaid, streams)
         self.steps += len(streams)
 

@@ -1,6 +1,6 @@
 """Where an off-policy agent's targets come from. An `em-` agent differs from its twin only here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -55,6 +55,10 @@ class NStep(Settings):
     def require_suitable(self, actions: Actions, critics: int) -> None:
         """Refuse an algorithm that they could not serve."""
 
+    def against_luck(self) -> "NStep":
+        """The targets for a critic that has taken luck for skill."""
+        return self
+
     def rows_evaluated(self, rows: int) -> int:
         """The most rows that the critic is given at once, when `rows` targets are drawn."""
         return rows
@@ -100,6 +104,10 @@ class Swept(Settings):
     def require_suitable(self, actions: Actions, critics: int) -> None:
         if self.rule.name == "twin" and critics < 2:
             raise InputError("the twin rule needs two critics; use max, lean or blend, or em-td3")
+
+    def against_luck(self) -> "Swept":
+        """Real returns count alike, whether they are better than the critic's value or worse."""
+        return replace(self, blend=self.rise) if self.target_rule == "lean" else self
 
     def rows_evaluated(self, rows: int) -> int:
         return SWEEP_BATCH
@@ -156,6 +164,11 @@ class Windows(Swept):
         super().require_suitable(actions, critics)
         if self.watkins and isinstance(actions, ActionScale):
             raise InputError("watkins would cut every trace of continuous actions; use trace_width")
+
+    def against_luck(self) -> "Swept":
+        """Nor does the critic's choice of action cut them short."""
+        lean = self.target_rule == "lean" and not self.merge
+        return replace(self, blend=self.rise, watkins=False) if lean else self
 
     def rows_evaluated(self, rows: int) -> int:
         return _NODES_AT_ONCE if self.merge else rows + self.window - 1

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ecmem.core.batches import Batch, joined, rows_of, same_rows
+from ecmem.core.batches import STEP, Batch, joined, rows_of, same_rows
 from ecmem.core.errors import InputError
 from ecmem.core.files import PathLike
 from ecmem.formats.source import Source
@@ -56,7 +56,10 @@ def _memory_for(source: Source, block: Batch, directory: PathLike | None) -> Epi
         _space_of(block[key]) if space is None else space
         for key, space in zip(("obs", "action"), stated, strict=True)
     ]
-    return EpisodicMemory(source.count, *both, gamma=source.gamma, directory=directory)
+    extras = {k: (x.dtype, x.shape[1:]) for k, x in block.items() if k not in (*STEP, "pending")}
+    return EpisodicMemory(
+        source.count, *both, gamma=source.gamma, columns=extras, directory=directory
+    )
 
 
 def _space_of(rows: Any) -> spaces.Space[Any]:

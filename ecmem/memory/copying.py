@@ -10,6 +10,7 @@ from ecmem.core.errors import InputError
 from ecmem.core.spaces import shapes_of, widest
 from ecmem.formats.source import NO_REWARDS, NORMALISED
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.payments import AFTERWARDS
 
 
 def join_memories(
@@ -79,6 +80,8 @@ def copy_steps(
     for begin in span[::size]:
         part = np.arange(begin, min(begin + size, span.stop))
         steps, before = source.get(part), store.columns["predecessor"][store.slots(part)]
+        if source.graph.payments.in_use:
+            steps[AFTERWARDS] = source.graph.payments.of(store.slots(part))[0]
         linked = (before >= 0) & (store.ids(before) >= span.start)
         previous = np.where(linked, store.ids(before) + shift, -1)
         destination.graph.add_linked(change(steps) if change else steps, previous)

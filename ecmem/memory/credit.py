@@ -1,215 +1,145 @@
 """A memory's column of credit, kept up to date at a cost that does not grow with the memory.
 
-`ecmem.returns.credit` has the method.
+`ecmem.returns.credit_model` has the method.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
 
 from ecmem.core.compiled import kernel
-from ecmem.core.errors import InputError, number_within, whole_number
+from ecmem.core.errors import number_within, whole_number
 from ecmem.core.fields import Field
-from ecmem.memory.store import Store
-from ecmem.returns.credit import LEAST_BAGS, Bags, RewardModel, assess, share_out
-from ecmem.returns.step_features import StepFeatures
+from ecmem.memory import credit_fit
+from ecmem.memory import stretches as read
+from ecmem.memory.credit_fit import Finding
+from ecmem.returns.credit_model import CreditModel
 
-# From slots to their flat observations, actions and next observations, each [N, D].
-Inputs = Callable[[ndarray], tuple[ndarray, ndarray, ndarray]]
+if TYPE_CHECKING:
+    from ecmem.memory.graph import Graph
 
-COLUMN = "credit"
+COLUMN, CLOSES = "credit", "credit/closes"  # the second says whether a step closes a bag
 
-_FIT_STEPS, _FIT_BAGS = 65_536, (64, 1500)  # the steps of one fit; its fewest and most bags
 _REFRESHED_STEPS = 100_000  # that a fit gives new credit to; a larger memory takes turns
 _FIT_EVERY = 1000, 25_000  # steps; between these, a fifth of the memory
-_ROWS_AT_ONCE = 2048
+_SETTLED_AT = 40_000  # steps; after them, credit that is off is tried less often
 
 
 class Credit:
-    """While there is no model, each step's credit is its reward.
+    """While there is no model, each step's credit is its reward."""
 
-    Attributes:
-        explained: the share of the variance of held-out payments that the last fit explained.
-    """
-
-    def __init__(self, store: Store, inputs: Inputs) -> None:
-        self._store, self._inputs = store, inputs
-        self.explained = 0.0
-        self._model: tuple[StepFeatures, RewardModel] | None = None
-        self._fitted_at = self._turn = 0
-        self._stale_from = store.first_id
-        store.add_column(COLUMN, Field.of(COLUMN, float))
+    def __init__(self, graph: "Graph") -> None:
+        self._graph, self._store = graph, graph.store
+        self.finding = Finding(0.0, "it has not been fitted yet")
+        self._fitted_at = self._turn = self._payments = 0
+        self._stale_from, self._changed = graph.store.first_id, np.zeros(0, np.int64)
+        graph.store.add_column(COLUMN, Field.of(COLUMN, float))
+        graph.store.add_column(CLOSES, Field.of(CLOSES, bool))
 
     @property
-    def in_use(self) -> bool:
-        return self._model is not None
+    def fitted(self) -> bool:
+        return self._fitted_at > 0
 
     @property
     def due(self) -> bool:
-        """Whether enough steps have come since the last fit to make another."""
-        wait = np.clip(len(self._store) // 5, *_FIT_EVERY)
-        return bool(self._store.next_id - self._fitted_at >= wait)
+        """Whether enough steps or payments have come since the last fit to make another."""
+        new, paid = self._store.next_id - self._fitted_at, self._graph.payments.count
+        many_paid = paid - self._payments >= max(paid / 5, 20)
+        settled = not self.finding.model and len(self._store) > _SETTLED_AT
+        return bool(
+            new >= np.clip(len(self._store) // (2 if settled else 5), *_FIT_EVERY) or many_paid
+        )
+
+    @property
+    def guesses_payments(self) -> bool:
+        """Whether the credit of a bag that awaits its payment is what it can expect."""
+        return bool((model := self.finding.model) and model.bags and model.bags.spread)
 
     def values(self) -> ndarray:
-        """Each live slot's credit. A step that awaits its payment has the model's guess."""
+        """Each live slot's credit."""
         store = self._store
-        if (first := max(self._stale_from, store.first_id)) < store.next_id:
-            new = store.slots(np.arange(first, store.next_id))
-            earned = self._guesses(new) if self._model else store.columns["reward"][new]
-            store.columns[COLUMN][new] = earned
-            self._settle(new[self._closes(new)])
-            self._stale_from = store.next_id
+        new = np.arange(max(self._stale_from, store.first_id), store.next_id)
+        if len(ids := np.union1d(new, self._changed[store.holds(self._changed)])):
+            self._rewrite(store.slots(ids))
+        self._stale_from, self._changed = store.next_id, ids[:0]
         return store.live(COLUMN)
 
-    def outdate(self, first_id: int) -> None:
-        """Be told that the steps from that id on may have changed."""
-        self._stale_from = min(self._stale_from, first_id)
+    def outdate(self, ids: ndarray) -> None:
+        """Be told that those steps' rewards, actions or ends have changed."""
+        self._changed = np.union1d(self._changed, ids)
 
     def fit(self) -> None:
-        store, was_in_use = self._store, self.in_use
-        self._fitted_at = store.next_id
-        self.explained, self._model = self._assess()
-        if self._model is None:
-            self.outdate(store.first_id if was_in_use else store.next_id)
-        elif not was_in_use or len(store) <= _REFRESHED_STEPS:
-            self._refresh(np.arange(len(store)))
-            self._stale_from = store.next_id
-        else:
-            self.values()
-            self._refresh((self._turn + np.arange(_REFRESHED_STEPS)) % len(store))
+        store, before = self._store, self.finding.model
+        self._fitted_at, self._payments = store.next_id, self._graph.payments.count
+        self.finding = credit_fit.fit(self._graph, before)
+        if before and self.finding.model and len(store) > _REFRESHED_STEPS:
+            self.outdate(store.ids((self._turn + np.arange(_REFRESHED_STEPS)) % len(store)))
             self._turn = (self._turn + _REFRESHED_STEPS) % len(store)
+        elif before or self.finding.model:
+            self._stale_from = store.first_id
 
     def state_dict(self) -> dict[str, Any]:
-        """All but the column."""
-        model = self._model and {"features": self._model[0].state, **self._model[1]._asdict()}
-        counts = {"fitted_at": self._fitted_at, "turn": self._turn, "stale_from": self._stale_from}
-        return {"explained": self.explained, "model": model} | counts
+        """All but the columns."""
+        explained, reason, model = self.finding
+        state = {"explained": explained, "reason": reason, "model": model and model.state_dict()}
+        state |= {"fitted_at": self._fitted_at, "turn": self._turn, "payments": self._payments}
+        return state | {"stale_from": self._stale_from, "changed": self._changed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.explained = number_within("explained", state["explained"], 0, 1)
-        self._fitted_at = whole_number("fitted_at", state["fitted_at"], 0)
-        self._turn = whole_number("turn", state["turn"], 0)
-        self._stale_from = whole_number("stale_from", state["stale_from"], 0)
-        if model := state["model"]:
-            features = StepFeatures(model["features"])
-            if model["weights"].shape != features.groups.shape:
-                raise InputError("its model of the reward does not fit its features")
-            self._model = features, RewardModel(model["weights"], float(model["ending"]))
+        model = state["model"] and CreditModel.from_state(state["model"])
+        self.finding = Finding(
+            number_within("explained", state["explained"], 0, 1), state["reason"], model
+        )
+        self._fitted_at, self._turn, self._payments, self._stale_from = (
+            whole_number(name, state[name], 0)
+            for name in ("fitted_at", "turn", "payments", "stale_from")
+        )
+        self._changed = state["changed"].astype(np.int64)
 
-    def _assess(self) -> tuple[float, tuple[StepFeatures, RewardModel] | None]:
-        rng = np.random.default_rng(self._store.next_id)
-        slots, sizes = self._bags_to_fit(rng)
-        lasts = slots[np.cumsum(sizes) - 1]
-        payments, terminated = self._store.read(("reward", "terminated"), lasts).values()
-        late = payments[(sizes > 1) & (payments != 0)]
-        if len(late) < LEAST_BAGS or not np.ptp(late):  # equal payments say nothing of the steps
-            return 0.0, None
-        features = StepFeatures.scaled_to(*self._inputs(rng.choice(slots, _ROWS_AT_ONCE)))
-        sums = np.zeros((len(sizes), len(features.groups)))
-        bag_of = np.repeat(np.arange(len(sizes)), sizes)
-        for rows, block in self._in_blocks(features, slots):
-            _add_rows(sums, bag_of[rows], block)
-        paying = np.concatenate([block for _, block in self._in_blocks(features, lasts)])
-        bags = Bags(sums, paying.astype(float), sizes, payments, terminated)
-        explained, model = assess(bags, features.groups, features.priors, self.in_use)
-        return explained, model and (features, model)
-
-    def _bags_to_fit(self, rng: np.random.Generator) -> tuple[ndarray, ndarray]:
-        """Whole bags, drawn at random: their slots end to end, and their sizes."""
-        lasts = np.flatnonzero(self._closes(slice(len(self._store))))
-        fewest, most = _FIT_BAGS
-        lasts = rng.choice(lasts, min(len(lasts), most), replace=False)
-        slots, sizes = self._bags(lasts, fewest, _FIT_STEPS)
-        whole = ~self._cut(slots[np.cumsum(sizes) - sizes])
-        return slots[np.repeat(whole, sizes)], sizes[whole]
-
-    def _refresh(self, slots: ndarray) -> None:
-        self._settle(slots[self._closes(slots) | (self._store.columns["successor"][slots] < 0)])
-
-    def _settle(self, lasts: ndarray) -> None:
-        """Give credit to all of each bag that ends in one of those slots."""
-        if not (len(lasts) and self._model):
+    def _rewrite(self, changed: ndarray) -> None:
+        """The credit of those slots, and of all whose credit depends on them."""
+        graph, columns, model = self._graph, self._store.columns, self.finding.model
+        if not model:
+            columns[COLUMN][changed] = columns["reward"][changed]
             return
-        columns = self._store.columns
-        slots, sizes = self._bags(lasts, len(lasts), 0)
-        known = self._closes(lasts) & ~self._cut(slots[np.cumsum(sizes) - sizes])
-        payments = np.where(known, columns["reward"][lasts], np.nan)
-        shares = np.where(columns["terminated"][lasts], self._model[1].ending, 1.0)
-        columns[COLUMN][slots] = share_out(self._guesses(slots), sizes, payments, shares)
+        weights = model.weights
+        steps = read.stretches(graph, read.widened(graph, changed, 2 * model.reach, model.reach))
+        parts = read.weighted(graph, model.features, steps.slots, weights * [1, 1, 0])
+        changed = read.widened(graph, changed, 0, model.reach)
+        own = np.isin(steps.slots, changed)
+        columns[CLOSES][steps.slots[own]] = model.closes(steps, parts)[own]
 
-    def _guesses(self, slots: ndarray) -> ndarray:
-        assert self._model
-        features, model = self._model
-        blocks = self._in_blocks(features, slots)
-        return np.concatenate([_weighted_sums(block, model.weights) for _, block in blocks])
-
-    def _in_blocks(self, features: StepFeatures, slots: ndarray) -> Iterator[tuple[slice, ndarray]]:
-        for begin in range(0, len(slots), _ROWS_AT_ONCE):
-            rows = slice(begin, begin + _ROWS_AT_ONCE)
-            terminated = self._store.columns["terminated"][slots[rows]]
-            yield rows, features(*self._inputs(slots[rows]), terminated)
-
-    def _closes(self, slots: ndarray | slice) -> ndarray:
-        """Whether each step ends a bag, by a payment or with its episode."""
-        columns = self._store.columns
-        ended = columns["terminated"][slots] | columns["truncated"][slots]
-        return ended | (columns["reward"][slots] != 0)
-
-    def _bags(self, lasts: ndarray, fewest: int, most_steps: int) -> tuple[ndarray, ndarray]:
-        live = self._store.live
-        return _bags_ending_in(live("predecessor"), live("reward"), lasts, fewest, most_steps)
-
-    def _cut(self, firsts: ndarray) -> ndarray:
-        """Whether eviction may have taken the start of the bags that begin in those slots.
-
-        It can have only among the oldest steps, as far in as the links there reach.
-        """
-        store = self._store
-        if not store.first_id:
-            return np.zeros(len(firsts), bool)
-        oldest = store.first_id + np.arange(min(len(store), _ROWS_AT_ONCE))
-        following = store.columns["successor"][store.slots(oldest)]
-        reach = np.max(store.ids(following) - oldest, where=following >= 0, initial=0)
-        unlinked = store.columns["predecessor"][firsts] < 0
-        return unlinked & (store.ids(firsts) < store.first_id + reach)
+        wanted = read.widened(graph, changed, model.reach)
+        if model.bags:
+            links = (self._store.live(name) for name in ("successor", "predecessor", CLOSES))
+            wanted = _with_their_bags(*links, wanted)
+        steps = read.stretches(graph, read.widened(graph, wanted, model.reach, model.reach))
+        parts = read.weighted(graph, model.features, steps.slots, weights)
+        cut, own = read.evicted_before(graph, steps.slots), np.isin(steps.slots, wanted)
+        columns[COLUMN][steps.slots[own]] = model.credit(
+            steps, parts, columns[CLOSES][steps.slots], cut
+        )[own]
 
 
 @kernel
-def _bags_ending_in(
-    predecessors: ndarray, rewards: ndarray, lasts: ndarray, fewest: int, most_steps: int
-) -> tuple[ndarray, ndarray]:
-    """Their slots end to end, and their sizes. After `fewest` bags, `most_steps` is the limit."""
-    sizes, count, total = np.ones(len(lasts), np.int64), 0, 0
-    while count < len(lasts) and (count < fewest or total < most_steps):
-        slot = predecessors[lasts[count]]
-        while slot >= 0 and rewards[slot] == 0:
-            sizes[count] += 1
+def _with_their_bags(
+    successors: ndarray, predecessors: ndarray, closes: ndarray, slots: ndarray
+) -> ndarray:
+    """Those slots, and the rest of each closed bag that holds one, or begins just after one."""
+    seen, taken = np.zeros(len(closes), np.bool_), np.zeros(len(closes), np.bool_)
+    taken[slots] = True
+    found = list(slots)
+    for slot in np.concatenate((slots, successors[slots].astype(np.int64))):
+        while slot >= 0 and not (seen[slot] or closes[slot]):
+            seen[slot], slot = True, successors[slot]
+        if slot < 0 or seen[slot]:
+            continue
+        while True:
+            if not taken[slot]:
+                found.append(slot)
+            seen[slot] = taken[slot] = True
             slot = predecessors[slot]
-        total += sizes[count]
-        count += 1
-    slots, end = np.empty(total, np.int64), 0
-    for bag in range(count):
-        end += sizes[bag]
-        slots[end - 1] = lasts[bag]
-        for row in range(end - 2, end - sizes[bag] - 1, -1):
-            slots[row] = predecessors[slots[row + 1]]
-    return slots, sizes[:count]
-
-
-@kernel
-def _add_rows(sums: ndarray, owners: ndarray, rows: ndarray) -> None:
-    for row in range(len(rows)):
-        for column in range(rows.shape[1]):
-            sums[owners[row], column] += rows[row, column]
-
-
-@kernel
-def _weighted_sums(rows: ndarray, weights: ndarray) -> ndarray:
-    """rows @ weights, rounded alike whatever the other rows are, as an exact resume needs."""
-    totals = np.zeros(len(rows))
-    for row in range(len(rows)):
-        for column in range(len(weights)):
-            totals[row] += rows[row, column] * weights[column]
-    return totals
+            if slot < 0 or closes[slot]:
+                break
+    return np.array(found)

@@ -13,7 +13,10 @@ from ecmem.core.fields import Field
 from ecmem.core.files import PathLike, as_path
 from ecmem.formats import sealed
 from ecmem.formats.endings import format_for
+from ecmem.formats.source import NAMES
 from ecmem.memory import sampling, saving, sweeping
+from ecmem.memory.credit import Credit
+from ecmem.memory.explanation import Explanation, explain
 from ecmem.memory.graph import Graph, Stream
 from ecmem.memory.hindsight import Hindsight
 from ecmem.memory.neighbours import EmbedFunction, Neighbours
@@ -38,7 +41,7 @@ class EpisodicMemory:
 
     A batch is a dict of arrays: `id`, `obs`, `action`, `reward`, `next_obs`, `terminated`,
     `truncated`, `next_id` (-1: none), `target` (NaN until swept), `mc_return` and extra columns.
-    After `redistribute`, it holds `credit` too.
+    After `redistribute` it holds `credit` too, and `pending` once any step has been.
     """
 
     def __init__(
@@ -120,14 +123,20 @@ class EpisodicMemory:
         truncated: Any,
         *,
         stream: Stream = 0,
+        pending: bool = False,
         **columns: Any,
     ) -> int:
         """Store one step and return its id. An extra column that is left out holds zeros.
 
         The step follows the last one of its `stream` if that left its episode open at `obs`. If it
         left it open elsewhere, the environment was reset, and that episode closes as truncated.
+
+        `pending` says that more of its reward is to come, by `pay`.
         """
-        return self.graph.add(obs, action, reward, next_obs, terminated, truncated, stream, columns)
+        step = obs, action, reward, next_obs, terminated, truncated
+        if "pending" in self.graph.extras:  # a column of the user's own
+            columns["pending"], pending = pending, False
+        return self.graph.add(*step, stream, pending, columns)
 
     def add_batch(
         self,
@@ -151,13 +160,31 @@ class EpisodicMemory:
         return self.graph.add_batch(batch | columns, streams)
 
     def add_episode(
-        self, observations: Any, actions: Any, rewards: Any, terminated: Any, **columns: Any
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminated: Any,
+        *,
+        pending: bool = False,
+        **columns: Any,
     ) -> ndarray:
         """Store an episode of T + 1 observations and T of all else, and return its T ids.
 
-        `terminated=False` says that a time limit cut it off.
+        `terminated=False` says that a time limit cut it off. `pending` is for its last step.
         """
-        return self.graph.add_episode(observations, actions, rewards, terminated, columns)
+        return self.graph.add_episode(observations, actions, rewards, terminated, pending, columns)
+
+    def pay(self, ids: Any, amounts: Any) -> ndarray:
+        """Add to those steps' rewards, in any order. Returns False for each that has been evicted.
+
+        A payment closes a bag at its step, which need not have been pending.
+        """
+        return self.graph.pay(ids, amounts)
+
+    def pending(self) -> ndarray:
+        """The live ids that await a payment, oldest first."""
+        return np.sort(self.graph.store.ids(self.graph.payments.pending_slots()))
 
     def add_column(self, name: str, kind: Any) -> None:
         """Add an extra column, as `columns` would. The steps that are stored get zeros."""
@@ -239,7 +266,7 @@ class EpisodicMemory:
         batch = sampling.read_ahead(graph, slots, n_step, relabelled(self, hindsight, relabel))
         if next_action:
             batch["next_action"] = sampling.next_actions(graph, batch["next_id"])
-        return batch | {"weight": weight}
+        return batch | {"weight": graph.weighed(slots, weight)}
 
     def sample_sequences(
         self, n: int, length: int, *, prioritized: bool = False, beta: float = 0.4
@@ -361,7 +388,20 @@ class EpisodicMemory:
         credit = self.graph.credited()
         if credit.due:
             credit.fit()
-        return {"credit_explained": credit.explained, "credit_in_use": float(credit.in_use)}
+        explained, _, model = credit.finding
+        return {"credit_explained": explained, "credit_in_use": float(bool(model))}
+
+    def explain(self) -> Explanation:
+        """Whether credit is on and why, and which observations and actions carry it.
+
+        It tells of the last fit. Where there has been none, it tries one and changes nothing.
+        """
+        graph, names = self.graph, self.metadata.get(NAMES, {})
+        if graph.credit and graph.credit.fitted:
+            return explain(graph, graph.credit.finding, graph.credit.values(), names)
+        trial = Credit(graph.with_other_columns())
+        trial.fit()
+        return explain(graph, trial.finding, trial.values(), names)
 
     # Neighbours
 

@@ -1,27 +1,27 @@
 """Linked transitions: what goes in, what is evicted, and what comes out by id."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from gymnasium.spaces import Dict, flatdim
 from numpy import ndarray
 
 from ecmem.core.batches import Batch, rows_of, same_rows
 from ecmem.core.errors import InputError, hint, number_within, whole_number
-from ecmem.core.features import flatten
 from ecmem.core.fields import Columns, Field, SpaceFields, as_numbers
 from ecmem.core.files import PathLike, as_path
 from ecmem.core.spaces import as_gymnasium
+from ecmem.memory.credit import CLOSES, Credit
 from ecmem.memory.credit import COLUMN as CREDIT
-from ecmem.memory.credit import Credit
 from ecmem.memory.links import LINK_FIELDS, Links
+from ecmem.memory.payments import AFTERWARDS, Payments
+from ecmem.memory.payments import STATUS as PENDING
 from ecmem.memory.priorities import Priorities
 from ecmem.memory.readers import refresh_monte_carlo, sums_to_the_end
 from ecmem.memory.stacks import StackedLinks, frame_fields
 from ecmem.memory.store import Store
 from ecmem.returns.rules import Steps
-from ecmem.returns.step_features import MOST_INPUTS
 from ecmem.returns.sweeps import trajectories
 
 Stream = int | str
@@ -51,6 +51,8 @@ class Graph:
 
     Arrays are in slot order, and `ecmem.memory` has the parts.
     """
+
+    _flat_inputs = None  # stored pickles ask for this name; see `migrations`
 
     def __init__(
         self,
@@ -91,6 +93,7 @@ class Graph:
             None if directory is None else as_path(directory),
         )
         self.credit: Credit | None = None
+        self.payments = Payments(self.store)
         self.evicts = True  # or else a full one refuses more steps
         self._leaps: ndarray | None = None  # with gamma=1; see `sums_to_the_end`
         self.clear()
@@ -124,6 +127,7 @@ class Graph:
         terminated: Any,
         truncated: Any,
         stream: Stream,
+        pending: Any,
         columns: Mapping[str, Any],
     ) -> int:
         store, step_id = self.store, self.store.next_id
@@ -138,7 +142,7 @@ class Graph:
             row["reward"] = _SCALARS["reward"].check(reward)
             terminated = _flag("terminated", terminated)
             truncated = _flag("truncated", truncated) and not terminated
-            extras = self._extra_values(columns)
+            pending, extras = _flag("pending", pending), self._extra_values(columns)
         except InputError as error:
             raise InputError(f"step {step_id}: {error}") from None
 
@@ -146,6 +150,8 @@ class Graph:
         previous, slot = self.open_episodes.pop(stream, -1), store.slots(step_id)
         row |= {"terminated": terminated, "truncated": truncated, "target": np.nan}
         store.write(slot, row | extras)
+        if pending or self.payments.in_use:
+            self.payments.admit(slot, pending)
         tail = store.slots(previous) if previous >= store.first_id else None
         if tail is not None and self.links.ends_at(tail, first_obs):
             self.links.extend(tail, slot, final_obs)
@@ -153,7 +159,7 @@ class Graph:
             alone = rows_of(first_obs, np.newaxis), rows_of(final_obs, np.newaxis)
             self.links.append(np.array([slot]), np.array([-1]), *alone)
             if tail is not None:
-                store.columns["truncated"][tail] = True
+                self._cut_off(np.array([previous]))
         if not (terminated or truncated):
             self.open_episodes[stream] = step_id
         return step_id
@@ -179,11 +185,13 @@ class Graph:
             obs = rows_of(self.obs_fields.flatten(batch["obs"], count), waiting)
             reset = waiting[~same_rows(self.links.next_obs(store.slots(previous[waiting])), obs)]
             cut, previous[reset] = previous[reset], -1
-            self._extra_values({k: v for k, v in batch.items() if k not in _RESERVED}, count)
+            self._extra_values(
+                {k: v for k, v in batch.items() if k not in (*_RESERVED, "pending")}, count
+            )
             ids = self.add_linked(batch, previous)
         except InputError as error:
             raise InputError(f"the steps from {store.next_id}: {error}") from None
-        store.columns["truncated"][store.slots(cut[store.holds(cut)])] = True
+        self._cut_off(cut)
         self.open_episodes = newest
         return ids
 
@@ -193,6 +201,7 @@ class Graph:
         actions: Any,
         rewards: Any,
         terminated: Any,
+        pending: Any,
         columns: Mapping[str, Any],
     ) -> ndarray:
         first_id = self.store.next_id
@@ -205,11 +214,12 @@ class Graph:
             self.links.require_following(obs, next_obs)
             rows = self.action_fields.flatten(actions, length) | self._extra_values(columns, length)
             rows["reward"] = _SCALARS["reward"].check(rewards, length)
-            terminated = _flag("terminated", terminated)
+            terminated, pending = _flag("terminated", terminated), _flag("pending", pending)
         except InputError as error:
             raise InputError(f"the episode from step {first_id}: {error}") from None
         last = np.arange(length) == length - 1
         rows |= {"terminated": last & terminated, "truncated": last & (not terminated)}
+        rows |= {PENDING: last & pending}
         return self._append(obs, next_obs, rows, np.r_[-1, first_id : first_id + length - 1])
 
     def add_column(self, name: str, kind: Any) -> None:
@@ -219,8 +229,29 @@ class Graph:
         self.store.add_column(name, self.extras[name])
 
     def end_episode(self, stream: Stream = 0) -> None:
-        if self.store.holds(last := self.open_episodes.pop(_stream_name(stream), -1)):
-            self.store.columns["truncated"][self.store.slots(last)] = True
+        self._cut_off(np.array([self.open_episodes.pop(_stream_name(stream), -1)]))
+
+    def _cut_off(self, ids: ndarray) -> None:
+        ids = ids[self.store.holds(ids)]
+        self.store.columns["truncated"][self.store.slots(ids)] = True
+        if self.credit and len(ids):
+            self.credit.outdate(ids)
+
+    def pay(self, ids: Any, amounts: Any) -> ndarray:
+        ids, reward = as_ids(ids), Field.of("amounts", float)
+        shared = as_numbers("amounts", amounts).ndim == 0
+        amounts = np.broadcast_to(reward.check(amounts, None if shared else len(ids)), ids.shape)
+        self._require(ids, (ids >= 0) & (ids < self.store.next_id))
+        if (live := self.store.holds(ids)).any():
+            self.payments.add(self.store.slots(ids[live]), amounts[live])
+            self._outdate(ids[live], rewards=True)
+        return live
+
+    def _outdate(self, ids: ndarray, rewards: bool) -> None:
+        if rewards:
+            self._stale_from, self._leaps = int(ids.min(initial=self._stale_from)), None
+        if self.credit:
+            self.credit.outdate(ids)
 
     def ids(self) -> ndarray:
         return np.arange(self.store.first_id, self.store.next_id)
@@ -244,11 +275,8 @@ class Graph:
             else:
                 raise InputError(f"cannot update {name!r}; {hint(name, [*fields, 'action'])}")
         self.store.write(slots, rows)
-        oldest = int(self.store.ids(slots).min(initial=self.store.next_id))
-        if "reward" in columns:
-            self._stale_from, self._leaps = min(self._stale_from, oldest), None
-        if self.credit and columns.keys() & {"reward", "action"}:
-            self.credit.outdate(oldest)
+        if columns.keys() & {"reward", "action"}:
+            self._outdate(self.store.ids(slots), rewards="reward" in columns)
 
     def priorities(self, ids: Any) -> ndarray:
         slots = self.live_slots(ids)
@@ -290,6 +318,9 @@ class Graph:
         for name in ("reward", "terminated", "truncated"):
             rows[name] = _SCALARS[name].check(batch[name], count)
         rows["truncated"] = rows["truncated"] & ~rows["terminated"]
+        if "pending" in batch and "pending" not in self.extras:
+            rows[PENDING] = Field.of("pending", bool).check(batch["pending"], count)
+        rows |= {AFTERWARDS: batch[AFTERWARDS]} if AFTERWARDS in batch else {}
         return self._append(obs, next_obs, rows, previous)
 
     def _append(self, obs: Columns, next_obs: Columns, rows: Columns, previous: ndarray) -> ndarray:
@@ -300,6 +331,7 @@ class Graph:
             store.slots(ids[kept]),
             (rows_of(columns, kept) for columns in (obs, next_obs, rows)),
         )
+        self.payments.admit(slots, rows.pop(PENDING, False), rows.pop(AFTERWARDS, np.nan))
         store.write(slots, self.links.kept(obs) | rows | {"target": np.nan})
         before = np.where(previous >= store.first_id, store.slots(previous), -1)
         self.links.append(slots, before[kept], obs, next_obs)
@@ -351,6 +383,7 @@ class Graph:
             "mc_return": self.monte_carlo(slots),
             **store.read(self.extras, slots),
             **({CREDIT: self.credit.values()[slots]} if self.credit else {}),
+            **({"pending": self.payments.of(slots)[1]} if self.payments.in_use else {}),
         }
 
     def blank(self, rows: int) -> Batch:
@@ -376,42 +409,50 @@ class Graph:
         return np.roll(rows, -self.store.oldest_slot, axis=0)
 
     def linked_steps(self, rewards: ndarray) -> Steps:
-        live = self.store.live
-        return Steps(rewards, live("terminated"), live("successor"), self.store.oldest_slot)
+        return Steps(rewards, self.store.live("terminated"), self.onward(), self.store.oldest_slot)
 
     def earned(self) -> ndarray:
         """The rewards that targets are made of, in slot order."""
-        return self.credit.values() if self.credit else self.store.live("reward")
+        earned = self.credit.values() if self.credit else self.store.live("reward")
+        if len(unknown := self.unknown_slots()):
+            earned = earned.copy()
+            earned[unknown] += self.payments.usual()
+        return earned
+
+    def unknown_slots(self) -> ndarray:
+        """Those that await a payment which credit cannot guess. Nothing is learnt from them."""
+        slots = self.payments.pending_slots()
+        return slots[:0] if self.credit and self.credit.guesses_payments else slots
+
+    def onward(self) -> ndarray:
+        """The successors that a return goes on to: it stops short of a step that is unknown."""
+        successors = self.store.live("successor")
+        if len(unknown := self.unknown_slots()):
+            return np.where(np.isin(successors, unknown), -1, successors)
+        return successors
+
+    def weighed(self, slots: ndarray, weights: ndarray) -> ndarray:
+        """Those importance weights, with 0 for a step that is unknown."""
+        return weights * ~np.isin(slots, self.unknown_slots()) if self.payments.in_use else weights
 
     def credited(self) -> Credit:
         if self.credit is None:
             if CREDIT in self.extras:
                 raise InputError(f"credit is kept in a column {CREDIT!r}; rename your own")
-            self.credit = Credit(self.store, self._flat_inputs)
+            self.credit = Credit(self)
         return self.credit
+
+    def with_other_columns(self) -> "Graph":
+        """A view of the same steps, to which columns can be added that this one does not get."""
+        view = copy.copy(self)
+        view.store = copy.copy(self.store)
+        view.store.columns = dict(self.store.columns)
+        return view
 
     def forget_credit(self) -> None:
         if self.credit:
             self.credit = None
-            del self.store.columns[CREDIT]
-
-    def _flat_inputs(self, slots: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-        """Those steps' observations, actions and next observations, less any part too wide."""
-        nothing = np.zeros((len(slots), 0), np.float32)
-
-        def flat(space: Any, batch: Any) -> ndarray:
-            if isinstance(batch, dict):
-                return np.concatenate([flat(space[key], batch[key]) for key in space], axis=1)
-            return flatten(space, batch) if flatdim(space) <= MOST_INPUTS else nothing
-
-        actions = self.action_fields.nest(self.store.read(self.action_fields.fields, slots))
-        space, action = self.observation_space, flat(self.action_space, actions)
-        if not isinstance(space, Dict) and flatdim(space) > MOST_INPUTS:
-            return nothing, action, nothing
-        obs, next_obs = (
-            self.obs_fields.nest(read(slots)) for read in (self.links.obs, self.links.next_obs)
-        )
-        return flat(space, obs), action, flat(space, next_obs)
+            del self.store.columns[CREDIT], self.store.columns[CLOSES]
 
     def monte_carlo(self, slots: ndarray) -> ndarray:
         store = self.store
@@ -434,7 +475,7 @@ class Graph:
 
 
 def _flag(name: str, value: Any) -> bool:
-    return bool(value if isinstance(value, bool | np.bool_) else _SCALARS[name].check(value))
+    return bool(value if isinstance(value, bool | np.bool_) else Field.of(name, bool).check(value))
 
 
 def _stream_name(stream: Any) -> Stream:

@@ -53,7 +53,7 @@ def read_ahead(
     graph: Graph, slots: ndarray, n_step: int | None, relabelled: Relabelled | None = None
 ) -> Batch:
     """Those steps. With `n_step`, each has the rewards of so many, and what came after them."""
-    successors = graph.store.live("successor")
+    successors = graph.onward()
     if relabelled is None:
         if not n_step:
             return graph.read(slots)

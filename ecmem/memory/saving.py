@@ -53,6 +53,7 @@ def contents(memory: Saved) -> dict[str, Any]:
         "earlier_frames": links.earlier if isinstance(links, StackedLinks) else {},
         "embedding": _embedding_contents(memory.neighbours.embedding),
         "credit": memory.graph.credit and memory.graph.credit.state_dict(),
+        "payments": memory.graph.payments.count if memory.graph.payments.in_use else None,
         "open_episodes": {
             name: last for name, last in memory.graph.open_episodes.items() if store.holds(last)
         },
@@ -91,6 +92,9 @@ def restore(
         store.add_column("target", Field.of("target", (float, columns["target"].shape[1:])))
     if saved["credit"]:
         memory.graph.credited().load_state_dict(saved["credit"])
+    if saved["payments"] is not None:
+        memory.graph.payments.begin()
+        memory.graph.payments.count = whole_number("payments", saved["payments"], 0)
     for name in store.columns.keys() - _DERIVED:
         store.fill(name, _like(store.columns[name], columns.pop(name), count, name))
 

@@ -24,6 +24,7 @@ def summarize(memory: Saved) -> dict[str, Any]:
         "episodes": len(episodes),
         "terminated": terminated,
         "truncated": truncated,
+        "pending": len(memory.graph.payments.pending_slots()),
         "open": len(episodes) - terminated - truncated,
         "observation_space": str(memory.graph.observation_space),
         "action_space": str(memory.graph.action_space),
@@ -44,7 +45,10 @@ def summarize(memory: Saved) -> dict[str, Any]:
 
 
 def mean_return(memory: Saved) -> float | None:
-    """As it was recorded, or else over the trajectories that have ended, or else over all."""
+    """As it was recorded, or else over the trajectories that have ended, or else over all.
+
+    Those that await a payment are left out.
+    """
     if (recorded := memory.metadata.get("mean_return")) is not None or not len(memory.graph):
         return recorded
     if memory.metadata.get(NO_REWARDS):
@@ -52,7 +56,10 @@ def mean_return(memory: Saved) -> float | None:
     store = memory.graph.store
     episodes = trajectories(store.live("successor"), store.oldest_slot)
     ended = store.live("terminated") | store.live("truncated")
-    whole = [slots for slots in episodes if ended[slots[-1]]] or episodes
+    if len(pending := memory.graph.payments.pending_slots()):
+        episodes = [slots for slots in episodes if not np.isin(slots, pending).any()]
+    if not (whole := [slots for slots in episodes if ended[slots[-1]]] or episodes):
+        return None
     return float(np.mean([store.live("reward")[slots].sum() for slots in whole]))
 
 

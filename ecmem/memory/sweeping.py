@@ -72,7 +72,8 @@ def whole_returns(graph: Graph, value_fn: ValueFunction) -> ndarray:
     rule, values = Rule("blend", blend=1), np.zeros(len(graph))
     tails = graph.links.tail_slots[: graph.links.tail_count].astype(np.int64)
     values[tails] = estimates(graph, value_fn, rule, tails).values
-    return rule.targets(graph.linked_steps(graph.earned()), Estimates(values), graph.gamma)
+    steps = graph.linked_steps(graph.earned())._replace(successors=graph.store.live("successor"))
+    return rule.targets(steps, Estimates(values), graph.gamma)
 
 
 def estimates(
@@ -139,7 +140,9 @@ def windows(
         rows |= relabelled(slots, following)
     else:
         rows |= {"reward": graph.earned()[slots], **store.read(["terminated"], slots)}
-    return Windows(slots, following, weight[:n], rows)
+    if graph.payments.in_use:
+        following = np.where(graph.onward()[slots] < 0, -1, following)
+    return Windows(slots, following, graph.weighed(slots[:n], weight[:n]), rows)
 
 
 def sweep_windows(graph: Graph, drawn: Windows, found: Estimates, rule: Rule) -> Batch:

@@ -1,6 +1,7 @@
 """Running a policy on fixed seeds."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,21 +14,54 @@ from ecmem.runs.progress import is_success
 from ecmem.runs.sources import Episode, Source, Transition
 
 _MOST_STEPS = 10_000  # of an episode, in an environment with no time limit
+_MOST_MORE_EPISODES = 100  # that are played only to let payments arrive
+
+
+class _Played(NamedTuple):
+    steps: list[Transition]
+    figures: Episode
+    rewards: list[float]  # with what was paid afterwards
+    awaited: set[int]  # the steps that are pending
 
 
 def evaluate(
     agent: Agent, source: Source, statistics: env_state.State, config: RunConfig, count: int
 ) -> list[Episode]:
     """`count` episodes without exploration, seen through wrappers held at `statistics`."""
-    limit = step_limit(source, config)
-    episodes: list[Episode] = []
+    limit, played = step_limit(source, config), []
+    histories: list[list[tuple[_Played, int]]] = [[] for _ in range(source.width)]
     with env_state.held_at(source.env, carried_over(statistics, source, config)):
-        while len(episodes) < count:
-            source.start(config.eval_seed + len(episodes))
+        while len(played) < count or (
+            any(x.awaited for x in played[:count]) and len(played) < count + _MOST_MORE_EPISODES
+        ):
+            source.start(config.eval_seed + len(played))
             for stream, steps in enumerate(_first_episodes(agent, source, limit)):
                 figures = steps[-1].episode or source.episode(stream) | {"cut": 1.0}
-                episodes.append(figures | _value_metrics(agent, steps))
-    return completed(episodes[:count])
+                played.append(_Played(steps, figures, [x.reward for x in steps], set()))
+                if source.width > 1:  # its other episodes are not seen, so nothing can be traced
+                    histories[stream].clear()
+                _settle(played[-1], histories[stream], source.scores_pay)
+    unpaid = [{"unpaid": 1.0} if x.awaited else {} for x in played]
+    return completed(
+        [
+            x.figures | u | _value_metrics(agent, x)
+            for x, u in zip(played[:count], unpaid, strict=False)
+        ]
+    )
+
+
+def _settle(episode: _Played, history: list[tuple[_Played, int]], scored: bool) -> None:
+    """Move each of the episode's payments to the step that it is for, which may be in another."""
+    for time, step in enumerate(episode.steps):
+        history.append((episode, time))
+        episode.awaited.update([time] * step.pending)
+        for ago, amount in step.pay:
+            episode.figures["return"] -= scored * amount
+            if ago < len(history):
+                owner, then = history[-1 - ago]
+                owner.figures["return"] += scored * amount
+                owner.rewards[then] += amount
+                owner.awaited.discard(then)
 
 
 def carried_over(statistics: env_state.State, source: Source, config: RunConfig) -> env_state.State:
@@ -38,7 +72,9 @@ def carried_over(statistics: env_state.State, source: Source, config: RunConfig)
 
 def completed(episodes: Sequence[Episode]) -> list[Episode]:
     """An episode that does not say that it succeeded, or was cut, did not."""
-    flags = {name: 0.0 for x in episodes for name in x if name == "cut" or is_success(name)}
+    flags = {
+        name: 0.0 for x in episodes for name in x if name in ("cut", "unpaid") or is_success(name)
+    }
     return [flags | episode for episode in episodes]
 
 
@@ -47,6 +83,8 @@ def remarks_on(episodes: list[Episode]) -> list[str]:
     remarks = []
     if cut := [episode["length"] for episode in episodes if episode.get("cut")]:
         remarks.append(cut_remark(int(cut[0])))
+    if any(episode.get("unpaid") for episode in episodes):
+        remarks.append("some pending rewards never came in evaluation, so its returns lack them")
     if not all(np.isfinite(episode["return"]) for episode in episodes):
         remarks.append("the environment paid a NaN or infinite reward in evaluation")
     return remarks
@@ -76,13 +114,14 @@ def _first_episodes(agent: Agent, source: Source, limit: int) -> list[list[Trans
     return streams
 
 
-def _value_metrics(agent: Agent, steps: list[Transition]) -> Episode:
+def _value_metrics(agent: Agent, episode: _Played) -> Episode:
     """The critic's values beside the discounted returns that followed.
 
     Where the episode was cut off, only its first half counts, and the critic's last value stands
     in for what was never seen.
     """
-    if not agent.learns_rewards or not np.isfinite([step.reward for step in steps]).all():
+    steps, rewards = episode.steps, np.array(episode.rewards, float)
+    if not agent.learns_rewards or episode.awaited or not np.isfinite(rewards).all():
         return {}
     batch = {}
     for name, space in (("obs", agent.observation_space), ("action", agent.action_space)):
@@ -90,7 +129,7 @@ def _value_metrics(agent: Agent, steps: list[Transition]) -> Episode:
         batch[name] = fields.nest(fields.flatten([getattr(s, name) for s in steps], len(steps)))
     if (values := agent.values(batch)) is None:
         return {}
-    count, rewards = len(steps), np.array([step.reward for step in steps], float)
+    count = len(steps)
     if not steps[-1].terminated:
         count, rewards[-1] = (count + 1) // 2, values[-1]
     chain = Steps(rewards, np.zeros(len(steps), bool), np.r_[1 : len(steps), -1].astype(np.int32))

@@ -11,6 +11,8 @@ import numpy as np
 
 from ecmem.core.errors import DivergenceError, InputError
 from ecmem.envs.state import State
+from ecmem.memory.explanation import in_words
+from ecmem.memory.payments import Ledger
 from ecmem.runs import checkpoint
 from ecmem.runs.callbacks import Callbacks
 from ecmem.runs.collector import Collector
@@ -43,6 +45,7 @@ class Loop:
         self._recent: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
         self._remarks: set[str] = set()
         self._metrics: dict[str, float] = {}
+        self._ledger = Ledger()
         self._began, self._tell = time.monotonic(), watchers.callbacks
 
     def train(self, saved: dict[str, Any] | None = None) -> None:
@@ -87,6 +90,7 @@ class Loop:
             return
         self._recent.extend(saved["recent_episodes"])
         self._metrics, self._began = saved["figures"], time.monotonic() - saved["seconds"]
+        self._ledger = Ledger(saved["ledger"])
         self._restore_environments(saved["collector"])
         if self._folder and not self._folder.memory.exists():  # a fork
             self._save()
@@ -98,6 +102,11 @@ class Loop:
         else:
             episode = self._take_step()
         metrics = self._learn()
+        if (in_use := metrics.get("credit_in_use")) not in (
+            None,
+            self._metrics.get("credit_in_use"),
+        ):
+            self._tell_of_credit(in_use)
         self._metrics |= metrics
         self._log.count_step(agent.steps - before)
         self._tell("on_step", self._run, agent.steps)
@@ -115,16 +124,24 @@ class Loop:
             self._save()
 
     def _take_step(self) -> Episode | None:
+        agent = self._agent
         try:
-            step = self._collector.step(self._agent.act)
+            step = self._collector.step(agent.act)
         except InputError as error:
-            raise InputError(f"step {self._agent.steps}: {error}") from None
-        self._agent.observe(*step[:6], stream=step.stream)
+            raise InputError(f"step {agent.steps}: {error}") from None
+        step_id = agent.memory.graph.store.next_id
+        agent.observe(*step[:6], stream=step.stream, **{"pending": True} if step.pending else {})
+        self._ledger.enter(step.stream, step_id, step.pay, agent.pay)
         self._run.last_step = step
         return step.episode
 
     def _learn(self) -> dict[str, float]:
         return self._agent.update() or {}
+
+    def _tell_of_credit(self, in_use: Any) -> None:
+        credit = None if self._agent.shards else self._agent.memory.graph.credit
+        text = in_words(credit.finding) if credit else f"Credit is on in {in_use:.0%} of shards."
+        self._log.note(f"step {self._agent.steps}: {text}")
 
     def _limit_reached(self) -> bool:
         config, rows = self._config, self._run.progress[self._run.compared_from :]
@@ -201,6 +218,8 @@ class Loop:
             return evaluate(self._agent, first, statistics, self._config, count)
         finally:
             self._restore_environments(before)
+            for stream in range(first.width):  # it now counts the evaluation's steps too
+                self._ledger.keep_newest(stream, first.open_steps(stream))
 
     def _restore_environments(self, state: dict[str, Any]) -> None:
         if not self._collector.load_state_dict(state):
@@ -215,8 +234,10 @@ class Loop:
     def _save(self, **more: Any) -> None:
         self._run.statistics = self.statistics()
         self._agent.memory.metadata |= normalisation_of(self._run.statistics)
+        self._ledger.forget_before(self._agent.memory.graph.store.first_id)
         if self._folder:
             state = self._run.policy_state() | {
+                "ledger": self._ledger.state_dict(),
                 "config": self._run.config,
                 "collector": self._collector.state_dict(),
                 "recent_episodes": list(self._recent),

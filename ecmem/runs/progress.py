@@ -39,15 +39,19 @@ def column_named(name: str, known: Iterable[str], owner: object) -> str:
 
 
 def columns_of(path: Path) -> list[str]:
-    return read_sheet(path, ["step"]).header
+    return read_sheet(path, COLUMNS).header
 
 
 def read_progress(path: Path, names: Sequence[str] | None = None) -> dict[str, ndarray]:
     """Those columns, or all, in step order, with NaN for an empty cell."""
-    sheet = read_sheet(path, ["step"])
+    sheet = read_sheet(path, COLUMNS, _COUNTS)
     if names is None:
         names = [x.lower() if x.lower() in COLUMNS else x for x in sheet.header if x]
-    columns = sheet.numbers(["step", *names], COLUMNS, _COUNTS)
+    columns = {name: sheet.numbers(name) for name in ("step", *names)}
+    for name in columns.keys() & _COUNTS:
+        for row in np.flatnonzero(columns[name] % 1 != 0):
+            typed = sheet.text(name)[row]
+            raise sheet.fault(row, f"{name} is {typed!r}; write a whole number, or remove the line")
     order = np.argsort(columns["step"], kind="stable")
     return {name: columns[name][order] for name in names}
 

@@ -11,6 +11,8 @@ from ecmem.formats.source import NORMALISED
 from ecmem.learning.agent import Agent
 from ecmem.memory.copying import join_memories
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.payments import Ledger
+from ecmem.memory.summary import mean_return
 from ecmem.runs.evaluator import cut_remark
 from ecmem.runs.sources import Source
 
@@ -32,6 +34,7 @@ def record(
         int(min(most_steps, _BLOCK_STEPS)), *both, gamma=agent.config.gamma, frame_stack=stack
     )
     returns: list[float] = []
+    ledger = Ledger()
     own_rng, agent.rng = agent.rng, np.random.default_rng(seed)
     try:
         with env_state.held_at(source.env, statistics):
@@ -42,7 +45,9 @@ def record(
                     step = source.step(lambda obs: agent.act(obs, deterministic=not explore))[0]
                     if len(memory) == memory.capacity:
                         memory = join_memories([memory], 2 * len(memory))
-                    memory.add(*step[:5], step.truncated or length == count)
+                    cut = step.truncated or length == count
+                    step_id = memory.add(*step[:5], cut, pending=step.pending)
+                    ledger.enter(0, step_id, step.pay, memory.pay)
                     if step.episode:
                         break
                 if length == longest and not step.episode:
@@ -52,7 +57,10 @@ def record(
     finally:
         agent.rng = own_rng
     memory = join_memories([memory])
-    memory.metadata["mean_return"] = float(np.mean(returns))
+    if not memory.graph.payments.in_use:  # or else some are paid in later episodes, or never
+        memory.metadata["mean_return"] = float(np.mean(returns))
+    elif (settled := mean_return(memory)) is not None:
+        memory.metadata["mean_return"] = settled
     memory.metadata |= normalisation_of(statistics)
     return memory
 

@@ -44,7 +44,7 @@ class RemoteLoop(Loop):
         config, agent = self._config, self._agent
         self._shard_count = min(agent.shard_count, config.workers or 1)
         self._lives = saved["lives"] if saved else 0
-        self._chunk, self._prefix = Chunk({}, [], {}, {}), ""
+        self._chunk, self._prefix = Chunk({}, [], {}, {}, {}), ""
         self._rows = range(0)  # those of the chunk that are yet to be taken
         self._judging: tuple[Row, dict[str, Any], Any] | None = None
         self._shards: ShardedMemory | None = None
@@ -89,12 +89,12 @@ class RemoteLoop(Loop):
             self._agent.steps += count
         else:
             streams = [f"{self._prefix}{stream}" for stream in chunk.streams[rows]]
+            first_id = self._agent.memory.graph.store.next_id
             self._agent.observe_steps(rows_of(chunk.steps, rows), streams)
+            chunk.settle(rows, self._prefix, first_id, self._ledger, self._agent)
         last = rows.stop - 1
         step = [rows_of(chunk.steps[name], last) for name in STEP]
-        self._run.last_step = Transition._make(
-            [*step, chunk.streams[last], chunk.episodes.get(last)]
-        )
+        self._run.last_step = Transition(*step, chunk.streams[last], chunk.episodes.get(last))  # type: ignore[call-arg]
         return self._run.last_step.episode
 
     def _steps_at_once(self) -> int:

@@ -47,7 +47,7 @@ def read_results(out: Path) -> dict[str, Result]:
     rows_of = defaultdict(list)
     for row, name in enumerate(curves.text("run")):
         rows_of[name].append(row)
-    columns = curves.numbers([name for name in curves.header if name != "run"])
+    columns = {name: curves.numbers(name) for name in curves.header if name != "run"}
     results = {}
     for name, task, span, settings in zip(*map(runs.text, _COLUMNS), strict=True):
         if not (own := rows_of[name]):

@@ -24,6 +24,7 @@ from ecmem.envs.registry import usual_settings
 from ecmem.envs.state import State, held_at
 from ecmem.learning.agent import Agent
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.explanation import Explanation
 from ecmem.runs.config import Config, RunConfig
 from ecmem.runs.evaluator import carried_over, evaluate, remarks_on, step_limit
 from ecmem.runs.exporting import export
@@ -148,6 +149,10 @@ class Run:
         for remark in remarks_on(results):
             warnings.warn(remark, InputWarning, stacklevel=3)
         return results
+
+    def explain(self) -> Explanation:
+        """Whether credit is on and why, and which observations and actions carry it."""
+        return self.memory.explain()
 
     def log(self, name: str, value: float) -> None:
         """Put a number of your own in progress.csv and TensorBoard.

@@ -14,6 +14,7 @@ from ecmem.core.errors import WorkersFailedError
 from ecmem.memory import saving, sweeping
 from ecmem.memory.copying import copy_steps, join_memories
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.payments import Ledger
 from ecmem.returns.rules import Estimates, Rule
 from ecmem.runs.cluster import ActorGroup
 
@@ -25,15 +26,18 @@ class Shard:
         """With a `directory`, its steps lie in mapped files there, on its own machine."""
         if directory:
             memory = saving.restore(EpisodicMemory, saving.contents(memory), Path(directory))
-        self._memory = memory
+        self._memory, self._ledger = memory, Ledger()
 
     def pid(self) -> int:
         return os.getpid()
 
     def add(self, pickled: bytes, count: int, prefix: str) -> None:
-        steps, streams, *_ = pickle.loads(pickled)
-        steps, names = rows_of(steps, slice(count)), [f"{prefix}{x}" for x in streams[:count]]
-        self._memory.update_priorities(self._memory.graph.add_runs(steps, names), steps["priority"])
+        chunk, graph = pickle.loads(pickled), self._memory.graph
+        steps = rows_of(chunk.steps, slice(count))
+        ids = graph.add_runs(steps, [f"{prefix}{x}" for x in chunk.streams[:count]])
+        self._memory.update_priorities(ids, steps["priority"])
+        chunk.settle(slice(count), prefix, ids[0], self._ledger, self._memory)
+        self._ledger.forget_before(graph.store.first_id)
 
     def end_episodes(self, prefix: str) -> None:
         end_episodes(self._memory, prefix)

@@ -10,16 +10,27 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import RewardWrapper, wrappers
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from ecmem.core.errors import InputError
+from ecmem.core.late_rewards import Pay, is_pending, pay_in
 from ecmem.envs import state as env_state
 from ecmem.envs.chance import GlobalGenerators
-from ecmem.envs.wrappers import KeepScore
+from ecmem.envs.wrappers import FrameSkip, KeepScore
 
 Policy = Callable[[Any], Any]
 Episode = dict[str, float]  # return, length, and info_<key> for each number in the last info
+
+
+_CHANGING_STEPS = (
+    FrameSkip,
+    RewardWrapper,
+    wrappers.NormalizeReward,
+    wrappers.MaxAndSkipObservation,
+)
 
 
 class Transition(NamedTuple):
@@ -31,6 +42,8 @@ class Transition(NamedTuple):
     truncated: bool
     stream: int
     episode: Episode | None  # set on an episode's last step
+    pending: bool = False
+    pay: Pay = ()
 
 
 def source_of(env: Any, stream: int = 0) -> "Source":
@@ -39,6 +52,7 @@ def source_of(env: Any, stream: int = 0) -> "Source":
 
 class Source(ABC):
     width = 1
+    scores_pay = True  # whether a return counts `info["pay"]`; a wrapper's own is no new reward
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -46,6 +60,7 @@ class Source(ABC):
         self.action_space = getattr(env, "single_action_space", env.action_space)
         self.observations: list[Any] = []  # one for each stream; none while a `start` is needed
         self._replay: dict[str, Any] = {}
+        self._awaited = False
 
     def start(self, seed: int) -> None:
         self._replay = {
@@ -71,6 +86,9 @@ class Source(ABC):
             if isinstance(number, Real | np.bool_):
                 figures[f"info_{key}"] = float(number)
         return figures
+
+    def open_steps(self, index: int) -> int:
+        return self._lengths[index] if self.observations else 0
 
     def statistics(self) -> env_state.State:
         """What the wrappers have learnt, for an environment that is to see the world alike."""
@@ -102,6 +120,11 @@ class Source(ABC):
         with self._generators:
             return self._step(actions)
 
+    def _late(self, index: int) -> tuple[bool, Pay]:
+        info = self._last_info(index)
+        self._awaited |= (pending := is_pending(info))
+        return pending, pay_in(info, self._awaited)
+
     def _outcome(self) -> dict[str, Any]:
         observations = [_copied(obs, as_array=True) for obs in self.observations]
         return {"observations": observations, "returns": np.array(self._returns, float)}
@@ -122,7 +145,10 @@ class SingleSource(Source):
     def __init__(self, env: Any, stream: int) -> None:
         super().__init__(env)
         self._stream = stream
-        self._scorer = next(x for x in env_state.layers(env) if isinstance(x, KeepScore))
+        layers = list(env_state.layers(env))
+        self._scorer = next(x for x in layers if isinstance(x, KeepScore))
+        above = layers[: layers.index(self._scorer)]
+        self._changing = [type(x).__name__ for x in above if isinstance(x, _CHANGING_STEPS)]
 
     def _reset(self, seed: int) -> None:
         self._scorer.score = 0.0  # here, since a wrapper may begin an episode with no true reset
@@ -136,7 +162,15 @@ class SingleSource(Source):
         self._returns[0] = self._scorer.score
         self.observations = [] if any(ends) else [next_obs]
         episode = self.episode(0) if any(ends) else None
-        return [Transition(obs, action, reward, next_obs, *ends, self._stream, episode)]
+        self.scores_pay = self._scorer.has_paid_late
+        if self.scores_pay and self._changing:
+            raise InputError(
+                f"{self._changing[0]} changes steps or rewards, but not those that info['pay'] "
+                "names; make that change inside the environment"
+            )
+        return [
+            Transition(obs, action, reward, next_obs, *ends, self._stream, episode, *self._late(0))
+        ]
 
     def _last_info(self, index: int) -> Mapping[str, Any]:
         return self._info
@@ -163,16 +197,16 @@ class VectorSource(Source):
         for index in np.flatnonzero(~self._resetting).tolist():
             next_obs, reward, episode = self.observations[index], float(rewards[index]), None
             self._lengths[index] += 1
-            self._returns[index] += reward
+            pending, pay = self._late(index)
+            self._returns[index] += reward + sum(amount for _, amount in pay)
             if ended[index]:
                 if self._mode is AutoresetMode.SAME_STEP:
                     next_obs = _copied(_info_of(self._infos, index)["final_obs"])
                 episode = self.episode(index)
                 self._lengths[index], self._returns[index] = 0, 0.0
             ends = bool(terminated[index]), bool(truncated[index])
-            transitions.append(
-                Transition(before[index], actions[index], reward, next_obs, *ends, index, episode)
-            )
+            step = before[index], actions[index], reward, next_obs, *ends
+            transitions.append(Transition(*step, index, episode, pending, pay))
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         elif self._mode is AutoresetMode.DISABLED and ended.any():

@@ -12,8 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from ecmem.core.batches import STEP, Batch
 from ecmem.core.imports import adopt
+from ecmem.core.late_rewards import Pay
 from ecmem.envs import state as env_state
 from ecmem.learning.agent import Agent
+from ecmem.memory.payments import Ledger
 from ecmem.returns import rules
 from ecmem.runs.collector import Collector
 from ecmem.runs.config import Config
@@ -38,6 +40,12 @@ class Chunk(NamedTuple):
     streams: list[int]
     episodes: dict[int, Episode]  # by the row that ended each
     statistics: env_state.State
+    pay: dict[int, Pay]  # by the row that each came with
+
+    def settle(self, rows: slice, prefix: str, first_id: int, ledger: Ledger, payee: Any) -> None:
+        """Pass on the payments of those rows, which have just been stored from that id on."""
+        for step_id, row in enumerate(range(len(self.streams))[rows], first_id):
+            ledger.enter(f"{prefix}{self.streams[row]}", step_id, self.pay.get(row, ()), payee.pay)
 
 
 class Worker:
@@ -58,17 +66,20 @@ class Worker:
         for source in self._collector.sources if statistics else ():
             env_state.restore(source.env, statistics or {})
         agent.memory.clear()
-        streams: list[int] = []
-        episodes: dict[int, Episode] = {}
-        for row in range(self._config.chunk_steps):
-            step = self._collector.step(agent.act)
-            agent.memory.add(*step[:6], stream=step.stream)
-            streams.append(step.stream)
-            episodes |= {row: step.episode} if step.episode else {}
+        taken = []
+        for _ in range(self._config.chunk_steps):
+            taken.append(step := self._collector.step(agent.act))
+            agent.memory.add(*step[:6], stream=step.stream, pending=step.pending)
         stored = agent.memory.get(agent.memory.ids())
-        taken = {name: stored[name] for name in STEP} | agent.annotate(agent.memory)
-        statistics = self._collector.sources[0].statistics()
-        return pickle.dumps(Chunk(taken, streams, episodes, statistics), protocol=4)
+        chunk = Chunk(
+            {k: stored[k] for k in (*STEP, "pending") if k in stored}
+            | agent.annotate(agent.memory),
+            [step.stream for step in taken],
+            {row: step.episode for row, step in enumerate(taken) if step.episode},
+            self._collector.sources[0].statistics(),
+            {row: step.pay for row, step in enumerate(taken) if step.pay},
+        )
+        return pickle.dumps(chunk, protocol=4)
 
     def evaluate(self, state: Any, statistics: env_state.State, count: int) -> list[Episode]:
         agent = self._loaded(state)

@@ -1,0 +1,159 @@
+"""Fitting a `CreditModel` to a sample of a memory, whose size does not grow with the memory's."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from ecmem.memory import stretches as read
+from ecmem.returns.credit import NEARLY_ALL, Assessment, Bags, assess, too_few
+from ecmem.returns.credit_model import CreditModel, Stretches
+from ecmem.returns.lags import LONGEST_LAG, fit_lag
+from ecmem.returns.regression import deviation, robust_regression
+from ecmem.returns.step_features import StepFeatures
+
+if TYPE_CHECKING:
+    from ecmem.memory.graph import Graph
+
+FIT_STEPS = 65_536  # that the bags of one fit are read from
+_FEWEST_BAGS, _MOST_BAGS = 24, 4000  # if the fewest have too many steps, every so many is read
+_TRIAL_STEPS, _TRIAL_LENGTH = 4096, 256  # that running rewards are fitted on; of one stretch
+
+
+class Finding(NamedTuple):
+    explained: float
+    reason: str
+    model: CreditModel | None = None  # None: the rewards are best left as they were paid
+
+
+def fit(graph: "Graph", before: CreditModel | None) -> Finding:
+    """What was in use `before` needs less evidence."""
+    if len(graph) < 10 or not np.ptp(graph.store.live("reward")):
+        return Finding(0.0, "no reward differs from another yet, so there is nothing to credit")
+    rng = np.random.default_rng(graph.store.next_id)
+    trial = _trial_steps(graph, rng)
+    some = rng.choice(len(graph), min(len(graph), 2048, graph.batch_rows()), replace=False)
+    features = StepFeatures.scaled_to(*read.inputs(graph, some))
+    rows = np.concatenate([x for _, x in read.in_blocks(graph, features, trial.slots)], dtype=float)
+    model = _running(CreditModel(features), trial, rows)
+    had_bags, had_lag = bool(before and before.bags), bool(before and before.lag)
+
+    surprises = trial.paid_at_once - rows @ model.weights[:, 0]
+    ordinary = (np.abs(surprises) <= model.threshold) & ~trial.marked
+    unexplained = (
+        bool(ordinary.any())
+        and surprises[ordinary].var() > 0.01 * trial.paid_at_once[ordinary].var()
+    )
+    has_history = (trial.times >= LONGEST_LAG) | _begins_an_episode(graph, trial)
+    usable = has_history & (ordinary if unexplained else ~trial.marked)
+
+    found = None if unexplained else _bags(graph, model, rng, had_bags)
+    lag = None
+    if not (found and found.model and found.explained >= NEARLY_ALL):
+        lag = fit_lag(
+            features.design(rows), trial.paid_at_once, trial.times, trial.ends, usable, had_lag
+        )
+    if lag and not (found and found.model and found.explained > lag.explained + 0.1):
+        model = CreditModel(features, lag.prompt, np.inf, lag)
+        if unexplained:
+            surprises = trial.paid_at_once - model.expected(trial, rows @ model.weights)
+            model = model._replace(threshold=_threshold(surprises, usable))
+        found = _bags(graph, model, rng, had_bags)
+        reason = f"rewards come {lag.in_words} after the steps that earn them, "
+        reason += f"which explains {lag.explained:.0%} of held-out ones"
+        reason += f"; and {found.reason}" if found.model else ""
+        return Finding(
+            max(lag.explained, found.explained), reason, model._replace(bags=found.model)
+        )
+    found = found or _bags(graph, model, rng, had_bags)
+    return Finding(found.explained, found.reason, found.model and model._replace(bags=found.model))
+
+
+def _trial_steps(graph: "Graph", rng: np.random.Generator) -> Stretches:
+    """Stretches from all over the memory. Half of them are the ends of trajectories."""
+    tails = np.flatnonzero(graph.store.live("successor") < 0)
+    length = min(len(graph) // len(tails), _TRIAL_LENGTH)
+    count = _TRIAL_STEPS // length
+    inner = count // 2 if length == _TRIAL_LENGTH else 0  # or else the ends reach all steps
+    lasts = np.union1d(
+        rng.permutation(tails)[: count - inner], rng.integers(len(graph), size=inner)
+    )
+    lasts = np.arange(len(graph)) if len(graph) <= _TRIAL_STEPS else lasts
+    steps = read.stretches(graph, read.widened(graph, rng.permutation(lasts), _TRIAL_LENGTH - 1))
+    return steps.only(slice(2 * _TRIAL_STEPS))
+
+
+def _begins_an_episode(graph: "Graph", steps: Stretches) -> ndarray:
+    """For each row, whether its stretch does."""
+    firsts = steps.slots[np.arange(len(steps.slots)) - steps.times]
+    return (graph.store.columns["predecessor"][firsts] < 0) & ~read.evicted_before(graph, firsts)
+
+
+def _running(model: CreditModel, steps: Stretches, rows: ndarray) -> CreditModel:
+    """With what steps are paid at once, unless they are paid nothing between the payments."""
+    inner = ~steps.marked
+    rewards = steps.paid_at_once
+    if not rewards[inner].any():
+        return model
+    weights = robust_regression(rows[inner], rewards[inner])
+    surprises, paid = rewards - rows @ weights, inner & (rewards != 0)
+    foreseen = np.mean(np.abs(surprises[paid]) < 0.03 * np.abs(rewards[paid]))
+    if paid.sum() < 0.7 * inner.sum() and foreseen < 0.15:
+        return model
+    return model._replace(prompt=weights, threshold=_threshold(surprises, inner))
+
+
+def _threshold(surprises: ndarray, ordinary: ndarray) -> float:
+    """Well beyond the running rewards' own errors, and not tiny beside the largest payments."""
+    largest = np.quantile(np.abs(surprises), 0.995)
+    return max(6 * deviation(surprises[ordinary]), 0.03 * largest, 1e-300)
+
+
+def _bags(graph: "Graph", model: CreditModel, rng: np.random.Generator, in_use: bool) -> Assessment:
+    steps, expected, closes = _judged_steps(graph, model, rng)
+    lasts = np.flatnonzero(closes | np.r_[steps.times[1:] == 0, True])
+    sizes = np.diff(lasts, prepend=-1)
+    firsts = lasts - sizes + 1
+    known_start = (steps.times[firsts] > 0) | _begins_an_episode(graph, steps)[firsts]
+    chosen = rng.permutation(np.flatnonzero(closes[lasts] & ~steps.pending[lasts] & known_start))
+    fitting = np.searchsorted(np.cumsum(sizes[chosen]), FIT_STEPS, "right")
+    chosen = chosen[: np.clip(fitting, _FEWEST_BAGS, _MOST_BAGS)]
+    lasts, sizes, last_steps = lasts[chosen], sizes[chosen], steps.only(lasts[chosen])
+    payments = model.payments(last_steps, expected[lasts])
+    slight = (
+        model.prompt is not None and payments @ payments < 0.01 * sizes.sum() * steps.rewards.var()
+    )
+    if refusal := too_few(sizes, payments * (not slight)):
+        return refusal
+
+    features, stride = model.features, -(-sizes.sum() // FIT_STEPS)
+    counts = -(-sizes // stride)
+    owners = np.repeat(np.arange(len(sizes)), counts)
+    back = stride * (np.cumsum(counts)[owners] - 1 - np.arange(len(owners)))
+    sums = np.zeros((len(sizes), len(features.kinds)))
+    for rows, block in read.in_blocks(graph, features, steps.slots[lasts[owners] - back]):
+        bags, starts = np.unique(owners[rows], return_index=True)
+        sums[bags] += np.add.reduceat(block, starts, dtype=float)
+    paying = np.concatenate([x for _, x in read.in_blocks(graph, features, last_steps.slots)])
+    sums = paying + (sums - paying) * ((sizes - 1) / np.maximum(counts - 1, 1))[:, None]
+    parts = np.array_split(last_steps.slots, -(-len(sizes) // graph.batch_rows()))
+    arrivals = features.arrivals(np.concatenate([read.inputs(graph, x)[2] for x in parts]))
+    designs = features.design(sums), features.design(paying), arrivals
+    return assess(
+        Bags(*designs, features.kinds, sizes, payments, last_steps.ends == 2, last_steps.ends > 0),
+        in_use,
+    )
+
+
+def _judged_steps(
+    graph: "Graph", model: CreditModel, rng: np.random.Generator
+) -> tuple[Stretches, ndarray, ndarray]:
+    """Random trajectories, what each step is expected to be paid, and whether it closes a bag."""
+    tails = rng.permutation(np.flatnonzero(graph.store.live("successor") < 0))
+    length = len(graph) / len(tails)
+    tails = tails[: max(int(min(1.2 * FIT_STEPS / length, 2 * _MOST_BAGS)), 2 * _FEWEST_BAGS)]
+    steps = read.stretches(graph, read.widened(graph, tails, len(graph)))
+    if model.prompt is not None:  # then only its features tell which steps close a bag
+        steps = steps.only(slice(FIT_STEPS))
+    parts = read.weighted(graph, model.features, steps.slots, model.weights)
+    return steps, model.expected(steps, parts), model.closes(steps, parts)
