@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     )
     from ecmem.memory.copying import join_memories
     from ecmem.memory.episodic import EpisodicMemory
+    from ecmem.memory.estimates import Estimate
     from ecmem.memory.explanation import Explanation
     from ecmem.memory.loading import load_memory
     from ecmem.returns.rules import Estimates, register_rule
@@ -46,6 +47,7 @@ __all__ = [
     "DataWarning",
     "DivergenceError",
     "EpisodicMemory",
+    "Estimate",
     "Estimates",
     "Explanation",
     "Exploration",
@@ -88,6 +90,7 @@ _HOMES = {
     "core.errors": ("DataWarning", "DivergenceError", "InputError", "InputWarning"),
     "memory.copying": ("join_memories",),
     "memory.episodic": ("EpisodicMemory",),
+    "memory.estimates": ("Estimate",),
     "memory.explanation": ("Explanation",),
     "memory.loading": ("load_memory",),
     "learning.algorithm": ("Algorithm", "Loss"),

@@ -66,7 +66,7 @@ def checkpoint(state: Stored) -> Stored:
     if "tables" in agent:
         agent = {"learnt": None, "learnt_at": 0} | agent
     implicit: Stored = {"data_return": None, "logged": ({}, []), "compared_from": 0, "lives": 0}
-    implicit |= {"preprocessing": None, "ledger": {}}
+    implicit |= {"preprocessing": None, "ledger": {}, "held_out": None}
     return implicit | state | {"agent": agent, "config": config(state.get("config", {}))}
 
 

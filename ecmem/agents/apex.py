@@ -63,6 +63,6 @@ class ApeX(Replay):
         """Each step's first priority: its n-step error, by the worker's own networks."""
         critic, n_step = self.bootstrap.critic, getattr(self.bootstrap.targets, "n_step", 1)
         steps = read_ahead(chunk.graph, chunk.graph.live_slots(chunk.ids()), n_step)
-        onward = critic(steps["next_obs"]).values.min(axis=1)
+        onward = critic(steps["next_obs"], None, steps.get("next_mask")).values.min(axis=1)
         errors = steps["reward"] + steps["discount"] * onward - critic.of_steps(steps)["value"]
         return {"priority": np.abs(errors) + LEAST_PRIORITY}

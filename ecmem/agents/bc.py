@@ -6,6 +6,7 @@ import numpy as np
 
 from ecmem.agents.offline import OfflineSettings
 from ecmem.core.actions import COUNTABLE, ActionScale
+from ecmem.core.masks import masked
 from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
 from ecmem.learning.backend import tf
 from ecmem.learning.distributions import Categorical
@@ -34,7 +35,9 @@ class BC(Algorithm):
 
     def act(self, policy: Policy, obs: Any, explore: bool) -> Any:
         if self.choices:
-            return self.choices.draw(policy(obs), self.make.rng if explore else None)
+            return self.choices.draw(
+                masked(policy(obs), self.mask), self.make.rng if explore else None
+            )
         action = np.tanh(policy(obs))
         noise = self.config.exploration_noise * self.make.normal(len(action)) if explore else 0
         return action + noise

@@ -41,7 +41,7 @@ class WithDemonstrations(Replay):
         bootstrap, both = self.bootstrap, self.both(stored)
         far = bootstrap.draw(both, rows)
         near = both.get(far["id"], n_step=1, relabel=bootstrap.relabel)
-        values = bootstrap.critic(near["next_obs"]).values.min(axis=1)
+        values = bootstrap.critic(near["next_obs"], None, near.get("next_mask")).values.min(axis=1)
         one_step = near["reward"] + near["discount"] * values
         return near | {"target": (far["target"] + one_step) / 2, "weight": far["weight"]}
 

@@ -10,9 +10,11 @@ from numpy import ndarray
 
 from ecmem.agents.dqn import DQN, DQNConfig
 from ecmem.core.batches import Batch
+from ecmem.core.masks import MASK
 from ecmem.core.settings import setting
 from ecmem.learning.algorithm import Tensor, Tensors
 from ecmem.learning.backend import tf
+from ecmem.learning.distributions import only
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class DQfD(DQN):
     def td_losses(self, outputs: Tensor, batch: Tensors) -> tuple[Tensor, Tensor]:
         losses, errors = super().td_losses(outputs, batch)
         values, shown = self.expected(outputs), tf.one_hot(batch["action"], self.actions.size)
-        rival = tf.reduce_max(values + self.config.margin * (1 - shown), axis=1)
+        rival = tf.reduce_max(
+            only(values + self.config.margin * (1 - shown), batch.get(MASK)), axis=1
+        )
         shortfall = rival - tf.reduce_sum(values * shown, axis=1)
         margin_losses = self.config.margin_weight * batch["demo"] * shortfall
         return self.config.td_weight * losses + margin_losses, errors

@@ -14,9 +14,11 @@ from numpy import ndarray
 from ecmem.core.actions import Choices
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError
+from ecmem.core.masks import MASK, NEXT_MASK, allowed, any_allowed, masked
 from ecmem.core.settings import Settings, setting
 from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
 from ecmem.learning.backend import tf
+from ecmem.learning.distributions import only
 from ecmem.learning.layers import Layers
 from ecmem.learning.perceptron import Norm
 
@@ -74,13 +76,13 @@ class DQN(Algorithm):
         config, rng = self.config, self.make.rng
         noise = self.policy.noise(rng) if config.noisy and explore else None
         if explore and rng.random() < self.chance_of_random():
-            return int(rng.integers(self.actions.size))
+            return any_allowed(self.actions.size, self.mask, rng)
         output = policy(obs, noise).reshape(self.head)
         output = output[:-1] - output[:-1].mean(axis=0) + output[-1] if config.dueling else output
         if config.categorical:
             odds = np.exp(output - output.max(axis=1, keepdims=True))
             output = odds.dot(self.support) / odds.sum(axis=1)
-        return int(output.argmax())
+        return int(masked(output.ravel(), self.mask).argmax())
 
     def chance_of_random(self) -> float:
         config, agent = self.config, self.make.agent
@@ -103,15 +105,18 @@ class DQN(Algorithm):
             return tf.reduce_sum(tf.nn.softmax(outputs) * self.support, axis=-1)
         return outputs[..., 0]
 
-    def greedy_outputs(self, next_obs: Tensor) -> tuple[Tensor, Tensor]:
+    def greedy_outputs(self, next_obs: Tensor, mask: Tensor = None) -> tuple[Tensor, Tensor]:
         """The target network's outputs [N, 1 or atoms] for the greedy action, and that action."""
         outputs = self.outputs(self.target_network, next_obs)
         chooser = self.outputs(self.policy, next_obs) if self.config.double else outputs
-        action = tf.argmax(self.expected(chooser), axis=1, output_type=tf.int32)
+        action = tf.argmax(only(self.expected(chooser), mask), axis=1, output_type=tf.int32)
         return _pick(outputs, action), action
 
     def next_values(self, next_obs: Tensor, noise: Tensor) -> Tensors:
-        outputs, action = self.greedy_outputs(next_obs)
+        return self.masked_values(next_obs, noise, None)
+
+    def masked_values(self, next_obs: Tensor, noise: Tensor, mask: Tensor) -> Tensors:
+        outputs, action = self.greedy_outputs(next_obs, mask)
         return {"values": self.expected(outputs)[:, None], "action": action}
 
     def target_distribution(self, batch: Tensors) -> Tensor:
@@ -119,7 +124,7 @@ class DQN(Algorithm):
 
         For an n-step target this is the paper's r + γ·Z. It lets an episodic target serve as well.
         """
-        chances = tf.nn.softmax(self.greedy_outputs(batch["next_obs"])[0])
+        chances = tf.nn.softmax(self.greedy_outputs(batch["next_obs"], batch.get(NEXT_MASK))[0])
         spread = self.support - tf.reduce_sum(chances * self.support, axis=1, keepdims=True)
         returns = batch["target"] + batch["discount"][:, None] * spread
         returns = tf.clip_by_value(returns, self.support[0], self.support[-1])
@@ -131,8 +136,9 @@ class DQN(Algorithm):
     def td_losses(self, outputs: Tensor, batch: Tensors) -> tuple[Tensor, Tensor]:
         """Each row's loss, and its error."""
         if self.config.action_gap:  # target - α·(max Q'(s) - Q'(s, a)), which keeps the best action
-            values = self.expected(self.outputs(self.target_network, batch["obs"]))[..., None]
-            gaps = tf.reduce_max(values, axis=1) - _pick(values, batch["action"])
+            values = self.expected(self.outputs(self.target_network, batch["obs"]))
+            best = tf.reduce_max(only(values, batch.get(MASK)), axis=1, keepdims=True)
+            gaps = best - _pick(values[..., None], batch["action"])
             batch = batch | {"target": batch["target"] - self.config.action_gap * gaps}
         taken = _pick(outputs, batch["action"])
         errors = self.expected(taken) - batch["target"][:, 0]
@@ -144,6 +150,11 @@ class DQN(Algorithm):
     def critic_loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         outputs = self.outputs(self.policy, batch["obs"], batch.get("noise"))
         losses, errors = self.td_losses(outputs, batch)
+        if MASK in batch:  # so that the policy also does well where it is given no mask
+            values = self.expected(outputs)
+            least = tf.stop_gradient(-tf.reduce_max(only(-values, batch[MASK]), 1, keepdims=True))
+            excess = tf.nn.relu(values - least + 0.1 * tf.abs(least) + 0.01)
+            losses += tf.reduce_sum(tf.where(batch[MASK], 0.0, tf.square(excess)), axis=1)
         return tf.reduce_mean(batch["weight"] * losses), tf.abs(errors)
 
     def losses(self) -> list[Loss]:
@@ -158,6 +169,8 @@ class DQN(Algorithm):
             discount = batch.get("discount", self.make.agent.config.gamma * ~batch["terminated"])
             inputs["discount"] = discount.astype(np.float32).reshape(count, -1)
             inputs["next_obs"] = np.stack(np.split(self.make.encoder(batch["next_obs"]), count))
+            if NEXT_MASK in batch:
+                inputs[NEXT_MASK] = np.stack(np.split(allowed(batch[NEXT_MASK]), count))
         return inputs
 
     def _require_support(self, batch: Batch) -> None:

@@ -16,6 +16,7 @@ from ecmem.core.actions import Choices
 from ecmem.core.batches import Batch
 from ecmem.core.features import flatten, project, random_projection
 from ecmem.core.fields import Field, SpaceFields
+from ecmem.core.masks import masked, obeying
 from ecmem.core.settings import setting
 from ecmem.learning.agent import Agent, AgentConfig, explored, load_exploration
 from ecmem.learning.protocols import Stateful
@@ -86,16 +87,19 @@ class MFEC(Agent):
         self._learnt_at = 0
         self._make_tables(min(inputs, config.embedding_size))
 
-    def act(self, obs: Any, deterministic: bool = False) -> Any:
-        values = self.action_values(self._fields.batch_of_one(obs))[0]
+    def act(self, obs: Any, deterministic: bool = False, mask: Any = None) -> Any:
+        mask = self.mask_at(obs, mask)
+        values = masked(self.action_values(self._fields.batch_of_one(obs))[0], mask)
         if deterministic:
             return self.actions.decode(values.argmax())
         if self._exploration:
-            return explored(self, self._exploration, self.actions.decode(values.argmax()), obs)
-        untried = np.array([not len(table.store) for table in self.tables])
+            action = explored(self, self._exploration, self.actions.decode(values.argmax()), obs)
+            return obeying(action, mask, self.action_space, self.rng)
+        possible = True if mask is None else mask
+        untried = np.array([not len(table.store) for table in self.tables]) & possible
         choices = untried if untried.any() else values == values.max()
         choices |= self.rng.random() < self.config.epsilon
-        return self.actions.decode(self.rng.choice(np.flatnonzero(choices)))
+        return self.actions.decode(self.rng.choice(np.flatnonzero(choices & possible)))
 
     def update(self) -> dict[str, float]:
         """Take in the episodes that have ended."""

@@ -19,6 +19,7 @@ from ecmem.core.actions import Choices
 from ecmem.core.batches import Batch
 from ecmem.core.errors import require_finite
 from ecmem.core.fields import Field
+from ecmem.core.masks import allowed, any_allowed, masked
 from ecmem.core.settings import Settings, setting
 from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
 from ecmem.learning.backend import tf
@@ -101,8 +102,8 @@ class NEC(Algorithm):
     def act(self, policy: Policy, obs: Any, explore: bool) -> int:
         rng = self.make.rng
         if explore and (self.make.agent.warming_up or rng.random() < self.config.epsilon):
-            return int(rng.integers(self.actions.size))
-        values = self.action_values(policy(obs)[None])[0]
+            return any_allowed(self.actions.size, self.mask, rng)
+        values = masked(self.action_values(policy(obs)[None])[0], self.mask)
         return int(
             rng.choice(np.flatnonzero(values == values.max())) if explore else values.argmax()
         )
@@ -155,7 +156,7 @@ class Writing(Learner):
                 steps["terminated"],
                 following.astype(np.int32),
             )
-            values = Estimates(self._best_values(steps["next_obs"]))
+            values = Estimates(self._best_values(steps["next_obs"], steps.get("next_mask")))
             self.memory.update(new, target=self._rule.targets(chain, values, self.config.gamma))
             self._write(new)
         self._written = store.next_id
@@ -187,8 +188,9 @@ class Writing(Learner):
             taken = actions == action
             dictionary.write(keys[taken], targets[taken], self.algorithm.config.write_rate)
 
-    def _best_values(self, next_obs: Any) -> ndarray:
-        return self.algorithm.action_values(self.embed({"obs": next_obs})).max(axis=1)
+    def _best_values(self, next_obs: Any, next_mask: Any = None) -> ndarray:
+        values = self.algorithm.action_values(self.embed({"obs": next_obs}))
+        return masked(values, None if next_mask is None else allowed(next_mask)).max(axis=1)
 
     def sweep(self) -> None:
         self.memory.sweep(self._best_values, rule=self._rule, relabel=self.parts.relabel)

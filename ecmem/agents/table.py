@@ -51,6 +51,8 @@ _ME_TRPO = {"hidden": (64, 64), "warmup_steps": 0, "train_every": 1000, "epochs"
 _OFFLINE = {"learning_rate": 1e-3, "warmup_steps": 0, "train_every": 10, "policy_average": 0}
 _VEM = _OFFLINE | {"policy_delay": 1, "actor_norm": False, "redistribute": False,
                    "target_rule": "max", "window": 10}
+FOR_DATA_ALONE = {"redistribute": True, "target_rule": "lean", "hidden": (64, 64),
+                  "learning_rate": 3e-4, "train_every": 50}
 # A learnt α would soar against the critic's spike at an expert's exact action.
 _SQIL = {"prioritized": False, "temperature": 0.05, "target_entropy": None, "learning_rate": 5e-4}
 _APEX = {"prioritized": True, "n_step": 3}

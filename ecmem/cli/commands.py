@@ -12,6 +12,8 @@ import ecmem
 from ecmem.core.errors import InputError
 from ecmem.core.files import as_path
 
+_OF_A_LOG = "columns", "ends", "episode_length"
+
 # By these bytes a command knows its own output. A figure names Matplotlib.
 _MARKS = {".csv": b"id,x,y,", ".npz": b"source.npy", ".onnx": b"ecmem", ".html": b"ecmem"}
 
@@ -25,7 +27,7 @@ def train(options: Namespace) -> None:
     from ecmem.runs.folder import read_config
 
     stored = read_config(as_path(options.config)) if options.config else {}
-    settings = _with_flags(stored, options, "env", "agent", "seed", "data", "init")
+    settings = _with_flags(stored, options, "env", "agent", "seed", "data", "init", *_OF_A_LOG)
     out = options.out or _new_folder(settings)
     try:
         run = ecmem.train(
@@ -77,6 +79,16 @@ def evaluate(options: Namespace) -> None:
     _say(f"{line}, episodes {len(values)}")
 
 
+def estimate(options: Namespace) -> None:
+    """Say how good a trained policy is, from a log of episodes that it did not learn from."""
+    run = ecmem.load_run(options.run, best=options.best, trust=options.trust)
+    found = run.estimate(options.data, **_given(options, *_OF_A_LOG))
+    if options.json:
+        _print_json(vars(found))
+    else:
+        _say(found)
+
+
 def export(options: Namespace) -> None:
     """Write a trained policy that runs without ecmem or TensorFlow."""
     ecmem.load_run(options.run, best=options.best, trust=options.trust).export(
@@ -99,9 +111,7 @@ def record(options: Namespace) -> None:
 def convert(options: Namespace) -> None:
     """Write stored steps in another format, joined or resized."""
     out, format = _destination(options, *options.memories)
-    memories = [
-        ecmem.load_memory(x, episode_length=options.episode_length) for x in options.memories
-    ]
+    memories = [ecmem.load_memory(x, **_given(options, *_OF_A_LOG)) for x in options.memories]
     alone = len(memories) == 1 and options.capacity is None
     memory = memories[0] if alone else ecmem.join_memories(memories, options.capacity)
     memory.save(out, format)
@@ -111,7 +121,7 @@ def convert(options: Namespace) -> None:
 
 def inspect(options: Namespace) -> None:
     """Say what a memory holds."""
-    summary = ecmem.load_memory(options.memory, episode_length=options.episode_length).summary()
+    summary = ecmem.load_memory(options.memory, **_given(options, *_OF_A_LOG)).summary()
     if options.json:
         _print_json(summary)
     else:
@@ -121,7 +131,7 @@ def inspect(options: Namespace) -> None:
 def explain(options: Namespace) -> None:
     """Say whether credit is on and why, and which observations and actions carry it."""
     out = options.out and _remade(options, options.source)
-    explanation = ecmem.load_memory(options.source).explain()
+    explanation = ecmem.load_memory(options.source, **_given(options, *_OF_A_LOG)).explain()
     if out:
         from ecmem.diagnostics.report import write_explanation
 
@@ -270,7 +280,12 @@ def _print_outcome(run: "ecmem.Run") -> None:
 
     last, count = run.progress[-1], run.options.eval_episodes
     score = f", return {last['eval_return']:.1f}" if "eval_return" in last else ""
-    if score and count > 1:  # Student's interval for the mean of the evaluation's episodes
+    if "eval_low" in last:
+        low, high = last["eval_low"], last["eval_high"]
+        score = (
+            f", estimated return {last['eval_return']:.4g} (95% interval {low:.4g} to {high:.4g})"
+        )
+    elif score and count > 1:  # Student's interval for the mean of the evaluation's episodes
         margin = stdtrit(count - 1, 0.975) * last["eval_return_std"] / (count - 1) ** 0.5
         low, high = last["eval_return"] - margin, last["eval_return"] + margin
         score += f" (95% interval {low:.1f} to {high:.1f}, over {count} episodes)"
@@ -298,9 +313,9 @@ def _print_table(rows: list[tuple[str, ...]]) -> None:
 
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_shown(item)}" for name, item in value.items())
+        return ", ".join(f"{name} {_shown(item)}" for name, item in value.items()) or "none"
     if isinstance(value, list | None):
-        return "; ".join(value or ["none"])
+        return "; ".join(map(str, value or ["none"]))
     if isinstance(value, float):
         return f"{value:,.6g}"
     return f"{value:,}" if isinstance(value, int) else " ".join(value.split())

@@ -154,25 +154,34 @@ def build_parser() -> argparse.ArgumentParser:
     add("memory", metavar="MEMORY", help="a memory file, a run folder, or another tool's data")
     add("--json", action="store_true", help="print JSON")
 
-    add = command(commands.convert)
+    add = convert = command(commands.convert)
     add("memories", nargs="+", metavar="MEMORY", help="several are joined")
     add("out", metavar="DESTINATION", help="a .pkl, .npz or .hdf5, or a Minari folder")
     add("--capacity", type=_count(1), metavar="N", help="resize it; the newest steps are kept")
-    for each in (add, inspect):
-        each(
+    for each in (add, record):
+        each("--format", metavar="NAME", help="ecmem, npz, d4rl or minari (default: by the ending)")
+        each("--overwrite", action="store_true", help=_OVERWRITE)
+
+    add = explain = command(commands.explain)
+    add("source", metavar="RUN_OR_FILE")
+    add("--out", metavar="FILE", help="an .html page, with pictures of some episodes")
+    add("--overwrite", action="store_true", help=_OVERWRITE)
+
+    estimate = command(commands.estimate)
+    estimate("run", metavar="DIR")
+    estimate("--data", metavar="PATH", help="default: the episodes that the run held out")
+    estimate("--best", action="store_true", help="use the best policy so far, and not the last")
+    estimate("--trust", action="store_true", help=_TRUST)
+    estimate("--json", action="store_true", help="print JSON")
+    for add in (train, inspect, convert, explain, estimate):
+        add("--columns", metavar="ROLES", help="a log's names, as {obs: [age, dose], action: drug}")
+        add("--ends", metavar="KIND", help="of a log's episodes: terminated or truncated")
+        add(
             "--episode-length",
             type=_count(1),
             metavar="N",
             help="the most rows of an episode, for a table that does not mark their ends",
         )
-    for each in (add, record):
-        each("--format", metavar="NAME", help="ecmem, npz, d4rl or minari (default: by the ending)")
-        each("--overwrite", action="store_true", help=_OVERWRITE)
-
-    add = command(commands.explain)
-    add("source", metavar="RUN_OR_FILE")
-    add("--out", metavar="FILE", help="an .html page, with pictures of some episodes")
-    add("--overwrite", action="store_true", help=_OVERWRITE)
 
     add = command(commands.embed)
     add("source", metavar="RUN_OR_MEMORY")

@@ -87,7 +87,7 @@ class _Log:
         extras |= self._choices(steps)
         for role in steps.keys() & {"obs", "next_obs"}:
             steps[role] = self._typed(role, steps[role])
-        action_space = self._action_space(steps) if "action" in steps else None
+        action_space = self._action_space(steps, extras) if "action" in steps else None
         source = from_columns(steps | {EXTRAS: extras}, 0, self.notes, self.told)
         source.action_space = source.action_space if action_space is None else action_space
         legend = {"columns": roles, "stated": bool(self.told.columns), "ends": self.told.ends}
@@ -247,7 +247,7 @@ class _Log:
         fits = np.abs(some - some.astype("f")).max(axis=0) <= 1e-4 * some.std(axis=0) + 1e-6
         return rows.astype("f" if fits.all() else float, order="C")
 
-    def _action_space(self, steps: Columns) -> Any:
+    def _action_space(self, steps: Columns, extras: Columns) -> Any:
         """Whole numbers in one column are choices, unless they are too many."""
         name, actions = self.roles["action"], cells.narrowed(steps["action"])
         if not isinstance(name, str) or actions.ndim > 1:
@@ -266,5 +266,17 @@ class _Log:
             else min(int(actions.min()), 0)
         )
         steps["action"], count = actions, int(actions.max()) - start + 1
+        if (mask := extras.get("action_mask")) is not None:
+            count = max(count, mask.shape[1])
+            self._require(
+                np.full(len(mask), mask.shape[1] == count),
+                "action_mask",
+                f"needs a 0 or 1 for each of {count} actions",
+            )
+            self._require(
+                mask[np.arange(len(mask)), actions - start],
+                "action",
+                "is forbidden by the row's mask",
+            )
         self.names["action"] = [name] * count
         return spaces.Discrete(count, start=start)

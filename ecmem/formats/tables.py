@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from ecmem.core.batches import Batch, leaves_of, same_rows
 from ecmem.core.errors import InputError
+from ecmem.core.masks import MASK, NEXT_MASK
 from ecmem.formats import json_spaces
 from ecmem.formats.by_episode import columns_of
 from ecmem.formats.edges import FLAGS, MARKS, Told, edges_of
@@ -63,6 +64,9 @@ def from_columns(columns: Columns, oldest: int | None, notes: list[str], told: T
         block = {role: _take(part, rows) for role, part in steps.items()}
         if "next_obs" not in steps:
             block["next_obs"] = _take(steps["obs"], rows + ~stays[rows])
+        if MASK in steps and NEXT_MASK not in steps:
+            following = _take(steps[MASK], np.minimum(rows + 1, count - 1))
+            block[NEXT_MASK] = following & ~(terminated | truncated)[rows, None]
         block.setdefault("action", np.zeros((len(rows), 0), np.float32))
         block.setdefault("reward", np.zeros(len(rows)))
         return block | {"terminated": terminated[rows], "truncated": truncated[rows]}

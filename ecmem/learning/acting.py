@@ -12,6 +12,7 @@ from numpy import ndarray
 from ecmem.core.actions import ActionScale
 from ecmem.core.encoders import ObservationEncoder
 from ecmem.core.fields import SpaceFields
+from ecmem.core.masks import obeying
 from ecmem.learning.agent import Agent
 from ecmem.learning.algorithm import Algorithm
 from ecmem.learning.config import LearnerConfig
@@ -46,13 +47,15 @@ class ActingCopy(Agent):
         self._algorithm = parts.algorithm.__new__(parts.algorithm)  # whose networks are not built
         vars(self._algorithm).update(parts.attributes, make=self, policy=parts.actor)
 
-    def act(self, obs: Any, deterministic: bool = False) -> Any:
+    def act(self, obs: Any, deterministic: bool = False, mask: Any = None) -> Any:
         actions, batch = self._algorithm.actions, self._fields.batch_of_one(obs)
         warming_up = self.steps < self.config.warmup_steps and not self.warm_started
         if warming_up and not deterministic and isinstance(actions, ActionScale):
             return actions.decode(self.rng.uniform(-1, 1, actions.size))
         policy = partial(policy_output, self._encoder, self._actor)
-        return actions.decode(self._algorithm.act(policy, batch, not deterministic))
+        self._algorithm.mask = mask = self.mask_at(obs, mask)
+        action = actions.decode(self._algorithm.act(policy, batch, not deterministic))
+        return obeying(action, mask, self.action_space, self.rng)
 
     def normal(self, *shape: int) -> ndarray:
         return self.rng.standard_normal(shape, np.float32)

@@ -1,8 +1,10 @@
 """What the training loop asks of any agent."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from numpy import ndarray
 from ecmem.core.batches import STEP, Batch, rows_of
 from ecmem.core.errors import InputError, whole_number
 from ecmem.core.fields import Field
+from ecmem.core.masks import MASK, NEXT_MASK, checked_mask
 from ecmem.core.settings import Settings, require_known, setting
 from ecmem.core.spaces import as_gymnasium
 from ecmem.learning.naming import load_function
@@ -48,6 +51,7 @@ class Agent(ABC):
     shard_count: int = 0  # the actors that its memory is spread over, when it has workers
     shards: Any = None  # those actors, while it trains
     offline_steps: int | None = 0  # that it makes on data alone; None: all
+    _acted: tuple[Any, ndarray | None] = None, None
 
     def __init__(
         self,
@@ -89,6 +93,11 @@ class Agent(ABC):
         """Every setting, by name."""
         return self.config.as_dict()
 
+    @cached_property
+    def takes_masks(self) -> bool:
+        """Whether its `act` has a keyword `mask`."""
+        return "mask" in inspect.signature(self.act).parameters
+
     @property
     def offline(self) -> bool:
         """Whether it now learns from data alone. Then add 1 to `steps` in place of observing."""
@@ -116,7 +125,10 @@ class Agent(ABC):
 
     @abstractmethod
     def act(self, obs: Any, deterministic: bool = False) -> Any:
-        """An action for `env.step`. A deterministic one draws no random number."""
+        """An action for `env.step`. A deterministic one draws no random number.
+
+        If it has a keyword `mask`, it is given the environment's action mask there.
+        """
 
     def observe(
         self,
@@ -129,10 +141,26 @@ class Agent(ABC):
         *,
         stream: Stream = 0,
         pending: bool = False,
+        mask: Any = None,
+        next_mask: Any = None,
         **columns: Any,
     ) -> int:
-        """Store one step as `EpisodicMemory.add` does, count it in `steps`, and return its id."""
+        """Store one step as `EpisodicMemory.add` does, count it in `steps`, and return its id.
+
+        `next_mask` has the actions that are allowed at `next_obs`. `mask`, those at `obs`, is by
+        default what `act` was last given with that same `obs`.
+        """
         step = obs, action, reward, next_obs, terminated, truncated
+        mask = self._acted[1] if mask is None and self._acted[0] is obs else mask
+        if mask is not None or next_mask is not None:
+            for name, given, ended in (
+                (MASK, mask, False),
+                (NEXT_MASK, next_mask, terminated or truncated),
+            ):
+                known = checked_mask(given, self.action_space, may_be_empty=ended)
+                columns[name] = (
+                    np.zeros(spaces.flatdim(self.action_space), bool) if known is None else known
+                )
         pending = pending and self._can_be_paid()
         step_id = self.memory.add(*step, stream=stream, pending=pending, **columns)
         self.steps += 1
@@ -143,6 +171,11 @@ class Agent(ABC):
         if not self._can_be_paid():
             return np.zeros(np.size(ids), bool)
         return self.memory.pay(ids, amounts)
+
+    def mask_at(self, obs: Any, mask: Any) -> ndarray | None:
+        """For `act`: that mask, checked, and remembered for `observe`."""
+        self._acted = obs, checked_mask(mask, self.action_space)
+        return self._acted[1]
 
     def _can_be_paid(self) -> bool:
         if self.learns_rewards and not self.takes_payments:
@@ -161,6 +194,10 @@ class Agent(ABC):
         for row, stream in enumerate(streams):
             own = rows_of(steps, row)
             step = [own.pop(name) for name in STEP]
+            masks = (
+                {"mask": own.pop(MASK), NEXT_MASK: own.pop(NEXT_MASK)} if NEXT_MASK in own else {}
+            )
+            own |= {name: mask for name, mask in masks.items() if mask.any()}
             self.observe(*step, stream=stream, **own)
 
     @abstractmethod
@@ -245,3 +282,9 @@ def explored(agent: Agent, exploration: Callable[..., Any], greedy: Any, obs: An
     if isinstance(space, spaces.Box):
         return np.clip(action, space.low, space.high)
     return action if action.ndim else int(action)
+
+
+def action_of(agent: Agent, obs: Any, mask: Any = None, deterministic: bool = False) -> Any:
+    """As `agent.act`, which need not know of masks."""
+    more = {"mask": mask} if mask is not None and agent.takes_masks else {}
+    return agent.act(obs, deterministic=deterministic, **more)

@@ -56,6 +56,8 @@ class Algorithm(ABC):
         Config: a frozen dataclass of `Settings`, which becomes `self.config`.
         defaults: your entry in the table of agents: other defaults for any of its settings.
         targets: "n-step", "windows" for episodic targets, or "swept" for whole sweeps.
+        mask: during `act`, the actions that are allowed, if some are not. A batch has its rows'
+            as `action_mask`.
     """
 
     Config: ClassVar[type[Settings]] = Settings
@@ -71,6 +73,7 @@ class Algorithm(ABC):
     policy: "Layers | None" = None
     critics: list["Layers"]
     policy_delay = 1
+    mask: ndarray | None = None
 
     def __init__(self, config: Any, make: "NetworkMaker") -> None:
         self.config = config
@@ -96,6 +99,10 @@ class Algorithm(ABC):
         For traces, add the greedy `action`. A `bonus` [N] is as in `Estimates`.
         """
         raise NotImplementedError("an off-policy algorithm needs next_values")
+
+    def masked_values(self, next_obs: Tensor, noise: Tensor, mask: Tensor) -> Tensors:
+        """`next_values` where only the actions in `mask` [N, A] are allowed."""
+        return self.next_values(next_obs, noise)
 
     def target_noise(self, rows: int) -> ndarray:
         """The `noise` [rows, ...] that `next_values` is given."""

@@ -20,6 +20,11 @@ def gaussian(output: Any, library: Any = tf) -> tuple[Any, Any]:
     return output[..., :size], _LEAST_LOG_STD + span * share
 
 
+def only(scores: Tensor, mask: Tensor | None) -> Tensor:
+    """Logits or values [N, A], with those that the mask forbids far below the rest."""
+    return scores if mask is None else tf.where(mask, scores, -1e9)
+
+
 def gaussian_kl(output: Tensor, other: Tensor) -> Tensor:
     """KL(output ‖ other) [N]. A tanh on both leaves it as it is."""
     (mean, log_std), (other_mean, other_log_std) = gaussian(output), gaussian(other)
@@ -88,8 +93,13 @@ class Categorical:
         return np.array([part.argmax() for part in np.split(scores, np.cumsum(self._counts)[:-1])])
 
     def log_prob(self, output: Tensor, action: Tensor) -> Tensor:
-        taken = [tf.one_hot(action[:, index], count) for index, count in enumerate(self._counts)]
-        return tf.reduce_sum(self._logs(output) * tf.concat(taken, axis=1), axis=1)
+        return tf.reduce_sum(self._logs(output) * self.one_hot(action), axis=1)
+
+    def one_hot(self, action: Tensor) -> Tensor:
+        return tf.concat([tf.one_hot(action[:, i], n) for i, n in enumerate(self._counts)], axis=1)
+
+    def likeliest(self, output: Tensor) -> Tensor:
+        return tf.stack([tf.argmax(part, 1) for part in tf.split(output, self._counts, 1)], axis=1)
 
     def entropy(self, output: Tensor) -> Tensor:
         logs = self._logs(output)

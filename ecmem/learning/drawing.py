@@ -9,6 +9,7 @@ from numpy import ndarray
 from ecmem.core.actions import Actions
 from ecmem.core.batches import Batch
 from ecmem.core.errors import require_finite
+from ecmem.core.masks import allowed
 from ecmem.core.settings import Settings
 from ecmem.learning.algorithm import Algorithm
 from ecmem.learning.ceiling import Ceiling
@@ -30,10 +31,15 @@ class Critic:
         self._critique = critique
         self.ceiling: Ceiling | None = None
         self.next_values = InChunks(algorithm.next_values, usual_rows, algorithm.make.device)
+        self._masked = InChunks(algorithm.masked_values, usual_rows, algorithm.make.device)
 
-    def __call__(self, next_obs: Any, next_action: Any = None) -> NextValues:
+    def __call__(self, next_obs: Any, next_action: Any = None, next_mask: Any = None) -> NextValues:
         features, actions = self._encoder(next_obs), self._algorithm.actions
-        found = self.next_values(features, self._algorithm.target_noise(len(features)))
+        noise = self._algorithm.target_noise(len(features))
+        if next_mask is None:
+            found = self.next_values(features, noise)
+        else:
+            found = self._masked(features, noise, allowed(next_mask))
         distance = None
         if next_action is not None:
             distance = actions.distance(found["action"], actions.encode(next_action))

@@ -14,6 +14,7 @@ from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError, require_finite
 from ecmem.core.fields import SpaceFields
 from ecmem.core.machine import usable_ram
+from ecmem.core.masks import MASK, allowed, obeying
 from ecmem.core.settings import UNSAVED
 from ecmem.learning import weights
 from ecmem.learning.acting import policy_output
@@ -89,16 +90,19 @@ class Learner(Agent):
         """Whether it still acts at random."""
         return self.steps < self.config.warmup_steps and not self.warm_started
 
-    def act(self, obs: Any, deterministic: bool = False) -> Any:
+    def act(self, obs: Any, deterministic: bool = False, mask: Any = None) -> Any:
         batch, exploration = self.obs_fields.batch_of_one(obs), self.parts.exploration
         policy = partial(policy_output, self.encoder, self._actors[deterministic])
-        if deterministic or self.warming_up or not exploration:
-            return self.actions.decode(self.algorithm.act(policy, batch, not deterministic))
-        greedy = self.actions.decode(self.algorithm.act(policy, batch, False))
-        return explored(self, exploration, greedy, obs)
+        self.algorithm.mask = mask = self.mask_at(obs, mask)
+        by_part = exploration and not (deterministic or self.warming_up)
+        action = self.actions.decode(
+            self.algorithm.act(policy, batch, not (deterministic or by_part))
+        )
+        action = explored(self, exploration, action, obs) if exploration and by_part else action
+        return obeying(action, mask, self.action_space, None if deterministic else self.rng)
 
     def observe(self, obs: Any, action: Any, reward: Any, *more: Any, **columns: Any) -> int:
-        if self.parts.annotate and not columns.keys() - {"stream", "pending"}:
+        if self.parts.annotate and not columns.keys() - {"stream", "pending", "mask", "next_mask"}:
             steps = {"obs": self.obs_fields.batch_of_one(obs), "action": np.asarray(action)[None]}
             columns |= {name: rows[0] for name, rows in self.parts.annotate(self, steps).items()}
         reward = reward if self.learns_rewards else 0.0
@@ -186,6 +190,8 @@ class Learner(Agent):
             inputs |= {name: batch[name].astype(np.float32) for name in names}
             inputs["next_obs"] = self.encoder(batch["next_obs"])
             inputs["target"] = batch["mc_return"].astype(np.float32)[:, None]
+        if MASK in batch and "next_mask" in batch:
+            inputs[MASK] = allowed(batch[MASK])
         return inputs
 
     def load_actors(self, packed: Sequence[ndarray]) -> None:

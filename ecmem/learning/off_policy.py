@@ -45,6 +45,9 @@ class OffPolicy(Learner):
             self.update_statistics()
         metrics = stored.memory.update_credit() if self.targets.redistribute else {}
 
+        if self.demonstrations:
+            self.demonstrations.graph.declare_masks(self.memory.columns)
+
         # Draw, bootstrap and sweep.
         batch = self.replay.draw(stored, count * config.batch_size)
         if ceiling := self.bootstrap.critic.ceiling:
@@ -149,11 +152,12 @@ class OffPolicy(Learner):
         if self.demonstrations:
             self.replay.prepare(self.demonstrations)
 
-    def act(self, obs: Any, deterministic: bool = False) -> Any:
-        if self.warming_up and not deterministic and isinstance(self.actions, ActionScale):
+    def act(self, obs: Any, deterministic: bool = False, mask: Any = None) -> Any:
+        at_random = self.warming_up and not deterministic and mask is None
+        if at_random and isinstance(self.actions, ActionScale):
             self.obs_fields.flatten(obs)  # a bad one is refused all the same
             return self.actions.decode(self.rng.uniform(-1, 1, self.actions.size))
-        return super().act(obs, deterministic)
+        return super().act(obs, deterministic, mask)
 
     def state_dict(self) -> dict[str, Any]:
         ceiling = self.bootstrap.critic.ceiling

@@ -7,9 +7,11 @@ from numpy import ndarray
 
 from ecmem.core.batches import Batch, rows_of
 from ecmem.core.errors import InputError, require_finite
+from ecmem.core.masks import MASK, NEXT_MASK, masked
 from ecmem.learning.algorithm import Algorithm, Policy, Tensor, Tensors
+from ecmem.learning.backend import tf
 from ecmem.learning.config import OnPolicyConfig
-from ecmem.learning.distributions import distribution_for
+from ecmem.learning.distributions import distribution_for, only
 from ecmem.learning.layers import Layers
 from ecmem.learning.learner import CHUNK_ROWS, Learner, Metrics
 from ecmem.learning.xla import InChunks
@@ -45,17 +47,30 @@ class ActorCritic(Algorithm):
         self.optimizer = self.make.optimizer("optimizer", [self.policy, *self.critics])
 
     def act(self, policy: Policy, obs: Any, explore: bool) -> Any:
-        return self.distribution.draw(policy(obs), self.make.rng if explore else None)
+        return self.distribution.draw(
+            masked(policy(obs), self.mask), self.make.rng if explore else None
+        )
 
-    def log_prob(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self.distribution.log_prob(self.policy(obs), action)
+    def log_prob(self, obs: Tensor, action: Tensor, mask: Tensor = None) -> Tensor:
+        return self.distribution.log_prob(only(self.policy(obs), mask), action)
 
-    def critique(self, obs: Tensor, action: Tensor) -> Tensors:
+    def critique(self, obs: Tensor, action: Tensor, mask: Tensor = None) -> Tensors:
         return {
             "value": self.value_scale * self.critics[0](obs)[:, 0],
             "features": self.critics[0].features(obs),
-            "log_prob": self.log_prob(obs, action),
+            "log_prob": self.log_prob(obs, action, mask),
         }
+
+    def output(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        """The policy's, under any mask; and a loss that teaches it to do without the mask."""
+        output = self.policy(batch["obs"])
+        if MASK not in batch:
+            return output, 0.0
+        kept = only(output, batch[MASK])
+        every = tf.where(batch[MASK], tf.stop_gradient(output), output)
+        return kept, 0.1 * (
+            tf.reduce_logsumexp(every, 1) - tf.stop_gradient(tf.reduce_logsumexp(kept, 1))
+        )
 
     def value_errors(self, batch: Tensors) -> Tensor:
         return self.critics[0](batch["obs"])[:, 0] - batch["target"] / self.value_scale
@@ -101,7 +116,10 @@ class OnPolicy(Learner):
 
     def with_advantages(self, steps: Steps, rows: Batch) -> dict[str, ndarray]:
         """From rows of encoded `obs`, `action` and `next_obs` to those of updates."""
-        now, after = (self._assess(rows[key], rows["action"]) for key in ("obs", "next_obs"))
+        masks = {MASK: rows[MASK]} if NEXT_MASK in rows else {}
+        now, after = (
+            self._assess(rows[key], rows["action"], *masks.values()) for key in ("obs", "next_obs")
+        )
         require_finite("a value", np.c_[now["value"], now["log_prob"]])
         known = {"value": now["value"], "next_value": after["value"]}
         known["new_log_prob"] = now["log_prob"]
@@ -109,7 +127,7 @@ class OnPolicy(Learner):
         advantages = advantages - advantages.mean() * (len(advantages) > 1)
         advantages /= np.sqrt(np.mean(advantages**2)) + 1e-8
         inputs = {"obs": rows["obs"], "action": rows["action"], "log_prob": now["log_prob"]}
-        return inputs | {"target": targets.astype("f"), "advantage": advantages.astype("f")}
+        return inputs | masks | {"target": targets.astype("f"), "advantage": advantages.astype("f")}
 
     def build(self) -> None:
         length = self.config.train_every
@@ -139,6 +157,9 @@ class OnPolicy(Learner):
 
     def annotate(self, chunk: EpisodicMemory) -> dict[str, ndarray]:
         """A step that no worker took was taken by today's policy."""
-        log_prob = self.critiqued(chunk.get(chunk.ids()))["log_prob"]
+        rows = self.inputs_of(chunk.get(chunk.ids()))
+        log_prob = self._critique(*(rows[k] for k in ("obs", "action", MASK) if k in rows))[
+            "log_prob"
+        ]
         own = {"log_prob": log_prob, "by_worker": np.ones(len(chunk), bool)}
         return super().annotate(chunk) | own

@@ -26,7 +26,9 @@ class NextValues(NamedTuple):
 
 
 class Critic(Protocol):
-    def __call__(self, next_obs: Any, next_action: Any = None) -> NextValues: ...
+    def __call__(
+        self, next_obs: Any, next_action: Any = None, next_mask: Any = None
+    ) -> NextValues: ...
 
 
 class Drawable(Protocol):
@@ -65,11 +67,11 @@ class NStep(Settings):
 
     def value_fn(self, critic: Critic) -> ValueFunction:
         """What the memory is swept with, for training and for pictures alike."""
-        return lambda next_obs: critic(next_obs).values.min(axis=1)
+        return lambda next_obs, next_mask=None: critic(next_obs, None, next_mask).values.min(axis=1)
 
     def draw(self, memory: Drawable, rows: int, critic: Critic, **options: Any) -> Batch:
         batch = memory.sample(rows, n_step=self.n_step, **options)
-        values = self.value_fn(critic)(batch["next_obs"])
+        values = self.value_fn(critic)(batch["next_obs"], batch.get("next_mask"))
         return batch | {"target": batch["reward"] + batch["discount"] * values}
 
 
@@ -113,7 +115,7 @@ class Swept(Settings):
         return SWEEP_BATCH
 
     def value_fn(self, critic: Critic) -> ValueFunction:
-        return lambda next_obs: self.values_of(critic(next_obs))
+        return lambda next_obs, next_mask=None: self.values_of(critic(next_obs, None, next_mask))
 
     def values_of(self, found: NextValues) -> ndarray:
         return found.values if self.rule.name == "twin" else found.values.min(axis=1)
@@ -174,9 +176,9 @@ class Windows(Swept):
         return _NODES_AT_ONCE if self.merge else rows + self.window - 1
 
     def value_fn(self, critic: Critic) -> ValueFunction:
-        def estimate(next_obs: Any, next_action: Any) -> Estimates:
+        def estimate(next_obs: Any, next_action: Any, next_mask: Any = None) -> Estimates:
             traced = self.trace_width or (self.watkins and not self.merge)
-            found, trace = critic(next_obs, next_action if traced else None), None
+            found, trace = critic(next_obs, next_action if traced else None, next_mask), None
             if found.distance is not None and self.trace_width:
                 trace = np.exp(-0.5 * (found.distance / self.trace_width) ** 2)
             elif found.distance is not None:

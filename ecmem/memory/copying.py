@@ -8,7 +8,7 @@ import numpy as np
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError
 from ecmem.core.spaces import shapes_of, widest
-from ecmem.formats.source import NO_REWARDS, NORMALISED
+from ecmem.formats.source import LEGEND, NAMES, NO_REWARDS, NORMALISED, UNLINKED
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.payments import AFTERWARDS
 
@@ -29,6 +29,8 @@ def join_memories(
             "their observations are on different scales, since NormalizeObservation had other "
             "statistics, or none; record them without that wrapper"
         )
+    if len({str(x.metadata.get(LEGEND, {}).get("categories") or {}) for x in memories}) > 1:
+        raise InputError("their columns of text hold different categories; open them as one table")
     for name in ("observation_space", "action_space"):
         found = [getattr(memory, name) for memory in memories]
         for index, space in enumerate(found):
@@ -59,10 +61,9 @@ def join_memories(
         copy_steps(memory, result, priorities=True)
     notes = [note for memory in memories for note in memory.metadata.get("notes", ())]
     result.metadata |= {"notes": list(dict.fromkeys(notes))} if notes else {}
-    for flaw in ("n_step", NO_REWARDS):
+    for flaw in ("n_step", NO_REWARDS, UNLINKED):
         result.metadata |= {flaw: True} if any(m.metadata.get(flaw) for m in memories) else {}
-    if scale := first.metadata.get(NORMALISED):
-        result.metadata[NORMALISED] = scale
+    result.metadata |= {k: x for k in (NORMALISED, LEGEND, NAMES) if (x := first.metadata.get(k))}
     return result
 
 
@@ -71,22 +72,25 @@ def copy_steps(
     destination: EpisodicMemory,
     change: Callable[[Batch], Batch] | None = None,
     priorities: bool = False,
-    ids: range | None = None,
+    ids: Any = None,
 ) -> None:
-    """Add those of `source`'s steps, or all, linked as they were; each batch through `change`."""
+    """Add those of `source`'s steps, or all, linked as they were; each batch through `change`.
+
+    `ids` must rise.
+    """
     store, size = source.graph.store, source.graph.batch_rows()
-    span = range(store.first_id, store.next_id) if ids is None else ids
-    shift = destination.graph.store.next_id - span.start
-    for begin in span[::size]:
-        part = np.arange(begin, min(begin + size, span.stop))
+    ids, first = source.ids() if ids is None else np.asarray(ids), destination.graph.store.next_id
+    for begin in range(0, len(ids), size):
+        part = ids[begin : begin + size]
         steps, before = source.get(part), store.columns["predecessor"][store.slots(part)]
         if source.graph.payments.in_use:
             steps[AFTERWARDS] = source.graph.payments.of(store.slots(part))[0]
-        linked = (before >= 0) & (store.ids(before) >= span.start)
-        previous = np.where(linked, store.ids(before) + shift, -1)
-        destination.graph.add_linked(change(steps) if change else steps, previous)
+        places = np.minimum(np.searchsorted(ids, store.ids(before)), len(ids) - 1)
+        linked = (before >= 0) & (ids[places] == store.ids(before))
+        steps = change(steps) if change else steps
+        added = destination.graph.add_linked(steps, np.where(linked, first + places, -1))
         if priorities and source.graph.known_priorities:
-            destination.update_priorities(part + shift, source.priorities(part))
+            destination.update_priorities(added, source.priorities(part))
 
 
 def as_demonstrations(
@@ -94,4 +98,5 @@ def as_demonstrations(
 ) -> EpisodicMemory:
     """One memory of the data, which can be drawn from together with an agent's `own`."""
     alike: dict[str, Any] = {"gamma": own.gamma, "alpha": own.alpha, "merge": own.merge}
+    own.graph.declare_masks({name for each in data for name in each.columns})
     return join_memories(data, seed=seed, columns=own.columns if with_columns else {}, **alike)

@@ -6,6 +6,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import flatdim
 from numpy import ndarray
 
 from ecmem.core.compiled import kernel
@@ -23,6 +24,7 @@ COLUMN, CLOSES = "credit", "credit/closes"  # the second says whether a step clo
 
 _REFRESHED_STEPS = 100_000  # that a fit gives new credit to; a larger memory takes turns
 _FIT_EVERY = 1000, 25_000  # steps; between these, a fifth of the memory
+_MANY_INPUTS = 128  # a fit of more is slower, and so made less often
 _SETTLED_AT = 40_000  # steps; after them, credit that is off is tried less often
 
 
@@ -46,10 +48,10 @@ class Credit:
         """Whether enough steps or payments have come since the last fit to make another."""
         new, paid = self._store.next_id - self._fitted_at, self._graph.payments.count
         many_paid = paid - self._payments >= max(paid / 5, 20)
-        settled = not self.finding.model and len(self._store) > _SETTLED_AT
-        return bool(
-            new >= np.clip(len(self._store) // (2 if settled else 5), *_FIT_EVERY) or many_paid
-        )
+        size, wide = len(self._store), flatdim(self._graph.observation_space) > _MANY_INPUTS
+        seldom = wide or (not self.finding.model and size > _SETTLED_AT)
+        wait = min(max(size // (2 if seldom else 5), _FIT_EVERY[0] * (1 + 3 * wide)), _FIT_EVERY[1])
+        return new >= wait or many_paid
 
     @property
     def guesses_payments(self) -> bool:

@@ -306,8 +306,8 @@ class EpisodicMemory:
 
         `value_fn(next_obs)` is called on batches. It returns values [N], or [N, K] for K columns
         of targets, or [N, 2] for the twin rule; or `Estimates`, which add a trace and a bonus. If
-        it has a keyword `next_action`, it is given the action that was taken there. In its place
-        you can give its result for all of `ids()`.
+        it has a keyword `next_action`, it is given the action that was taken there, and likewise
+        any `next_mask`. In its place you can give its result for all of `ids()`.
 
         `relabel(memory, batch)` gives the rewards [N] to use. The stored ones stay as they are.
         """

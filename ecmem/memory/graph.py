@@ -1,16 +1,18 @@
 """Linked transitions: what goes in, what is evicted, and what comes out by id."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.core.batches import Batch, rows_of, same_rows
 from ecmem.core.errors import InputError, hint, number_within, whole_number
 from ecmem.core.fields import Columns, Field, SpaceFields, as_numbers
 from ecmem.core.files import PathLike, as_path
+from ecmem.core.masks import MASKS, NEXT_MASK
 from ecmem.core.spaces import as_gymnasium
 from ecmem.memory.credit import CLOSES, Credit
 from ecmem.memory.credit import COLUMN as CREDIT
@@ -314,6 +316,7 @@ class Graph:
         next_obs = self.next_obs_fields.flatten(batch["next_obs"], count)
         self.links.require_following(obs, next_obs)
         rows = self.action_fields.flatten(batch["action"], count)
+        self.declare_masks(batch)
         rows |= self._extra_values({k: batch[k] for k in self.extras if k in batch}, count)
         for name in ("reward", "terminated", "truncated"):
             rows[name] = _SCALARS[name].check(batch[name], count)
@@ -346,7 +349,14 @@ class Graph:
             new_ids = np.arange(store.next_id - min(count, store.capacity), store.next_id)
             self.known_priorities.admit(store.slots(new_ids))
 
+    def declare_masks(self, names: Container[str]) -> None:
+        """Their columns come with the first of them."""
+        if NEXT_MASK in names and isinstance(self.action_space, spaces.Discrete):
+            for name in (name for name in MASKS if name not in self.extras):
+                self.add_column(name, (bool, (int(self.action_space.n),)))
+
     def _extra_values(self, values: Mapping[str, Any], rows: int | None = None) -> Columns:
+        self.declare_masks(values)
         for name in values.keys() - self.extras.keys():
             raise InputError(f"there is no column {name!r}; declare it with columns={{...}}")
         lead = () if rows is None else (rows,)
@@ -382,6 +392,7 @@ class Graph:
             **store.read(("reward", "target"), slots),
             "mc_return": self.monte_carlo(slots),
             **store.read(self.extras, slots),
+            **store.read(self.extras.keys() & {NEXT_MASK}, ends),
             **({CREDIT: self.credit.values()[slots]} if self.credit else {}),
             **({"pending": self.payments.of(slots)[1]} if self.payments.in_use else {}),
         }

@@ -9,12 +9,14 @@ from numpy import ndarray
 from ecmem.core.batches import Batch, rows_of
 from ecmem.core.errors import InputError, number_within, whole_number
 from ecmem.core.fields import Field
+from ecmem.core.masks import NEXT_MASK
 from ecmem.memory.graph import Graph
 from ecmem.memory.priorities import draw_across
 from ecmem.memory.readers import chains_from, n_step_rewards
 from ecmem.memory.triples import draw_triples
 
 SERVED = "served"
+_AFTER = "next_obs", "next_id", NEXT_MASK, "terminated", "truncated"
 
 # From the slots of chains laid end to end, and each row's next row or -1, to those steps with the
 # rewards that are to be learnt from. Hindsight gives them other goals too.
@@ -67,7 +69,7 @@ def read_ahead(
         steps = relabelled(chains, following)
         going = np.where(steps["terminated"], -1, following)
         sums, discounts, ends = n_step_rewards(steps["reward"], going, starts, most, graph.gamma)
-        after = {key: steps[key] for key in ("next_obs", "next_id", "terminated", "truncated")}
+        after = {key: steps[key] for key in _AFTER if key in steps}
         batch = rows_of(steps, starts) | rows_of(after, ends)
     return batch | {"reward": sums, "discount": discounts * ~batch["terminated"]}
 

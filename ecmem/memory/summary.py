@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ecmem.formats.source import NO_REWARDS
+from ecmem.formats.source import LEGEND, NO_REWARDS
 from ecmem.memory.links import LINK_FIELDS
 from ecmem.memory.saving import Saved
 from ecmem.memory.stacks import StackedLinks
@@ -39,6 +39,11 @@ def summarize(memory: Saved) -> dict[str, Any]:
         "episode_return": _spread(np.array([rewards[slots].sum() for slots in episodes])),
         "target": _spread(targets[np.isfinite(targets)]),
         "mean_return": mean_return(memory),
+        **{
+            k: x
+            for k, x in memory.metadata.get(LEGEND, {}).items()
+            if k in ("columns", "categories")
+        },
         "notes": memory.metadata.get("notes", []),
         "bytes": bytes_used(memory),
     }

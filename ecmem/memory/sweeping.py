@@ -9,6 +9,7 @@ from numpy import ndarray
 from ecmem.core.batches import Batch, rows_of
 from ecmem.core.errors import InputError, whole_number
 from ecmem.core.fields import Field, as_numbers
+from ecmem.core.masks import NEXT_MASK
 from ecmem.memory.graph import Graph
 from ecmem.memory.merging import find_meetings
 from ecmem.memory.sampling import Relabelled, check_draw
@@ -95,7 +96,10 @@ def estimates(
 
 
 def ask(value_fn: ValueFunction, rows: Batch, count: int, rule: Rule) -> Estimates:
-    more = {name: rows[name] for name in keywords_of(value_fn, 1) & {"next_action"}}
+    more = {
+        name: rows[name]
+        for name in keywords_of(value_fn, 1) & rows.keys() & {"next_action", NEXT_MASK}
+    }
     return checked(value_fn(rows["next_obs"], **more), count, rule)
 
 
@@ -206,7 +210,8 @@ def _ahead(graph: Graph, slots: ndarray, successors: ndarray) -> Batch:
     """What a value function is given. Without a successor, `next_action` means nothing."""
     actions = graph.store.read(graph.action_fields.fields, np.maximum(successors, 0))
     next_obs = graph.obs_fields.nest(graph.links.next_obs(slots))
-    return {"next_obs": next_obs, "next_action": graph.action_fields.nest(actions)}
+    masks = graph.store.read(graph.extras.keys() & {NEXT_MASK}, slots)
+    return {"next_obs": next_obs, "next_action": graph.action_fields.nest(actions)} | masks
 
 
 def _require_finite(

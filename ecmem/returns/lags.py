@@ -79,6 +79,8 @@ def fit_lag(
         weights = both.fit(rewards, train)
         at_once, earned = rows @ weights[:width], rows @ weights[width:]
     remainders = rewards - both.rows @ weights
+    alone = (rewards - rows @ features.fit(rewards, train))[test]  # fitted with as much care
+    errors = min(errors, alone, key=np.linalg.norm)
     before, after = min(np.mean(errors**2), variance), np.mean(remainders[test] ** 2)
     enough = max(min(0.05 * (variance - after), 0.3 * before), 0.01 * variance) / (1 + in_use)
     rival = min(errors, rewards[test] - rewards[test].mean(), key=np.linalg.norm)

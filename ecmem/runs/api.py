@@ -15,12 +15,14 @@ from ecmem.runs import changes, checkpoint
 from ecmem.runs.callbacks import Callbacks, listed
 from ecmem.runs.collector import Collector
 from ecmem.runs.config import RunConfig, run_section
+from ecmem.runs.data import open_data
+from ecmem.runs.data_alone import HELD_OUT, NoSimulator
 from ecmem.runs.folder import RunFolder, read_config, write_json
 from ecmem.runs.loop import Watchers
 from ecmem.runs.opening import open_run, restored
 from ecmem.runs.preparing import loop_for, new_run, prepare
 from ecmem.runs.provenance import provenance
-from ecmem.runs.run import Run, recipe_for, require_spaces
+from ecmem.runs.run import Run, recipe_for, require_spaces, spaces_of
 from ecmem.runs.trust import UntrustedError, remember, untrusted
 
 Callback = Callable[[Run, dict[str, float]], Any]
@@ -42,6 +44,8 @@ def train(
     **settings: Any,
 ) -> Run:
     """Train an agent: by default `em-td3` or `em-dqn`, with seed 0, for 100,000 steps.
+
+    With `data` and no environment, it is `vem` with credit, for 20,000 updates.
 
     Args:
         env: an id, an environment or a function that makes one, of Gymnasium or the old Gym.
@@ -65,8 +69,15 @@ def train(
         settings["agent"] = name_of(settings["agent"])
     if env is not None:
         settings["env"] = name_to_store(env)
-    elif not settings.get("env"):
-        raise InputError("name an environment, such as Pendulum-v1")
+    parts = None
+    if env is None and not settings.get("env"):
+        if not RunConfig.pick(settings).data:
+            raise InputError("name an environment, such as Pendulum-v1, or give data to learn from")
+        parts = open_data(RunConfig.pick(settings))
+        env = NoSimulator.like(parts[0])
+        settings |= _for_data_alone(settings)
+    elif settings.get("held_out") is not None:
+        raise InputError("held_out is for data alone; leave it or the environment out")
     eval_env, init = _with_eval_env(settings), None
     if isinstance(settings.get("init"), Run):
         init = settings["init"]
@@ -80,7 +91,7 @@ def train(
     with ExitStack() as stack:
         recipe = stack.enter_context(closing(recipe_for(env, section)))
         collector = Collector(recipe, section, render)
-        run = new_run(section, settings, env, collector, init)
+        run = new_run(section, settings, env, collector, init, parts)
         run.eval_source = eval_env
         if folder:
             run.keep_in(folder.path)
@@ -140,6 +151,9 @@ def resume(
         settings = changes.changed(stored, settings)
         watchers = _watchers(settings, callbacks, on_episode, on_evaluation, progress)
         section = run_section(settings, env)
+        if env is None and section.held_out is not None:
+            with checkpoint.opened(source) as last:
+                env = NoSimulator(*spaces_of(last.state))
         recipe = stack.enter_context(closing(recipe_for(env, section)))
         collector = Collector(recipe, section, render)
         run, state = _resumable(source, section, settings, env, collector, online)
@@ -181,6 +195,19 @@ def load_run(
     run = open_run(folder, settings, env, best=best, trust=trust)
     run.eval_source = eval_env
     return run
+
+
+def _for_data_alone(settings: Mapping[str, Any]) -> dict[str, Any]:
+    given = RunConfig.pick(settings)
+    for name in ("wrappers", "env_kwargs", "reward_delay", "label_data", "episodes"):
+        if getattr(given, name):
+            raise InputError(f"{name} needs an environment; name one, or leave it out")
+    if given.frame_stack > 1 or given.num_envs > 1:
+        raise InputError(
+            "frame_stack and num_envs need an environment; name one, or leave them out"
+        )
+    limit = {} if settings.get("steps") is not None or given.minutes else {"steps": 20_000}
+    return limit | {"held_out": HELD_OUT if given.held_out is None else given.held_out}
 
 
 def _resumable(

@@ -38,7 +38,7 @@ _FIXED = (
     "num_envs",
     "frame_stack",
     "data",
-    "label_data",
+    *("label_data", "columns", "ends", "episode_length", "held_out"),
     "temperature",
     "init",
 )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ecmem.agents.table import default_agent, resolve
+from ecmem.agents.table import FOR_DATA_ALONE, default_agent, resolve
 from ecmem.core.errors import InputError
 from ecmem.core.settings import UNSAVED, Settings, setting
 from ecmem.core.structured_text import plain
@@ -35,7 +35,7 @@ class RunConfig(Settings):
         None, "The environment's id or module:function; none if it has neither."
     )
     agent: str = setting(
-        "auto", "A name or module:Class; auto is em-dqn for Discrete actions, else em-td3."
+        "auto", "A name or module:Class; auto is em-dqn or em-td3, or vem for data alone."
     )
     seed: int = setting(0, "Decides everything random in training.", least=0)
     label: str | None = setting(None, "The name under which plots group the run.")
@@ -57,6 +57,19 @@ class RunConfig(Settings):
         1, "Stack so many observations; each is stored once.", least=1, most=1024
     )
     data: list[Any] = setting([], "Stored steps to learn from: whatever load_memory opens.")
+    columns: dict[str, Any] = setting({}, "Which of a log's columns hold obs, action and so on.")
+    ends: str | None = setting(
+        None,
+        "What an episode's last row in the data means, where no column says.",
+        choices=("terminated", "truncated"),
+    )
+    episode_length: int | None = setting(None, "The most rows of an episode in the data.", least=1)
+    held_out: float | None = setting(
+        None,
+        "With no environment: the share of episodes that is kept for estimates; 0.2.",
+        least=0,
+        most=0.9,
+    )
     label_data: bool = setting(False, "Append to each observation which of the data it is from.")
     expert: int | None = setting(
         None, "The label that the environment shows, from 0; by default all in turn.", least=0
@@ -100,14 +113,16 @@ class RunConfig(Settings):
 
     def __post_init__(self) -> None:
         one = isinstance(self.data, os.PathLike | str) and not str(self.data).startswith("[")
+        one = one or hasattr(self.data, "columns")  # a memory, or a frame
         object.__setattr__(self, "data", [self.data] if one else self.data)
         super().__post_init__()
         paths = [os.fspath(x) if isinstance(x, os.PathLike) else x for x in self.data]
         object.__setattr__(self, "data", paths)
         for name in ("env_kwargs", "eval_env_kwargs", "wrappers"):
             object.__setattr__(self, name, plain(getattr(self, name), name))
-        if self.label_data and not self.data:
-            raise InputError("label_data needs data")
+        for name in ("label_data", "columns", "ends", "episode_length"):
+            if getattr(self, name) and not self.data:
+                raise InputError(f"{name} needs data")
         if self.steps is None and self.minutes is None and self.episodes is None:
             object.__setattr__(self, "steps", DEFAULT_STEPS)
 
@@ -144,6 +159,8 @@ def run_section(settings: Mapping[str, Any], env: Any = None) -> RunConfig:
 
 def resolve_config(run: RunConfig, settings: Mapping[str, Any], action_space: Any) -> Config:
     name = default_agent(action_space) if run.agent == "auto" else run.agent
+    if run.agent == "auto" and run.held_out is not None:
+        name, settings = "vem", {**FOR_DATA_ALONE, **settings}
     agent = resolve(name, settings, action_space, tuple(RunConfig.names()))
     workers = agent.default_workers if run.workers is None else run.workers
     return Config(replace(run, agent=name, workers=workers), agent)

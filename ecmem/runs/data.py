@@ -12,12 +12,12 @@ from ecmem.core.errors import DataWarning, InputError
 from ecmem.core.settings import UNSAVED
 from ecmem.core.spaces import as_gymnasium, shapes_of
 from ecmem.envs.state import capture, observation_moments
-from ecmem.formats.source import NORMALISED
+from ecmem.formats.source import LEGEND, NAMES, NORMALISED, UNLINKED
 from ecmem.memory.copying import copy_steps
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.loading import load_memory
 from ecmem.memory.summary import mean_return
 from ecmem.runs.config import RunConfig
+from ecmem.runs.legends import Legend
 
 
 class Data(NamedTuple):
@@ -25,11 +25,27 @@ class Data(NamedTuple):
     mean_return: float | None  # the mean of each file's own; None where one has no rewards
 
 
-def load_data(config: RunConfig, observation_space: Any, action_space: Any, env: Any) -> Data:
-    if UNSAVED in config.data:
+def open_data(config: RunConfig) -> list[EpisodicMemory]:
+    """Any later logs are put in the terms of the first."""
+    if any(isinstance(x, str) and x == UNSAVED for x in config.data):
         raise InputError("the data could not be saved; in Python, pass it again as data=")
+    told = {k: getattr(config, k) or None for k in ("columns", "ends", "episode_length")}
+    first, *rest = (Legend({}).open(data, **told) for data in config.data)
+    for index, other in enumerate(rest):
+        if LEGEND in first.metadata and LEGEND in other.metadata:
+            rest[index] = Legend(first.metadata).adopt(other, first)
+            rest[index].metadata = other.metadata
+    return [first, *rest]
+
+
+def load_data(
+    config: RunConfig,
+    parts: list[EpisodicMemory],
+    observation_space: Any,
+    action_space: Any,
+    env: Any,
+) -> Data:
     names = [x if isinstance(x, str) else f"data[{i}]" for i, x in enumerate(config.data)]
-    parts = [x if isinstance(x, EpisodicMemory) else load_memory(x) for x in config.data]
     space, labels = as_gymnasium(observation_space), len(parts) * config.label_data
     stack = config.frame_stack if isinstance(space, spaces.Box) else 1
     shared = {
@@ -53,7 +69,7 @@ def load_data(config: RunConfig, observation_space: Any, action_space: Any, env:
                 text = f"{name}: its images are channels-first, and are transposed"
                 warnings.warn(text, DataWarning, 2)
             label = np.eye(labels)[index] if labels else None
-            copy_steps(part, whole, partial(_fitted, space, label))
+            copy_steps(part, whole, partial(_fitted, space, whole.action_space, label))
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     if isinstance(bounds := whole.action_space, spaces.Box):
@@ -62,7 +78,11 @@ def load_data(config: RunConfig, observation_space: Any, action_space: Any, env:
             (actions < bounds.low - slack) | (actions > bounds.high + slack)
         ):
             warnings.warn(f"{outside:,} of the data's actions lie outside {bounds}", DataWarning, 2)
-    whole.metadata[NORMALISED] = scale
+    whole.metadata = {NORMALISED: scale, UNLINKED: any(UNLINKED in x.metadata for x in parts)}
+    if not labels:
+        whole.metadata |= {
+            k: parts[0].metadata[k] for k in (LEGEND, NAMES) if k in parts[0].metadata
+        }
     returns = [mean_return(part) for part in parts]
     return Data(whole, None if None in returns else float(np.mean(np.array(returns))))
 
@@ -84,7 +104,7 @@ def _require_fit(part: EpisodicMemory, whole: EpisodicMemory, labels: int) -> No
             f"its observations have shape {found}, and the environment's {wanted}; {way_out}"
         )
     found, wanted = shapes_of(part.action_space), shapes_of(whole.action_space)
-    if found != wanted:
+    if found != wanted and {str(found), str(wanted)} != {"()", "(1,)"}:
         raise InputError(f"its actions have shape {found}, and the environment's {wanted}")
 
 
@@ -102,7 +122,7 @@ def _channels_last(found: Any, wanted: Any) -> tuple[Any, bool]:
     return wanted if moved else found, moved
 
 
-def _fitted(space: Any, label: np.ndarray | None, steps: Batch) -> Batch:
+def _fitted(space: Any, actions: Any, label: np.ndarray | None, steps: Batch) -> Batch:
     def fit(rows: Any, space: Any) -> Any:
         if isinstance(rows, dict):
             return {key: fit(part, space[key]) for key, part in rows.items()}
@@ -110,4 +130,6 @@ def _fitted(space: Any, label: np.ndarray | None, steps: Batch) -> Batch:
             return np.c_[rows, np.tile(label, (len(rows), 1))]
         return np.moveaxis(rows, 1, -1) if _channels_last(rows.shape[1:], space.shape)[1] else rows
 
+    if actions.shape in ((), (1,)):
+        steps["action"] = steps["action"].reshape(-1, *actions.shape)
     return steps | {key: fit(steps[key], space) for key in ("obs", "next_obs")}

@@ -1,13 +1,14 @@
 """Running a policy on fixed seeds."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ecmem.core.fields import SpaceFields
 from ecmem.envs import state as env_state
-from ecmem.learning.agent import Agent
+from ecmem.learning.agent import Agent, action_of
 from ecmem.returns.rules import Estimates, Rule, Steps
 from ecmem.runs.config import RunConfig
 from ecmem.runs.progress import is_success
@@ -105,7 +106,7 @@ def _first_episodes(agent: Agent, source: Source, limit: int) -> list[list[Trans
     """One for each stream: more would favour short ones."""
     streams: list[list[Transition]] = [[] for _ in range(source.width)]
     for _ in range(limit):
-        for step in source.step(lambda obs: agent.act(obs, deterministic=True)):
+        for step in source.step(partial(action_of, agent, deterministic=True)):
             steps = streams[step.stream]
             if not (steps and steps[-1].episode):
                 steps.append(step)

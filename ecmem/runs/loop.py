@@ -5,12 +5,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ecmem.core.errors import DivergenceError, InputError
 from ecmem.envs.state import State
+from ecmem.learning.agent import action_of
+from ecmem.memory import saving
+from ecmem.memory.estimates import LEAST_EPISODES, estimate, whole_episodes
 from ecmem.memory.explanation import in_words
 from ecmem.memory.payments import Ledger
 from ecmem.runs import checkpoint
@@ -126,11 +130,11 @@ class Loop:
     def _take_step(self) -> Episode | None:
         agent = self._agent
         try:
-            step = self._collector.step(agent.act)
+            step = self._collector.step(partial(action_of, agent))
         except InputError as error:
             raise InputError(f"step {agent.steps}: {error}") from None
         step_id = agent.memory.graph.store.next_id
-        agent.observe(*step[:6], stream=step.stream, **{"pending": True} if step.pending else {})
+        step.give_to(agent.observe, agent.takes_masks)
         self._ledger.enter(step.stream, step_id, step.pay, agent.pay)
         self._run.last_step = step
         return step.episode
@@ -237,6 +241,7 @@ class Loop:
         self._ledger.forget_before(self._agent.memory.graph.store.first_id)
         if self._folder:
             state = self._run.policy_state() | {
+                "held_out": self._run.held_out and saving.contents(self._run.held_out),
                 "ledger": self._ledger.state_dict(),
                 "config": self._run.config,
                 "collector": self._collector.state_dict(),
@@ -249,6 +254,28 @@ class Loop:
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
+
+
+class DataLoop(Loop):
+    """With no environment, a row's return is an estimate from the episodes that are held out."""
+
+    def _report(self) -> None:
+        self._snapshot()
+        row, run = self._row(), self._run
+        if (
+            run.held_out
+            and self._config.eval_episodes
+            and len(whole_episodes(run.held_out)) >= LEAST_EPISODES
+        ):
+            found = estimate(run.held_out, run.actions_at)
+            row |= {"eval_return": found.value, "eval_low": found.low, "eval_high": found.high}
+            for doubt in set(found.doubts) - self._remarks:
+                self._remarks.add(doubt)
+                self._log.note(doubt)
+        self._record(row, [], run.policy_state)
+
+    def evaluate(self, count: int) -> list[Episode]:
+        return self._collector.sources[0].env.reset()  # which says why there are none
 
 
 def _means(prefix: str, episodes: Iterable[Episode]) -> Row:

@@ -14,9 +14,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 
-def act(arrays: dict[str, Any], obs: Any) -> np.ndarray:
-    """The environment's actions [N, ...] for observations [N, ...], or a dict or tuple of them."""
+def act(arrays: dict[str, Any], obs: Any, mask: Any = True) -> np.ndarray:
+    """The environment's actions [N, ...] for observations [N, ...], or a dict or tuple of them.
+
+    `mask` [N, A] says which of a `Discrete` space's actions are allowed.
+    """
     about = json.loads(str(arrays["about"]))
+    if not np.all(np.any(np.atleast_1d(mask), axis=-1)):
+        raise ValueError("the action mask forbids every action")
     parts = [_features(arrays, index, each, obs) for index, each in enumerate(about["inputs"])]
     hidden = np.concatenate(parts, axis=1)
     for depth in range(about["layers"]):
@@ -29,7 +34,7 @@ def act(arrays: dict[str, Any], obs: Any) -> np.ndarray:
             if about["norm"] == "layer":
                 hidden = hidden * arrays[f"gain_{depth}"] + arrays[f"shift_{depth}"]
             hidden = np.maximum(hidden, 0)
-    return _action(arrays, about, hidden).reshape(-1, *about["shape"]).astype(about["dtype"])
+    return _action(arrays, about, hidden, mask).reshape(-1, *about["shape"]).astype(about["dtype"])
 
 
 def _features(arrays: dict[str, Any], index: int, about: dict[str, Any], obs: Any) -> np.ndarray:
@@ -51,15 +56,17 @@ def _features(arrays: dict[str, Any], index: int, about: dict[str, Any], obs: An
     return hidden.reshape(len(rows), -1)
 
 
-def _action(arrays: dict[str, Any], about: dict[str, Any], output: np.ndarray) -> np.ndarray:
+def _action(
+    arrays: dict[str, Any], about: dict[str, Any], output: np.ndarray, mask: Any
+) -> np.ndarray:
     if about["head"] in ("tanh", "clip"):
         unit = np.tanh(output) if about["head"] == "tanh" else output
         return np.clip(arrays["middle"] + arrays["radius"] * unit, arrays["low"], arrays["high"])
     if about["head"] == "each":  # a choice for each dimension
-        parts = np.split(output, np.cumsum(about["counts"])[:-1], axis=1)
+        parts = np.split(np.where(mask, output, -np.inf), np.cumsum(about["counts"])[:-1], axis=1)
         return arrays["first"] + np.stack([part.argmax(axis=1) for part in parts], axis=1)
     if "support" in arrays:  # each action has a distribution of returns
         logits = output.reshape(len(output), -1, len(arrays["support"]))
         odds = np.exp(logits - logits.max(axis=2, keepdims=True))
         output = odds @ arrays["support"] / odds.sum(axis=2)
-    return arrays["actions"][output.argmax(axis=1)]
+    return arrays["actions"][np.where(mask, output, -np.inf).argmax(axis=1)]

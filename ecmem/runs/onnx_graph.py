@@ -39,7 +39,10 @@ class _Graph:
 
 
 def to_onnx(arrays: dict[str, Any]) -> ModelProto:
-    """Its input is `obs`, or one for each part of a `Dict` or a `Tuple`. Its output is `action`."""
+    """Its input is `obs`, or one for each part of a `Dict` or a `Tuple`. Its output is `action`.
+
+    A policy that has met action masks takes `mask` too, which may be left out.
+    """
     about, add = json.loads(arrays["about"]), _Graph()
     inputs = {_name(each["path"]): each for each in about["inputs"]}
     parts = [
@@ -62,6 +65,9 @@ def to_onnx(arrays: dict[str, Any]) -> ModelProto:
             hidden = add("Relu", hidden)
     add.cast(add.reshape(_action(add, arrays, about, hidden), *about["shape"]), about["dtype"])
     add.nodes[-1].output[0] = "action"
+    if about["masked"]:
+        add.constants.append(numpy_helper.from_array(np.ones((1, about["masked"]), bool), "mask"))
+        inputs["mask"] = {"dtype": bool, "shape": [about["masked"]]}
     graph = helper.make_graph(
         add.nodes,
         "policy",
@@ -99,7 +105,12 @@ def _action(add: _Graph, arrays: dict[str, Any], about: Any, output: str) -> str
         unit = add.cast(add("Tanh", output) if about["head"] == "tanh" else output, float)
         scaled = add("Add", add("Mul", unit, arrays["radius"]), arrays["middle"])
         return add("Min", add("Max", scaled, arrays["low"]), arrays["high"])
+
+    def allowed(scores: str) -> str:
+        return add("Where", "mask", scores, np.float32(-np.inf)) if about["masked"] else scores
+
     if about["head"] == "each":
+        output = allowed(output)
         ends = np.cumsum(about["counts"])
         spans = map(np.arange, ends - about["counts"], ends)
         chosen = [add("ArgMax", add("Gather", output, span, axis=1), axis=1) for span in spans]
@@ -107,12 +118,12 @@ def _action(add: _Graph, arrays: dict[str, Any], about: Any, output: str) -> str
     if "support" in arrays:
         logits = add.reshape(output, len(arrays["actions"]), len(arrays["support"]))
         output = add("MatMul", add("Softmax", logits, axis=2), arrays["support"])
-    return add("Gather", arrays["actions"], add("ArgMax", output, axis=1, keepdims=0))
+    return add("Gather", arrays["actions"], add("ArgMax", allowed(output), axis=1, keepdims=0))
 
 
 def _name(path: list[Any]) -> str:
     name = "/".join(map(str, path))
-    return name if name not in ("", "action") else "/".join(["obs", *path])
+    return name if name not in ("", "action", "mask") else "/".join(["obs", *path])
 
 
 def _port(name: str, about: dict[str, Any]) -> Any:

@@ -7,9 +7,12 @@ from typing import Any
 from ecmem.core.errors import InputError
 from ecmem.core.settings import UNSAVED
 from ecmem.formats import sealed
+from ecmem.memory import saving
+from ecmem.memory.episodic import EpisodicMemory
 from ecmem.runs import changes, checkpoint
 from ecmem.runs.checkpoint import Checkpoint
 from ecmem.runs.config import RunConfig, resolve_config, run_section
+from ecmem.runs.data_alone import NoSimulator
 from ecmem.runs.folder import RunFolder
 from ecmem.runs.progress import with_logged
 from ecmem.runs.run import Run, spaces_of
@@ -64,8 +67,11 @@ def restored(
         from ecmem.learning.users_network import from_architectures  # it loads TensorFlow
 
         settings = {**settings, **from_architectures(unsaved)}
+    env = NoSimulator(*spaces) if env is None and section.held_out is not None else env
     run = Run(resolve_config(section, settings, spaces[1]), spaces, env, folder.path)
     with sealed.interpreting(saved.file):
         run.load_policy_state(saved.state)
+        if held_out := saved.state.get("held_out"):  # which a best policy's file lacks
+            run.held_out = saving.restore(EpisodicMemory, held_out, None)
     run.progress = with_logged(run.progress, folder.progress)
     return run

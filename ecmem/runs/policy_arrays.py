@@ -12,6 +12,7 @@ from ecmem.core.actions import ActionScale, Switches
 from ecmem.core.errors import InputError
 from ecmem.core.features import flatten
 from ecmem.core.fields import tuple_keys
+from ecmem.core.masks import NEXT_MASK
 from ecmem.learning.agent import Agent
 from ecmem.learning.convolution import layers_for
 from ecmem.learning.learner import Learner
@@ -48,6 +49,7 @@ def policy_arrays(agent: Agent, outside: Outside) -> Arrays:
     about = {"inputs": inputs, "layers": len(network.layers), "norm": network.norm}
     about |= {"shape": agent.action_space.shape, "dtype": str(outside.action_space.dtype)}
     about |= _add_head(arrays, agent, len(network.layers) - 1, outside)
+    about |= {"masked": spaces.flatdim(agent.action_space) * (NEXT_MASK in agent.memory.columns)}
     source = files("ecmem.runs").joinpath("numpy_policy.py").read_text("utf-8")
     return arrays | {"about": json.dumps(about), "source": source}
 

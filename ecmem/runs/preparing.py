@@ -10,13 +10,16 @@ from ecmem.core.settings import UNSAVED
 from ecmem.envs import preprocessing
 from ecmem.envs.making import EnvRecipe
 from ecmem.envs.state import adopt_moments
-from ecmem.formats.source import NORMALISED
+from ecmem.formats.edges import ASK_FOR_EDGES
+from ecmem.formats.source import LEGEND, NAMES, NORMALISED, UNLINKED
+from ecmem.memory.episodic import EpisodicMemory
 from ecmem.runs import warm_starts
 from ecmem.runs.cluster import require_cluster
 from ecmem.runs.collector import Collector
 from ecmem.runs.config import RunConfig, resolve_config
-from ecmem.runs.data import load_data
-from ecmem.runs.loop import Loop, Watchers
+from ecmem.runs.data import load_data, open_data
+from ecmem.runs.data_alone import split
+from ecmem.runs.loop import DataLoop, Loop, Watchers
 from ecmem.runs.remote_loop import RemoteLoop
 from ecmem.runs.run import Run, require_spaces
 from ecmem.runs.sources import Source, source_of
@@ -28,12 +31,19 @@ def new_run(
     env: Any,
     collector: Collector,
     init: Any = None,
+    parts: list[EpisodicMemory] | None = None,
 ) -> Run:
     source = collector.sources[0]
     spaces = source.observation_space, source.action_space
     config = resolve_config(section, settings, source.action_space)
     name, recipe = config.run.agent, config.agent
-    data = load_data(section, *spaces, source.env) if section.data else None
+    data = (
+        load_data(section, parts or open_data(section), *spaces, source.env)
+        if section.data
+        else None
+    )
+    if data and data.memory.metadata[UNLINKED] and name not in ("bc", "vae-bc", "gail"):
+        raise InputError(f"nothing marks the data's episodes, which {name} needs; {ASK_FOR_EDGES}")
     if recipe.needs_data and not data:
         raise InputError(f"{name} learns from stored steps; give it some with --data")
     if data and data.mean_return is None and recipe.needs_rewards:
@@ -53,7 +63,9 @@ def new_run(
             for each in collector.sources:
                 adopt_moments(each.env, data.memory.metadata[NORMALISED])
         run.data_return = data.mean_return
-        run.agent.take_data(data.memory)
+        learnt, run.held_out = split(data.memory, section.held_out or 0, section.seed)
+        run.agent.take_data(learnt)
+        run.memory.metadata |= {k: x for k, x in learnt.metadata.items() if k in (LEGEND, NAMES)}
     run.agent.check()
     return run
 
@@ -73,6 +85,11 @@ def prepare(run: Run, source: Source) -> None:
             raise InputError(
                 f"{name} needs the memory in one process; use the base agent with workers"
             )
+    if config.held_out is not None and agent.offline_steps is not None:
+        raise InputError(
+            f"{config.agent} would play in an environment, and there is none; name one, or use an "
+            "offline agent, such as vem"
+        )
     if config.address and not config.workers:
         raise InputError("address says where workers run; give their number too")
     if config.workers:
@@ -93,6 +110,8 @@ def loop_for(
 ) -> Loop:
     """`stack` closes any environment that is made for evaluation."""
     config, spare = run.options, None
+    if config.held_out is not None and not config.eval_env:
+        return DataLoop(run, collector, None, watchers)
     if config.eval_env or config.eval_env_kwargs:
         own = stack.enter_context(closing(run.evaluation_recipe()))
         spare = own.make()

@@ -1,6 +1,7 @@
 """Keeping what a policy does."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ecmem.core.errors import InputWarning
 from ecmem.envs import state as env_state
 from ecmem.formats.source import NORMALISED
-from ecmem.learning.agent import Agent
+from ecmem.learning.agent import Agent, action_of
 from ecmem.memory.copying import join_memories
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.payments import Ledger
@@ -42,11 +43,11 @@ def record(
                 source.start(seed + len(returns))
                 count = int(min(longest, most_steps - len(memory)))
                 for length in range(1, count + 1):
-                    step = source.step(lambda obs: agent.act(obs, deterministic=not explore))[0]
+                    step = source.step(partial(action_of, agent, deterministic=not explore))[0]
                     if len(memory) == memory.capacity:
                         memory = join_memories([memory], 2 * len(memory))
                     cut = step.truncated or length == count
-                    step_id = memory.add(*step[:5], cut, pending=step.pending)
+                    step_id = memory.add(*step[:5], cut, pending=step.pending, **step.masks())
                     ledger.enter(0, step_id, step.pay, memory.pay)
                     if step.episode:
                         break

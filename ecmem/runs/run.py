@@ -5,16 +5,18 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ecmem.core.batches import rows_of
-from ecmem.core.errors import InputError, InputWarning, whole_number
+from ecmem.core.batches import Batch, rows_of
+from ecmem.core.errors import DataWarning, InputError, InputWarning, whole_number
 from ecmem.core.fields import SpaceFields, as_numbers, rows_in
 from ecmem.core.files import PathLike, as_path
+from ecmem.core.masks import MASK, allowed
 from ecmem.core.settings import UNSAVED
 from ecmem.core.spaces import as_gymnasium, build, describe
 from ecmem.core.spreadsheets import key_of
@@ -22,13 +24,16 @@ from ecmem.envs import preprocessing
 from ecmem.envs.making import EnvRecipe
 from ecmem.envs.registry import usual_settings
 from ecmem.envs.state import State, held_at
-from ecmem.learning.agent import Agent
+from ecmem.formats.source import NO_REWARDS, UNLINKED
+from ecmem.learning.agent import Agent, action_of
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.estimates import Estimate, estimate, share_in_common
 from ecmem.memory.explanation import Explanation
 from ecmem.runs.config import Config, RunConfig
 from ecmem.runs.evaluator import carried_over, evaluate, remarks_on, step_limit
 from ecmem.runs.exporting import export
 from ecmem.runs.folder import RunFolder
+from ecmem.runs.legends import Legend
 from ecmem.runs.logger import amend
 from ecmem.runs.progress import COLUMNS, Row, column_named
 from ecmem.runs.recorder import record
@@ -39,7 +44,7 @@ from ecmem.runs.video import film, off_screen, require_filmable
 _OUR_COLUMNS = (*COLUMNS, "run", "data_return", "target", "loss", "critic_loss", "policy_loss")
 _OUR_PREFIXES = (
     "eval_return",
-    "eval_length",
+    *("eval_length", "eval_low", "eval_high"),
     "eval_info_",
     "train_return",
     "train_length",
@@ -74,6 +79,7 @@ class Run:
         self.preprocessing: dict[str, Any] | None = None  # what the wrappers do, for `export`
         self.refusal: InputError | None = None  # to make an environment that is not trusted
         self.data_return: float | None = None
+        self.held_out: EpisodicMemory | None = None  # of the data, where there is no environment
         self.eval_source: Any = None  # an `eval_env` that has no name
         self.last_step: Transition | None = None
         self.logged: Row = {}  # since the last row
@@ -95,19 +101,59 @@ class Run:
         """Every setting, as in config.json."""
         return self.resolved.as_saved()
 
-    def policy(self, obs: Any, deterministic: bool = True) -> Any:
+    def policy(self, obs: Any, deterministic: bool = True, mask: Any = None) -> Any:
         """An action for `env.step`; or for a batch of observations, an array with one a row.
 
-        With `wrappers`, `obs` is the wrapped environment's.
+        With `wrappers`, `obs` is the wrapped environment's. `mask` has the allowed actions.
+
+        A run that learnt from a log also takes a row as a dict, or a frame of rows, by the log's
+        own names and categories. It then answers with the log's own labels.
         """
+        if (legend := Legend(self.memory.metadata)).is_rows(obs):
+            actions = self.policy(legend.vectors(obs), deterministic, mask)
+            return np.array(legend.labels, object)[actions] if legend.labels else actions
         space = self.agent.observation_space
         rows = rows_in(obs, space)
         if rows is None or (space.shape == () and np.shape(obs) == (1,)):
-            return self.agent.act(obs, deterministic=deterministic)
+            return action_of(self.agent, obs, mask, deterministic)
         fields, actions = SpaceFields("obs", space), self.agent.action_space
         batch = fields.nest(fields.flatten(obs, rows))
-        each = [self.agent.act(rows_of(batch, row), deterministic) for row in range(rows)]
+        masks = [mask] * rows if np.ndim(mask) < 2 else mask
+        if len(masks) != rows:
+            raise InputError(f"there are {len(masks)} masks for {rows} observations")
+        each = [
+            action_of(self.agent, rows_of(batch, i), masks[i], deterministic) for i in range(rows)
+        ]
         return np.array(each, actions.dtype).reshape(rows, *actions.shape or ())
+
+    def actions_at(self, steps: Batch) -> ndarray:
+        """Private: the policy's, at those stored steps."""
+        return self.policy(steps["obs"], mask=allowed(steps[MASK]) if MASK in steps else None)
+
+    def estimate(self, data: Any = None, **options: Any) -> Estimate:
+        """The policy's mean episode return with its 95% interval, from episodes of another's.
+
+        `data` is a memory, a file or a frame that it did not learn from; by default the episodes
+        that were held out. A log is read as the run's was, or by `options` of `load_memory`.
+        """
+        if data is None:
+            if self.held_out is None:
+                raise InputError("this run held no episodes out; give it data to estimate from")
+            found = estimate(self.held_out, self.actions_at)
+        else:
+            legend = Legend(self.memory.metadata)
+            given = legend.open(data, **options)
+            if given.metadata.get(NO_REWARDS) or given.metadata.get(UNLINKED):
+                raise InputError(
+                    "an estimate needs data with rewards, and with its episodes marked"
+                )
+            found = estimate(later := legend.adopt(given, self.memory), self.actions_at)
+            if len(self.memory) and (share := share_in_common(later, self.memory)) > 0.05:
+                seen = f"the policy learnt from {share:.0%} of these episodes, which flatters it"
+                found = replace(found, doubts=(*found.doubts, seen))
+        for doubt in found.doubts:
+            warnings.warn(doubt, DataWarning, stacklevel=2)
+        return found
 
     def evaluate(
         self,
@@ -140,7 +186,8 @@ class Run:
             with self.drawn_source(evaluating=True) as source:
                 limit, statistics = step_limit(source, options), self.current_statistics()
                 with held_at(source.env, carried_over(statistics, source, options)):
-                    film(source, self.policy, options.eval_seed, limit, as_path(video))
+                    policy = partial(action_of, self.agent, deterministic=True)
+                    film(source, policy, options.eval_seed, limit, as_path(video))
         if self.loop:  # which leaves training as it was
             results = self.loop.evaluate(count)
         else:

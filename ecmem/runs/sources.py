@@ -10,18 +10,19 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import RewardWrapper, wrappers
+from gymnasium import ActionWrapper, RewardWrapper, spaces, wrappers
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from ecmem.core.errors import InputError
 from ecmem.core.late_rewards import Pay, is_pending, pay_in
+from ecmem.core.masks import MASK, MASKS, checked_mask
 from ecmem.envs import state as env_state
 from ecmem.envs.chance import GlobalGenerators
 from ecmem.envs.wrappers import FrameSkip, KeepScore
 
-Policy = Callable[[Any], Any]
+Policy = Callable[[Any, Any], Any]  # of an observation and its action mask, or None
 Episode = dict[str, float]  # return, length, and info_<key> for each number in the last info
 
 
@@ -44,6 +45,22 @@ class Transition(NamedTuple):
     episode: Episode | None  # set on an episode's last step
     pending: bool = False
     pay: Pay = ()
+    mask: np.ndarray | None = None
+    next_mask: np.ndarray | None = None
+
+    def give_to(self, observe: Callable[..., Any], with_masks: bool) -> None:
+        """Call an agent's `observe`, with only those keywords that say something."""
+        more: dict[str, Any] = {"pending": True} if self.pending else {}
+        if with_masks and not (self.mask is None and self.next_mask is None):
+            more |= {"mask": self.mask, "next_mask": self.next_mask}
+        observe(*self[:6], stream=self.stream, **more)
+
+    def masks(self) -> dict[str, np.ndarray]:
+        """As a memory's columns."""
+        if (known := self.next_mask if self.mask is None else self.mask) is None:
+            return {}
+        both = zip(MASKS, (self.mask, self.next_mask), strict=True)
+        return {name: known & False if mask is None else mask for name, mask in both}
 
 
 def source_of(env: Any, stream: int = 0) -> "Source":
@@ -58,9 +75,10 @@ class Source(ABC):
         self.env = env
         self.observation_space = getattr(env, "single_observation_space", env.observation_space)
         self.action_space = getattr(env, "single_action_space", env.action_space)
+        self._masked = isinstance(self.action_space, spaces.Discrete)
         self.observations: list[Any] = []  # one for each stream; none while a `start` is needed
         self._replay: dict[str, Any] = {}
-        self._awaited = False
+        self._awaited, self._masks = False, [None] * self.width
 
     def start(self, seed: int) -> None:
         self._replay = {
@@ -75,8 +93,8 @@ class Source(ABC):
             self._reset(seed)
 
     def step(self, policy: Policy) -> list[Transition]:
-        actions = np.array([policy(obs) for obs in self.observations], self.action_space.dtype)
-        return self._apply(actions)
+        actions = list(map(policy, self.observations, self._masks))
+        return self._apply(np.array(actions, self.action_space.dtype))
 
     def episode(self, index: int) -> Episode:
         """The return and the length of one stream's episode so far, and its last info's numbers."""
@@ -120,6 +138,12 @@ class Source(ABC):
         with self._generators:
             return self._step(actions)
 
+    def _mask(self, info: Any, method: Callable[[], Any] | None, ended: bool = False) -> Any:
+        if not self._masked or not isinstance(info, Mapping):
+            return None
+        mask = info.get(MASK) if MASK in info or not method or ended else method()
+        return checked_mask(mask, self.action_space, may_be_empty=ended)
+
     def _late(self, index: int) -> tuple[bool, Pay]:
         info = self._last_info(index)
         self._awaited |= (pending := is_pending(info))
@@ -149,10 +173,13 @@ class SingleSource(Source):
         self._scorer = next(x for x in layers if isinstance(x, KeepScore))
         above = layers[: layers.index(self._scorer)]
         self._changing = [type(x).__name__ for x in above if isinstance(x, _CHANGING_STEPS)]
+        self._masked &= not any(isinstance(x, ActionWrapper) for x in above)
+        self._method = _mask_method(env)
 
     def _reset(self, seed: int) -> None:
         self._scorer.score = 0.0  # here, since a wrapper may begin an episode with no true reset
-        self.observations = [_copied(self.env.reset(seed=seed)[0])]
+        obs, info = self.env.reset(seed=seed)
+        self.observations, self._masks = [_copied(obs)], [self._mask(info, self._method)]
 
     def _step(self, actions: np.ndarray) -> list[Transition]:
         obs, action = self.observations[0], actions[0]
@@ -168,9 +195,9 @@ class SingleSource(Source):
                 f"{self._changing[0]} changes steps or rewards, but not those that info['pay'] "
                 "names; make that change inside the environment"
             )
-        return [
-            Transition(obs, action, reward, next_obs, *ends, self._stream, episode, *self._late(0))
-        ]
+        masks = self._masks[0], self._mask(self._info, self._method, any(ends))
+        self._masks, step = [masks[1]], (obs, action, reward, next_obs, *ends)
+        return [Transition(*step, self._stream, episode, *self._late(0), *masks)]
 
     def _last_info(self, index: int) -> Mapping[str, Any]:
         return self._info
@@ -185,15 +212,29 @@ class VectorSource(Source):
         mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         # Vector environments of one kind share their metadata, so their own attribute comes first.
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", mode))
+        self._methods = list(map(_mask_method, getattr(env.unwrapped, "envs", [None] * self.width)))
 
     def _reset(self, seed: int) -> None:
-        self.observations = self._split(self.env.reset(seed=seed)[0])
-        self._resetting = np.zeros(self.width, bool)
+        batch, infos = self.env.reset(seed=seed)
+        self.observations, self._resetting = self._split(batch), np.zeros(self.width, bool)
+        self._masks = self._masks_in(infos, self._resetting)
+
+    def _masks_in(self, infos: Any, ended: np.ndarray) -> list[Any]:
+        if not (
+            self._masked and (any(self._methods) or not isinstance(infos, Mapping) or MASK in infos)
+        ):
+            return [None] * self.width
+        found = (
+            self._mask(_info_of(infos, i), self._methods[i], ended[i]) for i in range(self.width)
+        )
+        return [mask if mask is None or mask.any() else None for mask in found]
 
     def _step(self, actions: np.ndarray) -> list[Transition]:
         batch, rewards, terminated, truncated, self._infos = self.env.step(actions.copy())
         before, self.observations = self.observations, self._split(batch)
         ended, transitions = np.logical_or(terminated, truncated), []
+        began = self._mode is AutoresetMode.SAME_STEP
+        masks, self._masks = self._masks, self._masks_in(self._infos, ended & (not began))
         for index in np.flatnonzero(~self._resetting).tolist():
             next_obs, reward, episode = self.observations[index], float(rewards[index]), None
             self._lengths[index] += 1
@@ -206,11 +247,16 @@ class VectorSource(Source):
                 self._lengths[index], self._returns[index] = 0, 0.0
             ends = bool(terminated[index]), bool(truncated[index])
             step = before[index], actions[index], reward, next_obs, *ends
-            transitions.append(Transition(*step, index, episode, pending, pay))
+            both = masks[index], self._masks[index]
+            if ended[index] and began:
+                both = masks[index], self._mask(self._last_info(index), None, ended=True)
+            transitions.append(Transition(*step, index, episode, pending, pay, *both))
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         elif self._mode is AutoresetMode.DISABLED and ended.any():
-            self.observations = self._split(self.env.reset(options={"reset_mask": ended})[0])
+            batch, infos = self.env.reset(options={"reset_mask": ended})
+            self.observations, fresh = self._split(batch), self._masks_in(infos, ~ended)
+            self._masks = [(self._masks, fresh)[new][i] for i, new in enumerate(ended.tolist())]
         return transitions
 
     def _last_info(self, index: int) -> Mapping[str, Any]:
@@ -219,6 +265,13 @@ class VectorSource(Source):
 
     def _split(self, batch: Any) -> list[Any]:
         return [_copied(obs) for obs in iterate(self.env.observation_space, batch)]
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    layers = env_state.layers(env)
+    return next(
+        (x.action_masks for x in layers if callable(getattr(type(x), "action_masks", None))), None
+    )
 
 
 def _info_of(infos: Any, index: int) -> dict[str, Any]:

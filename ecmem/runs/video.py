@@ -4,7 +4,7 @@ import importlib.util
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from ecmem.core.files import replacing
 from ecmem.core.machine import environment
 from ecmem.envs.state import layers
 from ecmem.envs.wrappers import KeepScore
-from ecmem.runs.sources import Source
+from ecmem.runs.sources import Policy, Source
 
 Frames = Iterator[tuple[ndarray, float]]  # each with the seconds that it lasts
 
@@ -38,7 +38,7 @@ def off_screen() -> AbstractContextManager[None]:
     return environment(PYGAME_HIDE_SUPPORT_PROMPT="1", **wanted)
 
 
-def film(source: Source, policy: Callable[[Any], Any], seed: int, limit: int, path: Path) -> None:
+def film(source: Source, policy: Policy, seed: int, limit: int, path: Path) -> None:
     """Film one episode, of at most `limit` steps."""
 
     rate = source.env.metadata.get("render_fps") or 30

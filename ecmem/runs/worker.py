@@ -4,6 +4,7 @@ import os
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -13,8 +14,9 @@ from threadpoolctl import threadpool_limits
 from ecmem.core.batches import STEP, Batch
 from ecmem.core.imports import adopt
 from ecmem.core.late_rewards import Pay
+from ecmem.core.masks import MASKS
 from ecmem.envs import state as env_state
-from ecmem.learning.agent import Agent
+from ecmem.learning.agent import Agent, action_of
 from ecmem.memory.payments import Ledger
 from ecmem.returns import rules
 from ecmem.runs.collector import Collector
@@ -68,11 +70,11 @@ class Worker:
         agent.memory.clear()
         taken = []
         for _ in range(self._config.chunk_steps):
-            taken.append(step := self._collector.step(agent.act))
-            agent.memory.add(*step[:6], stream=step.stream, pending=step.pending)
+            taken.append(step := self._collector.step(partial(action_of, agent)))
+            agent.memory.add(*step[:6], stream=step.stream, pending=step.pending, **step.masks())
         stored = agent.memory.get(agent.memory.ids())
         chunk = Chunk(
-            {k: stored[k] for k in (*STEP, "pending") if k in stored}
+            {k: stored[k] for k in (*STEP, "pending", *MASKS) if k in stored}
             | agent.annotate(agent.memory),
             [step.stream for step in taken],
             {row: step.episode for row, step in enumerate(taken) if step.episode},

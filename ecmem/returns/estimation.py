@@ -1,0 +1,181 @@
+"""A policy's mean episode return, from episodes that another policy played.
+
+Fitted Q evaluation is solved in closed form, over features of the state, the time and the action
+(LSTD-Q: Lagoudakis and Parr, 2003). Where the log has its actions' probabilities, and enough of its
+episodes act as the policy would, the estimate is doubly robust (Thomas and Brunskill, 2016).
+
+Arrays are of whole episodes, laid end to end.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from scipy.special import stdtrit
+
+from ecmem.core.features import project, random_projection
+
+_MOST_FEATURES, _MOST_INPUTS, _CURVES, _BLOCK = 1500, 800, 64, 4096
+_LEAST_EFFECTIVE = 30  # episodes, for importance weights to be trusted
+
+
+class Log(NamedTuple):
+    states: ndarray  # [T, D]
+    taken: ndarray  # indices [T], or continuous actions [T, A]
+    chosen: ndarray  # the policy's, likewise
+    rewards: ndarray
+    times: ndarray  # from 0 in each episode
+    chances: ndarray | None  # of the actions that were taken: probabilities, or densities
+
+    @property
+    def episodes(self) -> ndarray:
+        return np.cumsum(self.times == 0) - 1
+
+    def only(self, rows: ndarray) -> "Log":
+        return Log(*(x if x is None else x[rows] for x in self))  # type: ignore[arg-type]
+
+
+class Interval(NamedTuple):
+    value: float
+    margin: float  # of a 95% interval
+
+    @classmethod
+    def of_mean(cls, terms: ndarray) -> "Interval":
+        error = terms.std(ddof=1) / np.sqrt(len(terms))
+        return cls(float(terms.mean()), float(stdtrit(len(terms) - 1, 0.975) * error))
+
+
+class Basis:
+    """The features in which Q is linear. With `curves`, it can bend."""
+
+    def __init__(self, log: Log, curves: int) -> None:
+        rng, self._discrete = np.random.default_rng(0), log.taken.ndim == 1
+        self._projection = random_projection(log.states.shape[1], _MOST_INPUTS, rng)
+        inputs = self._inputs(log)
+        self._mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
+        is_flag = np.isin(inputs[:1000], (0, 1)).all(axis=0)  # a rare one is not to be magnified
+        self._spread = np.where(spread > 0, np.where(is_flag, 0.5, spread), 1.0)
+        if self._discrete:
+            self._count = int(max(log.taken.max(), log.chosen.max())) + 1
+        else:
+            self._count = 2 * log.taken.shape[1]
+            self._usual = log.taken.mean(axis=0), np.maximum(log.taken.std(axis=0), 1e-12)
+        width = inputs.shape[1]
+        reads = rng.random((width, curves)).argsort(axis=0) < 2  # each is of two inputs
+        self._slopes = rng.standard_normal((width, curves)) * reads / 2**0.5
+        self._shifts = rng.standard_normal(curves) * 0.7
+        self._own = max(min(_MOST_FEATURES // (self._count + 1), len(log.times) // 20), 1)
+
+    def __call__(self, log: Log, actions: ndarray) -> ndarray:
+        inputs = np.clip((self._inputs(log) - self._mean) / self._spread, -8, 8)
+        bent = np.maximum(inputs @ self._slopes + self._shifts, 0)
+        timed = inputs[:, : 32 * bool(bent.size)] * inputs[:, :1]
+        shared = np.c_[np.ones(len(inputs)), inputs, timed, bent]
+        if self._discrete:
+            ways = np.eye(self._count)[actions]
+        else:
+            standard = (actions - self._usual[0]) / self._usual[1]
+            ways = np.c_[standard, standard**2]
+        both = ways[:, :, None] * shared[:, None, : self._own]
+        return np.c_[shared, both.reshape(len(inputs), -1)]
+
+    def _inputs(self, log: Log) -> ndarray:
+        return np.c_[log.times, project(log.states, self._projection)]
+
+    def blocks(self, log: Log) -> Iterator[tuple[slice, ndarray, ndarray, ndarray]]:
+        """Rows; the features of what was taken; of what is chosen there; and one step later."""
+        for begin in range(0, len(log.times), _BLOCK):
+            rows, more = slice(begin, begin + _BLOCK), log.only(np.s_[begin : begin + _BLOCK + 1])  # type: ignore[arg-type]
+            chosen, count = self(more, more.chosen), len(log.times[rows])
+            onward = np.zeros_like(chosen[:count])
+            onward[: len(chosen) - 1] = chosen[1:] * (more.times[1:] > 0)[:, None]
+            yield rows, self(more, more.taken)[:count], chosen[:count], onward
+
+
+class Fit:
+    """Q of the policy, at which the log's one-step errors cancel along each feature."""
+
+    def __init__(self, log: Log, basis: Basis) -> None:
+        self._basis, system, moments, start = basis, 0.0, 0.0, 0.0
+        for rows, taken, chosen, onward in basis.blocks(log):
+            system += taken.T @ (taken - onward)
+            moments += log.rewards[rows] @ taken
+            start += chosen[log.times[rows] == 0].sum(axis=0)
+        system = system + np.diag(np.r_[1e-6, np.full(len(moments) - 1, 0.3)])  # type: ignore[arg-type]
+        self._weights = np.linalg.solve(system, moments)
+        self._visits = np.linalg.solve(system.T, start)
+
+    def along(self, log: Log) -> tuple[ndarray, ndarray, ndarray]:
+        """Each episode's first value; each step's error; and the weight of that in the estimate."""
+        found = np.empty((3, len(log.times)))
+        for rows, taken, chosen, onward in self._basis.blocks(log):
+            errors = log.rewards[rows] + (onward - taken) @ self._weights
+            found[:, rows] = chosen @ self._weights, errors, taken @ self._visits
+        return found[0][log.times == 0], found[1], found[2]
+
+
+def fitted_value(log: Log, curved: bool) -> Interval:
+    """By fitted Q evaluation. Its margin is of the log's luck, and not of the features' faults."""
+    basis = Basis(log, _CURVES * curved)
+    firsts, errors, weights = Fit(log, basis).along(log)
+    free = 1 - min(basis(log.only(np.arange(1)), log.taken[:1]).size / len(errors), 0.5)
+    margin = Interval.of_mean(firsts + np.bincount(log.episodes, weights * errors) / free).margin
+    return Interval(float(firsts.mean()), margin)
+
+
+def doubly_robust(log: Log) -> Interval | None:
+    """None where too few episodes act as the policy would. Each half is judged by the other's Q."""
+    if (weights := _importance(log)) is None:
+        return None
+    basis, terms = Basis(log, _CURVES * (len(log.times) > 3000)), []
+    for half in (log.episodes % 2 == 0, log.episodes % 2 == 1):
+        firsts, errors, _ = Fit(log.only(~half), basis).along(own := log.only(half))
+        terms.append(firsts + np.bincount(own.episodes, weights[half] * errors))
+    return Interval.of_mean(np.concatenate(terms))
+
+
+def _importance(log: Log) -> ndarray | None:
+    """Each step's weight, of which those at one time average 1."""
+    if log.chances is None:
+        return None
+    count = log.episodes[-1] + 1
+    if log.taken.ndim == 1:
+        ratios = (log.taken == log.chosen) / log.chances
+    else:  # the policy is blurred a little, since no action is exactly its own
+        widths = np.maximum(log.taken.std(axis=0), 1e-12) * count ** (-1 / (4 + log.taken.shape[1]))
+        gaps = (log.taken - log.chosen) / widths
+        ratios = (
+            np.prod(np.exp(-(gaps**2) / 2) / (widths * (2 * np.pi) ** 0.5), axis=1) / log.chances
+        )
+    latest, weights, episodes = np.ones(count), np.empty(len(ratios)), log.episodes
+    order = np.argsort(log.times, kind="stable")
+    for rows in np.split(order, np.cumsum(np.bincount(log.times))[:-1]):
+        latest[episodes[rows]] *= ratios[rows]
+        going = latest[episodes[rows]]
+        matters = len(rows) >= 0.1 * count
+        if not latest.any() or (matters and going.sum() ** 2 <= _LEAST_EFFECTIVE * going @ going):
+            return None
+        latest /= latest.mean()
+        weights[rows] = latest[episodes[rows]]
+    return weights
+
+
+def unsupported_share(log: Log) -> float:
+    """Of the log's states, those near which it never does as the policy would."""
+    from sklearn.neighbors import NearestNeighbors
+
+    rng, discrete = np.random.default_rng(0), log.taken.ndim == 1
+    spread = np.maximum(log.states.std(axis=0), 1e-12)
+    points = project(log.states / spread, random_projection(len(spread), 32, rng))
+    count = min(max(50, 5 * len(np.unique(log.taken)) if discrete else 0), len(points))
+    some = rng.choice(len(points), 500)
+    near = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points)
+    taken, chosen = log.taken[near.kneighbors(points[some])[1]], log.chosen[some, None]
+    if discrete:
+        return float(np.mean((taken != chosen).all(axis=1)))
+    slack = 0.1 * np.ptp(log.taken, axis=0)
+    outside = (chosen[:, 0] < taken.min(axis=1) - slack) | (
+        chosen[:, 0] > taken.max(axis=1) + slack
+    )
+    return float(outside.any(axis=1).mean())
