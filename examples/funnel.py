@@ -58,9 +58,14 @@ def mean_return(env, policy, episodes=2000):
     return total / episodes
 
 
-if __name__ == "__main__":
-    run = ecmem.train(Funnel, steps=30_000)
+def main(steps=30_000, **settings):
+    run = ecmem.train(Funnel, steps=steps, **settings)
     print(run.explain())
     policies = {"ecmem": run.policy, "the best": best_policy, "doing nothing": lambda obs: NOTHING}
     for name, policy in policies.items():
         print(f"{name}: {mean_return(Funnel(), policy):.2f}")
+    return run
+
+
+if __name__ == "__main__":
+    main()

@@ -55,8 +55,14 @@ def mean_return(env, policy, episodes=200):
     return total / episodes
 
 
-if __name__ == "__main__":
-    run = ecmem.train(Inventory, steps=20_000)
+def main(steps=20_000, **settings):
+    run = ecmem.train(Inventory, steps=steps, **settings)
     print(run.explain())
-    for name, policy in [("ecmem", run.policy), ("base stock", base_stock)]:
-        print(f"{name}: {mean_return(Inventory(), policy):.1f}")
+    policies = {"ecmem": run.policy, "base stock": base_stock}
+    for name, policy in policies.items():
+        print(f"{name}: {mean_return(Inventory(), policy):.2f}")
+    return run
+
+
+if __name__ == "__main__":
+    main()

@@ -174,3 +174,62 @@ def python(*arguments, launcher=(), **options):
     options["env"] = os.environ | {"PYTHONPATH": str(ROOT)} | options.get("env", {})
     command = [*launcher, sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+class PaysAfterwards(gymnasium.Wrapper):
+    """Holds an episode's return back, and pays it to its last step `wait` steps later."""
+
+    def __init__(self, env=None, wait=0):
+        super().__init__(env or gymnasium.make(STEER))
+        self.wait, self.owed, self.due = wait, 0.0, []
+
+    def reset(self, **options):
+        self.owed = 0.0
+        return self.env.reset(**options)
+
+    def step(self, action):
+        obs, reward, terminated, truncated, _ = self.env.step(action)
+        self.owed += reward
+        self.due = [(ago + 1, amount) for ago, amount in self.due]
+        self.due += [(0, self.owed)] * bool(terminated or truncated)
+        pay = [pair for pair in self.due if pair[0] == self.wait]
+        self.due = [pair for pair in self.due if pair[0] < self.wait]
+        return (
+            obs,
+            0.0,
+            terminated,
+            truncated,
+            {"pending": bool(terminated or truncated), "pay": pay},
+        )
+
+
+class Doors(gymnasium.Env):
+    """Door i pays i, and some are locked. It raises if one of those is tried."""
+
+    observation_space, action_space = spaces.Box(0, 1, (4,)), spaces.Discrete(4)
+
+    def __init__(self, in_info=True):
+        self.in_info = in_info
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show()
+
+    def step(self, action):
+        assert self.open[action], "a forbidden action was taken"
+        self.time += 1
+        obs, info = self.show()
+        return obs, float(action), self.time == 5, False, info
+
+    def show(self):
+        self.open = np.r_[True, self.np_random.random(3) < 0.5]
+        return np.float32(self.open), {"action_mask": np.int8(self.open)} if self.in_info else {}
+
+
+class DoorsWithMethod(Doors):
+    def __init__(self):
+        super().__init__(in_info=False)
+
+    def action_masks(self):
+        return self.open

@@ -4,6 +4,7 @@ import ast
 import importlib
 
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
 
@@ -35,6 +36,41 @@ def test_it_learns(name):
 def test_td3_bc_learns_from_data_alone():
     run = main_of("td3_bc")(steering(), STEER, 500, **QUICK)
     assert (run.evaluate().mean() > -2, len(run.memory)) == (True, 200)
+
+
+@pytest.mark.slow
+def test_the_inventory_is_run_nearly_as_well_as_by_the_best_base_stock():
+    from examples import inventory
+
+    run = inventory.main(6000, eval_every=0, progress=False)
+    best, idle = (
+        inventory.mean_return(inventory.Inventory(), x)
+        for x in (inventory.base_stock, lambda _: [0])
+    )
+    assert inventory.mean_return(inventory.Inventory(), run.policy) > best - 0.1 * (best - idle)
+
+
+@pytest.mark.thorough
+def test_the_funnel_sells_nearly_as_well_as_it_can():
+    run = main_of("funnel")(progress=False, eval_every=0, eval_episodes=500)
+    assert run.progress[-1]["eval_return"] > 0.6  # doing nothing earns 0.18, and the best 0.75
+
+
+def test_a_csv_file_becomes_a_policy_with_an_estimate_an_explanation_and_an_onnx_file():
+    import onnxruntime
+
+    run = main_of("from_a_log")(2000, progress=False)
+    drugs = [run.policy({"age": age, "ward": "South", "visit": 2}) for age in (25, 40, 60, 75)]
+    assert drugs == ["alpha", "alpha", "beta", "beta"]
+    guess = run.estimate("later.csv")
+    assert guess.logged + 0.1 < guess.low < 0.9
+    assert guess.high > 0.85
+    assert set(run.explain().inputs[:2]) == {"age", "drug"}
+    rows = np.float32([[25, 1, 0, 2], [75, 1, 0, 2]])
+    assert onnxruntime.InferenceSession("policy.onnx").run(None, {"obs": rows})[0].tolist() == [
+        0,
+        1,
+    ]
 
 
 def test_optuna_prunes_runs_that_fall_behind():

@@ -110,7 +110,7 @@ class Sheet:
 
 
 class CsvFile:
-    """Its header is the line with the most cells that match one of the patterns `landmarks`."""
+    """Its header is the line with most cells that match the `landmarks`, and fewest numbers."""
 
     def __init__(self, path: Path, landmarks: Sequence[str]) -> None:
         self.path, text = path, read_text(path)
@@ -126,11 +126,13 @@ class CsvFile:
                 continue
             names = ["_".join(_plain(cell).split()) for cell in cells]
             if (width := sum(map(bool, names))) > 1:
-                matches = sum(bool(landmark.fullmatch(x.lower())) for x in names)
-                found.append((matches, width, -top, delimiter, names))
+                others = [x for x in names if not landmark.fullmatch(x.lower())]
+                numerals = sum(bool(re.fullmatch(r"[-+\d.,:]+", x)) for x in others)
+                matches = len(names) - len(others)
+                found.append((matches - numerals / 2, width, -top, delimiter, names, matches))
         if not found:
             raise NoHeaderError(f"{path} has no header line with a column {landmarks[0]!r}")
-        self.matches, _, top, self._delimiter, self.header = max(found, key=lambda x: x[:3])
+        _, _, top, self._delimiter, self.header, self.matches = max(found, key=lambda x: x[:3])
         self._top, line = -top, lines[-top].rstrip("\n")
         self._body = text[sum(map(len, lines[: self._top + 1])) :].replace(f"\n{line}\n", "\n\n")
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.core.batches import Batch
+from ecmem.formats.source import LEGEND, NAMES
 from ecmem.learning.agent import Agent
 from ecmem.memory.episodic import EpisodicMemory
 
@@ -64,7 +65,12 @@ def step_columns(steps: Batch, memory: EpisodicMemory) -> dict[str, ndarray]:
     """
     names = ("terminated", "truncated", *memory.columns, "action", "obs")
     shown = {key: f"extra/{key}" if key in (*TITLES, "x", "y") else key for key in names}
-    return {name: values for key in names for name, values in numbers_in(shown[key], steps[key])}
+    found = {name: values for key in names for name, values in numbers_in(shown[key], steps[key])}
+    is_named = memory.metadata.get(LEGEND, {}).get("stated")
+    for index, name in enumerate(memory.metadata[NAMES]["obs"] if is_named else ()):
+        if f"obs[{index}]" in found and name not in (*found, *TITLES, "x", "y"):
+            found[name] = found.pop(f"obs[{index}]")
+    return found
 
 
 def numbers_in(name: str, rows: Any) -> Iterator[tuple[str, ndarray]]:

@@ -98,7 +98,7 @@ def suggestion(header: Sequence[str]) -> str:
         if found := next((x for x in rest if re.fullmatch(pattern, key_of(x))), None):
             roles[role] = _as_typed(found)
             rest.remove(found)
-    roles = {"obs": f"[{', '.join(map(_as_typed, rest[:30]))}]", "action": "?"} | roles
+    roles = {"obs": f"[{', '.join(map(_as_typed, rest[:30]))}]", "action": "NAME"} | roles
     return "{" + ", ".join(f"{role}: {names}" for role, names in roles.items()) + "}"
 
 

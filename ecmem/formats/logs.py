@@ -169,7 +169,8 @@ class _Log:
             or not (final := cells.empty(steps["action"])).any()
         ):
             return steps
-        last = steps.get("ends", final | np.r_[np.zeros(len(final) - 1, bool), True])
+        unpaid = final & np.isnan(steps.get("reward", np.nan))
+        last = steps.get("ends", np.r_[unpaid[:-1], unpaid[-1] | ~final[-1]])
         alone = np.r_[True, last[:-1]]
         self._require(~final | (last & ~alone), "action", "is empty; fill it, or remove the row")
         rows = np.flatnonzero(~final)

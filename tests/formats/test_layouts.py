@@ -45,12 +45,13 @@ def notes(memory):
     return " ".join(memory.metadata["notes"])
 
 
-def assert_episodes(memory, steps=3):
-    """`steps` is 2 where the last observation was not stored."""
-    assert [len(ids) for ids in memory.trajectories()] == [steps, steps]
+def assert_episodes(memory, with_last=True):
+    """Where the last observation was not stored, the one before stands for it."""
+    assert [len(ids) for ids in memory.trajectories()] == [3, 3]
     found = memory.get(np.concatenate(memory.trajectories()))
-    for name, expected in WHOLE.items():
-        np.testing.assert_array_equal(found[name], expected[steps > TIME], name)
+    ended = np.where(TIME[:, None] == 2, WHOLE["obs"], WHOLE["next_obs"])
+    for name, expected in (WHOLE | ({} if with_last else {"next_obs": ended})).items():
+        np.testing.assert_array_equal(found[name], expected, name)
 
 
 @pytest.mark.parametrize(
@@ -71,18 +72,17 @@ def assert_episodes(memory, steps=3):
 )
 def test_every_usual_mark_of_an_edge_is_honoured(mark):
     memory = opened(FLAT | mark)
-    assert_episodes(memory, 2)
-    assert "joined" not in notes(memory)
+    assert_episodes(memory, with_last=False)
 
 
-def test_episodes_with_no_mark_are_said_to_be_joined_and_can_be_given_a_length(capsys):
-    assert "joined to the next" in notes(opened(FLAT))
-    assert "time limit cut off end, so they are joined" in notes(
-        opened(FLAT | {"terminals": TIME == 1})
-    )
-    assert_episodes(opened(FLAT, episode_length=3), 2)
+def test_episodes_with_no_mark_are_not_linked_and_can_be_given_a_length(capsys):
+    alone = opened(FLAT)
+    assert len(alone.trajectories()) == 6
+    with pytest.raises(ecmem.InputError, match="nothing marks the data's episodes"):
+        ecmem.train(data=alone)
+    assert_episodes(opened(FLAT, episode_length=3), with_last=False)
     assert main(["convert", "data.pkl", "out.pkl", "--episode-length", "3"]) == 0
-    assert_episodes(ecmem.load_memory("out.pkl"), 2)
+    assert_episodes(ecmem.load_memory("out.pkl"), with_last=False)
 
 
 def test_offsets_that_do_not_fit_are_refused():
@@ -148,7 +148,7 @@ def test_demonstrations_with_no_rewards_serve_cloning_and_nothing_that_needs_the
     )
     assert "no rewards" in notes(ecmem.load_memory("shown.npz"))
     run = ecmem.train(STEER, "bc", 0, data="shown.npz", eval_episodes=0, progress=False)
-    assert (len(run.memory), "data_return" in run.progress[-1]) == (18, False)
+    assert (len(run.memory), "data_return" in run.progress[-1]) == (20, False)
     with pytest.raises(ecmem.InputError, match="the data holds none"):
         ecmem.train(STEER, "vem", data="shown.npz")
 
@@ -170,7 +170,7 @@ def test_no_key_s_role_is_guessed_in_silence():
     )
 
 
-def csv_text(header="obs_0,obs_1,action_0,reward,next_obs_0,next_obs_1,done"):
+def csv_text(header="obs_0,obs_1,action_0,reward,next_obs_0,next_obs_1,terminated"):
     rows = np.c_[WHOLE["obs"], WHOLE["action"], WHOLE["reward"], WHOLE["next_obs"]]
     ends = np.where(TIME == 2, ",True", ",False")
     return "\n".join(
@@ -184,7 +184,7 @@ def csv_text(header="obs_0,obs_1,action_0,reward,next_obs_0,next_obs_1,done"):
         csv_text(),
         csv_text().replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
         "\ufeffcart, take 2\n\n" + csv_text().upper().replace(",", "\t").replace("\n", "\n\n"),
-        csv_text("State x,State y,Action 0,Reward,Next State x,Next State y,Done"),
+        csv_text("State x,State y,Action 0,Reward,Next State x,Next State y,Terminated"),
     ],
     ids=["plain", "semicolons", "a title and capitals", "named parts"],
 )

@@ -58,7 +58,7 @@ def test_the_same_steps_come_out_in_the_same_order_from_each_tool():
 @pytest.mark.parametrize(
     ("name", "note"),
     [
-        ("cpprb.npz", "cannot tell a time limit"),
+        ("cpprb.npz", "shows no time limit"),
         ("gem_episodic_memory.pkl", "no actions"),
         ("d4rl_no_next.hdf5", "no next observations"),
     ],

@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 import ecmem
 from ecmem.memory import credit as bookkeeping
-from ecmem.returns.credit import share_out
+from ecmem.memory import credit_fit
+from ecmem.returns.credit import RewardModel, share_out
 from ecmem.returns.step_features import StepFeatures
 from tests.twins import constant
 
@@ -78,18 +79,24 @@ def test_dense_rewards_stay_as_paid_even_where_many_are_zero():
     assert_left_as_paid(filled(1, reward=lambda obs, _: np.maximum(obs[:, 0], 0))[0])
 
 
+def test_a_payment_for_the_best_step_goes_mostly_to_the_good_ones():
+    memory, truth = filled(10, np.max)
+    assert np.corrcoef(memory.redistribute(), truth)[0, 1] > 0.6
+
+
 @pytest.mark.parametrize(
-    "total", [np.max, lambda x: np.sin(x.sum()), lambda x: x[-1]], ids=["max", "sine", "last"]
+    "total", [lambda x: np.sin(x.sum()), lambda x: x[-1]], ids=["sine", "last"]
 )
 def test_a_reward_that_is_no_sum_over_steps_stays_as_paid(total):
     assert_left_as_paid(filled(10, total)[0])
 
 
-def test_pixels_that_cannot_be_read_leave_rewards_as_paid():
+def test_pixels_are_read_through_a_projection():
     def show(obs):
         return np.tile(np.uint8(np.clip(128 + 40 * obs, 0, 255))[:, None], (1, 128, 1))
 
-    assert_left_as_paid(filled(10, space=spaces.Box(0, 255, (128, 4), np.uint8), show=show)[0])
+    memory, truth = filled(10, space=spaces.Box(0, 255, (128, 4), np.uint8), show=show)
+    assert np.corrcoef(memory.redistribute(), truth)[0, 1] > 0.95
 
 
 @pytest.mark.parametrize("cost", [0, 0.9 / 100], ids=["fixed", "less when late"])
@@ -127,7 +134,7 @@ def test_a_maze_s_goal_keeps_its_reward_though_every_way_there_is_alike(seed):
     assert_left_as_paid(memory)
 
 
-def test_parts_of_a_dict_are_read_and_an_image_among_them_is_passed_over():
+def test_parts_of_a_dict_are_read_beside_an_image():
     space = spaces.Dict(state=STATES, image=spaces.Box(0, 255, (32, 32), np.uint8))
 
     def show(obs):
@@ -216,7 +223,8 @@ def test_a_saved_memory_goes_on_exactly():
 
 
 def test_a_refit_reads_no_more_steps_of_a_larger_memory(monkeypatch):
-    monkeypatch.setattr(bookkeeping, "_FIT_STEPS", 1000)
+    monkeypatch.setattr(credit_fit, "FIT_STEPS", 1000)
+    monkeypatch.setattr(credit_fit, "_TRIAL_STEPS", 500)
     monkeypatch.setattr(bookkeeping, "_REFRESHED_STEPS", 2000)
     read, features, totals = [], StepFeatures.__call__, []
     monkeypatch.setattr(StepFeatures, "__call__", lambda *a: read.append(len(a[1])) or features(*a))
@@ -226,15 +234,16 @@ def test_a_refit_reads_no_more_steps_of_a_larger_memory(monkeypatch):
         read.clear()
         np.testing.assert_allclose(memory.redistribute(), truth, atol=0.2)
         totals.append(sum(read))
-    assert totals[0] == totals[1]
+    assert totals[1] == pytest.approx(totals[0], rel=0.1)
 
 
 def test_a_remainder_is_shared_evenly_but_for_an_ending():
     credit = share_out(
+        RewardModel(np.zeros(0), ending=3.0),
         np.array([1.0, 2, 0, 0, 5, 6, 0.3]),
         sizes=np.array([2, 2, 2, 1]),
         payments=np.array([5, 8, np.nan, 0.1]),
-        last_shares=np.array([1.0, 3, 1, 1]),
+        terminated=np.array([False, True, False, False]),
     )
     assert credit.tolist() == [2, 3, 2, 6, 5, 6, 0.1]
 

@@ -1,0 +1,191 @@
+"""Logs as people keep them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces
+
+import ecmem
+from ecmem.cli.main import main
+from tests.comparisons import snapshot
+
+pytestmark = pytest.mark.filterwarnings("ignore::ecmem.DataWarning")
+
+VISITS = """patient,day,age,Ward,drug,chance,cured
+b,2024-01-09,61.5,south,beta,0.5,no
+a,2024-03-02,40.25,north,beta,0.25,yes
+c,2024-01-01,33,North,alpha,0.5,
+a,2024-02-01,40,south,alpha,0.75,yes
+b,2024-01-02,61,south,alpha,0.5,no
+"""
+COLUMNS = {"obs": ["age", "ward"], "action": "drug", "outcome": "cured", "episode": "patient"}
+COLUMNS |= {"time": "day", "action_prob": "chance"}
+
+
+def opened(text, **options):
+    Path("log.csv").write_text(text)
+    memory = ecmem.load_memory("log.csv", **options)
+    return memory, memory.get(memory.ids())
+
+
+def test_a_log_is_read_by_its_own_names():
+    memory, steps = opened(VISITS, columns=COLUMNS)
+    assert [ids.tolist() for ids in memory.trajectories()] == [[0, 1], [2, 3], [4]]
+    assert steps["obs"].tolist() == [
+        [61, 0, 1],
+        [61.5, 0, 1],
+        [40, 0, 1],
+        [40.25, 1, 0],
+        [33, 1, 0],
+    ]
+    assert (steps["action"].tolist(), memory.action_space) == ([0, 1, 0, 1, 0], spaces.Discrete(2))
+    assert steps["reward"].tolist() == [0, 0, 0, 1, 0]
+    assert steps["action_prob"].tolist() == [0.5, 0.5, 0.75, 0.25, 0.5]
+    assert (steps["terminated"].tolist(), memory.pending().tolist()) == ([0, 1, 0, 1, 1], [4])
+    assert memory.summary()["mean_return"] == 0.5
+
+
+@pytest.mark.parametrize("form", ["semicolons", "title", "pandas", "parquet", "polars"])
+def test_every_form_of_it_gives_the_same_steps(form):
+    clean = opened(VISITS, columns=COLUMNS)[0]
+    source, frame = Path("other"), pd.read_csv("log.csv", parse_dates=["day"])
+    if form == "semicolons":
+        source.write_bytes(VISITS.replace(",", ";").replace(".", ",").encode("utf-16"))
+    elif form == "title":
+        source.write_text("Age,by patient\n\n" + VISITS.upper().replace("\n", "\r\n,,,\r\n"))
+    elif form == "parquet":
+        frame.to_parquet(source)
+    else:
+        source = frame if form == "pandas" else pytest.importorskip("polars").read_csv("log.csv")
+    np.testing.assert_equal(snapshot(ecmem.load_memory(source, columns=COLUMNS)), snapshot(clean))
+
+
+ROWS = "id,x,act,r\n" + "".join(f"{i // 2},{i}.5,{i % 3},{{}}\n" for i in range(6))
+ROLES = {"obs": "x", "action": "act", "episode": "id"}
+
+
+@pytest.mark.parametrize(
+    "cells", [(4, 4, 0, 0, 7, 7), ("", 4, "", 0, "", 7), (0, 4, 0, 0, 0, 7), (4, "", 0, "", 7, "")]
+)
+def test_an_outcome_counts_once_wherever_it_stands(cells):
+    _, steps = opened(ROWS.format(*cells), columns=ROLES | {"outcome": "r"})
+    assert steps["reward"].tolist() == [0, 4, 0, 0, 0, 7]
+
+
+@pytest.mark.parametrize("ends", ["terminated", "truncated"])
+def test_no_last_row_is_dropped(ends):
+    _, steps = opened(ROWS.format(*range(6)), columns=ROLES | {"reward": "r"}, ends=ends)
+    assert (steps["reward"].tolist(), steps[ends].tolist()) == ([*range(6)], [0, 1] * 3)
+
+
+@pytest.mark.parametrize(
+    ("cells", "columns", "message"),
+    [
+        (range(6), {"reward": "r"}, "say what an episode's last row means"),
+        ((4, 4, 0, 0, 7, 7), {"reward": "r"}, "name it as outcome to count it once"),
+        ((4, 5, 0, 0, 7, 7), {"outcome": "r"}, "line 2: r differs within its episode"),
+        ((1, 2, "n/a", 4, 5, 6), {"reward": "r"}, "line 4: r is 'n/a'"),
+        ((1, 1, 1, 0, 1, 1), {"action_prob": "r", "outcome": "id"}, "line 5: r is no probability"),
+        (range(6), {"rewards": "r"}, "no role 'rewards'"),
+        (range(6), {"reward": "revenue"}, "no column 'revenue'"),
+        (range(6), {"obs": ["x", "r"], "outcome": "r"}, "not known before the action"),
+    ],
+)
+def test_what_could_be_misread_is_refused_with_the_cause(cells, columns, message):
+    with pytest.raises(ecmem.InputError, match=message):
+        opened(ROWS.format(*cells), columns=ROLES | columns)
+
+
+def test_a_bandit_log_is_episodes_of_one_step():
+    for options in ({"columns": {"obs": "x", "action": "a", "reward": "r"}}, {"episode_length": 1}):
+        text = ("x" if "columns" in options else "s") + ",a,r\n0.5,2,1\n0.1,0,0\n0.7,1,1\n"
+        _, steps = opened(text, **options)
+        assert (steps["terminated"].all(), steps["reward"].tolist()) == (True, [1, 0, 1])
+
+
+def test_a_row_with_only_an_observation_is_where_the_last_step_led():
+    memory, steps = opened("episode,state,action,reward\n0,1,0,1\n0,2,1,9\n0,3,,\n1,5,1,4\n1,6,,\n")
+    assert (steps["next_obs"].tolist(), steps["reward"].tolist()) == ([2, 3, 6], [1, 9, 4])
+    assert len(memory.trajectories()) == 2
+
+
+def test_a_clock_that_begins_anew_marks_the_episodes():
+    rows = "".join(f"{t},{t + episode}.5,0,1\n" for episode in range(3) for t in range(4))
+    assert [
+        len(ids) for ids in opened("timestep,obs,action,reward\n" + rows)[0].trajectories()
+    ] == [4] * 3
+
+
+def test_masks_are_read_for_each_step_and_the_next():
+    text = 'id,x,act,r,ok\n0,1,0,0,"[1, 1]"\n0,2,1,1,"[False, True]"\n'
+    _, steps = opened(text, columns=ROLES | {"outcome": "r", "action_mask": "ok"})
+    assert (steps["action_mask"].tolist(), steps["next_mask"][0].tolist()) == (
+        [[1, 1], [0, 1]],
+        [0, 1],
+    )
+
+
+def flagged(lengths, **options):
+    done = np.isin(np.arange(sum(lengths)), np.cumsum(lengths) - 1)
+    seen = np.arange(len(done) + 1.0)
+    np.savez("steps.npz", obs=seen[:-1], next_obs=seen[1:], action=done, reward=seen[1:], done=done)
+    memory = ecmem.load_memory("steps.npz", **options)
+    return memory.get(np.flatnonzero(done))["terminated"].tolist()
+
+
+def test_a_lone_done_is_not_a_true_end_where_a_time_limit_shows():
+    assert flagged([3, 7, 4]) == [True] * 3
+    assert flagged([9, 3, 9]) == flagged([9, 3, 9], episode_length=9) == [False, True, False]
+    assert flagged([9, 9], ends="terminated") == [True] * 2
+    assert flagged([9, 9], ends="truncated") == flagged([9, 9], episode_length=9) == [False] * 2
+    with pytest.raises(ecmem.InputError, match="does not tell a time limit from a true end"):
+        flagged([9, 9])
+
+
+def test_episodes_are_never_joined_on_a_guess():
+    walk = np.tile(np.arange(30.0), 4)
+    table = {"obs": walk, "action": walk, "reward": walk}
+    for more in ({}, {"terminals": np.arange(120) == 29}):
+        np.savez("steps.npz", **table, **more)
+        with pytest.raises(ecmem.InputError, match="episode_length"):
+            ecmem.load_memory("steps.npz")
+        assert len(ecmem.load_memory("steps.npz", episode_length=30).trajectories()) == 4
+
+
+def test_inspect_offers_columns_that_work_and_shows_how_they_were_understood(capsys):
+    Path("log.csv").write_text(VISITS)
+    assert main(["inspect", "log.csv"]) == 2
+    offered = capsys.readouterr().err.split("--columns ")[1].strip().strip("'")
+    assert main(["inspect", "log.csv", "--columns", offered, "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["columns"]["outcome"], summary["categories"]["drug"]) == (
+        "cured",
+        ["alpha", "beta"],
+    )
+
+
+@pytest.mark.parametrize("name", ["out.npz", "out.hdf5", "out-v0"])
+def test_extra_columns_come_back_from_an_export(name):
+    memory = ecmem.EpisodicMemory(
+        3, spaces.Discrete(4), spaces.Discrete(2), columns={"Odds": float}
+    )
+    memory.add_episode(range(4), [0, 1, 0], [1, 1, 1], True, Odds=[3, 2, 1])
+    memory.save(name, "minari" if name.endswith("v0") else None)
+    assert ecmem.load_memory(name).get(range(3))["Odds"].tolist() == [3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "s,a,r,sp\n5,1,-1,4\n4,0,3,0\n",
+        "s0,s1,action,next_s0,next_s1,reward\n5,1,1,4,1,-1\n4,1,0,0,1,3\n",
+        'state,next_state,action,reward\n"[[5, 1]]","[[4, 1]]",1,-1\n"[[4 1]]","[[0. 1.]]",0,3\n',
+        "Reward;per step\ns;sp;a;reward\n0,5;0,4;1;-1\ns;sp;a;reward\n0,4;0;0;3\n",
+    ],
+)
+def test_short_names_nested_cells_and_repeated_headers_open(text):
+    memory, steps = opened(text)
+    assert (len(memory.trajectories()), steps["reward"].tolist()) == (1, [-1, 3])

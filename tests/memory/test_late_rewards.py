@@ -1,0 +1,151 @@
+"""Credit on rewards as they really come, and rewards that arrive afterwards."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import ecmem
+from tests.memory.test_credit import PUSHES, STATES, assert_left_as_paid, episodes, paid
+from tests.twins import constant
+
+
+def earned(obs, action):
+    return obs[:, 0] + action[:, 0] * (1 + obs[:, 1])
+
+
+def cost(action):
+    return -0.01 - 0.1 * action[:, 1] ** 2
+
+
+def lagged(rewards, lags):
+    payments, due = np.zeros(len(rewards)), np.arange(len(rewards)) + lags
+    np.add.at(payments, np.minimum(due, len(rewards) - 1), rewards)
+    return payments
+
+
+def at_the_end(rewards, amount):
+    return np.r_[np.zeros(len(rewards) - 1), amount]
+
+
+def filled(pay, count=400, length=20):
+    rng, truth = np.random.default_rng(1), []
+    memory = ecmem.EpisodicMemory(count * length, STATES, PUSHES, gamma=0.9, seed=0)
+    for obs, action, rewards in episodes(count, length, earned):
+        memory.add_episode(obs, action, pay(rewards, action, rng), True)
+        truth.append(rewards)
+    return memory, np.concatenate(truth)
+
+
+LATE = {
+    "a lump and running costs": (lambda r, a, rng: paid(r, 10) + cost(a), 0.99),
+    "a lump and a tiny cost": (lambda r, a, rng: paid(r, 10) - 1e-6, 0.99),
+    "a lag": (lambda r, a, rng: lagged(r, 7), 0.99),
+    "a lag that varies": (lambda r, a, rng: lagged(r, rng.integers(2, 5, len(r))), 0.8),
+    "a lag, costs and noise": (
+        lambda r, a, rng: lagged(r, 3) + cost(a) + rng.normal(0, 0.5, len(r)),
+        0.9,
+    ),
+    "a noisy sum": (lambda r, a, rng: at_the_end(r, r.sum() + rng.normal(0, 6)), 0.85),
+    "bought or not": (lambda r, a, rng: at_the_end(r, r.sum() > rng.logistic(0, 3)), 0.8),
+    "a rating": (
+        lambda r, a, rng: at_the_end(r, np.clip(round(3 + r.sum() / 6 + rng.normal(0, 0.7)), 1, 5)),
+        0.85,
+    ),
+}
+PROMPT = {
+    "heavy-tailed noise": lambda r, a, rng: r + rng.standard_t(1.5, len(r)),
+    "luck": lambda r, a, rng: at_the_end(r, rng.random() < 0.4),
+    "luck and costs": lambda r, a, rng: at_the_end(r, rng.random() < 0.4) + cost(a),
+}
+
+
+@pytest.mark.parametrize("kind", LATE)
+def test_credit_finds_what_earned(kind):
+    memory, truth = filled(LATE[kind][0])
+    assert np.corrcoef(memory.redistribute(), truth)[0, 1] > LATE[kind][1]
+
+
+@pytest.mark.parametrize("kind", PROMPT)
+def test_credit_leaves_alone(kind):
+    assert_left_as_paid(filled(PROMPT[kind])[0])
+
+
+def test_steps_that_only_foretell_a_cure_are_not_paid_for():
+    rng, memory = np.random.default_rng(0), ecmem.EpisodicMemory(20_000, STATES, PUSHES)
+    for _ in range(800):
+        health, length = rng.normal(), rng.integers(2, 20)
+        obs = rng.normal(size=(length + 1, 4)) * [0.3, 1, 1, 1] + [health, 0, 0, 0]
+        cured = at_the_end(np.zeros(length), health > rng.logistic(0, 0.5))
+        memory.add_episode(obs, rng.uniform(-1, 1, (length, 2)), cured, True)
+    assert_left_as_paid(memory)
+    assert "stays where it was paid" in memory.explain().reason
+
+
+def test_explain_names_what_carries_the_credit_and_changes_nothing():
+    memory, _ = filled(LATE["a lump and running costs"][0], count=100)
+    report = memory.explain()
+    assert (report.in_use, report.explained > 0.99) == (True, True)
+    assert set(report.inputs) == {"obs[0]", "obs[1]", "action[0]"}
+    assert "credit" not in memory.get([0])
+    paid_bars, credited = (axes.patches for axes in report.plot(episode=3).axes)
+    steps = slice(60, 80)
+    assert [x.get_height() for x in paid_bars] == memory.get(memory.ids())["reward"][steps].tolist()
+    assert [x.get_height() for x in credited] == memory.redistribute()[steps].tolist()
+
+
+def awaiting(capacity=4000):
+    """200 episodes that await their outcomes; each one's last id, its outcome, and the truth."""
+    memory, lasts, truth = ecmem.EpisodicMemory(capacity, STATES, PUSHES, seed=0), [], []
+    for obs, action, rewards in episodes(200, 20, earned):
+        lasts.append(memory.add_episode(obs, action, np.zeros(20), True, pending=True)[-1])
+        truth.append(rewards + 1)
+    return memory, np.array(lasts), np.sum(truth, axis=1), np.concatenate(truth)
+
+
+def test_outcomes_arrive_in_any_order_and_those_still_pending_are_guessed():
+    memory, lasts, outcomes, truth = awaiting()
+    known = np.random.default_rng(0).permutation(200)[:180]
+    assert memory.pay(lasts[known], outcomes[known]).all()
+    np.testing.assert_array_equal(memory.pending(), np.delete(lasts, known))
+    np.testing.assert_allclose(memory.redistribute(), truth, atol=0.1)
+
+
+def test_a_payment_is_added_and_an_evicted_step_says_so():
+    memory, lasts, _, _ = awaiting(capacity=100)
+    assert memory.pay([lasts[0], lasts[-1], lasts[-1]], [1.0, 2.0, 3.0]).tolist() == [
+        False,
+        True,
+        True,
+    ]
+    steps = memory.get([lasts[-1] - 1, lasts[-1]])
+    assert (steps["reward"].tolist(), steps["mc_return"].tolist()) == ([0, 5], [4.95, 5])
+    with pytest.raises(KeyError):
+        memory.pay(lasts[-1] + 1, 1.0)
+    with pytest.raises(ecmem.InputError):
+        memory.pay(lasts[-2], np.nan)
+    assert lasts[-2] in memory.pending()
+
+
+def test_nothing_is_learnt_from_a_step_whose_payment_is_unknown():
+    memory, lasts, _, _ = awaiting()
+    for batch in (memory.sample(500, n_step=5), memory.sample_targets(500, constant(7.0))):
+        np.testing.assert_array_equal(batch["weight"] == 0, np.isin(batch["id"], lasts))
+    memory.sweep(constant(7.0), rule="blend", blend=1)
+    assert memory.get(lasts - 1)["target"] == pytest.approx(0.99 * 7)
+
+
+def test_what_is_pending_is_saved_and_joined_and_never_exported_as_nothing():
+    memory, lasts, outcomes, _ = awaiting()
+    memory.pay(lasts[:100], outcomes[:100])
+    memory.update_credit()
+    memory.save("memory.pkl")
+    with pytest.raises(ecmem.InputError, match="await a payment"):
+        memory.save("memory.npz")
+    np.testing.assert_array_equal(ecmem.join_memories([memory]).pending(), lasts[100:])
+    copies = [ecmem.load_memory("memory.pkl"), pickle.loads(pickle.dumps(memory)), memory]
+    for each in copies:
+        each.pay(lasts[150:], outcomes[150:])
+        each.update_credit()
+    first, *others = (each.get(each.ids()) for each in copies)
+    np.testing.assert_equal(others, [first, first])
