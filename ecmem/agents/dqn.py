@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.core.actions import Choices
@@ -63,6 +64,7 @@ class DQN(Algorithm):
     def build(self) -> None:
         config, make = self.config, self.make
         self.actions = Choices(make.agent.action_space)
+        self.counts_states = isinstance(make.agent.observation_space, spaces.Discrete)
         self.support = np.linspace(config.value_min, config.value_max, config.atoms, dtype="f")
         # One row for each action, and with dueling one more for the state.
         self.head = (self.actions.size + config.dueling, config.atoms if config.categorical else 1)
@@ -150,11 +152,11 @@ class DQN(Algorithm):
     def critic_loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         outputs = self.outputs(self.policy, batch["obs"], batch.get("noise"))
         losses, errors = self.td_losses(outputs, batch)
-        if MASK in batch:  # so that the policy also does well where it is given no mask
+        if "never" in batch:  # so that the policy also does well where it is given no mask
             values = self.expected(outputs)
             least = tf.stop_gradient(-tf.reduce_max(only(-values, batch[MASK]), 1, keepdims=True))
             excess = tf.nn.relu(values - least + 0.1 * tf.abs(least) + 0.01)
-            losses += tf.reduce_sum(tf.where(batch[MASK], 0.0, tf.square(excess)), axis=1)
+            losses += tf.reduce_sum(tf.where(batch["never"], tf.square(excess), 0.0), axis=1)
         return tf.reduce_mean(batch["weight"] * losses), tf.abs(errors)
 
     def losses(self) -> list[Loss]:
@@ -164,6 +166,8 @@ class DQN(Algorithm):
         inputs = {}
         if self.config.noisy:
             inputs["noise"] = np.array([self.policy.noise(self.make.rng) for _ in range(count)])
+        if MASK in batch and self.counts_states and not self.config.categorical:
+            inputs["never"] = _never_allowed(batch).reshape(count, -1, self.actions.size)
         if self.config.categorical:
             self._require_support(batch)
             discount = batch.get("discount", self.make.agent.config.gamma * ~batch["terminated"])
@@ -186,6 +190,14 @@ class DQN(Algorithm):
     def critique(self, obs: Tensor, action: Tensor) -> Tensors:
         value = self.expected(_pick(self.outputs(self.policy, obs), action))
         return {"value": value, "features": self.policy.features(obs)}
+
+
+def _never_allowed(batch: Batch) -> ndarray:
+    """For each row, the actions that all rows of its state forbid."""
+    states, own = np.unique(batch["obs"], return_inverse=True)
+    seen = np.zeros((len(states), batch[MASK].shape[1]), bool)
+    np.logical_or.at(seen, own, allowed(batch[MASK]))
+    return ~seen[own]
 
 
 def _pick(outputs: Tensor, action: Tensor) -> Tensor:

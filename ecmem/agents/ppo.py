@@ -19,14 +19,14 @@ class PPO(ActorCritic):
     config: PPOConfig
 
     def loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        output, forbidden = self.output(batch)
+        output = self.output(batch)
         log_prob, clip = self.distribution.log_prob(output, batch["action"]), self.config.clip
         ratio = tf.exp(tf.minimum(log_prob - batch["log_prob"], 10))
         clipped = tf.clip_by_value(ratio, 1 - clip, 1 + clip)
         gain = tf.minimum(ratio * batch["advantage"], clipped * batch["advantage"])
         entropy = self.agent.config.entropy_bonus * self.distribution.entropy(output)
         errors = self.value_errors(batch)
-        return tf.reduce_mean(forbidden - gain - entropy + tf.square(errors)), tf.abs(errors)
+        return tf.reduce_mean(-gain - entropy + tf.square(errors)), tf.abs(errors)
 
     def losses(self) -> list[Loss]:
         return [Loss("policy", self.loss, self.optimizer, also="critic")]

@@ -9,7 +9,6 @@ from ecmem.core.batches import Batch, rows_of
 from ecmem.core.errors import InputError, require_finite
 from ecmem.core.masks import MASK, NEXT_MASK, masked
 from ecmem.learning.algorithm import Algorithm, Policy, Tensor, Tensors
-from ecmem.learning.backend import tf
 from ecmem.learning.config import OnPolicyConfig
 from ecmem.learning.distributions import distribution_for, only
 from ecmem.learning.layers import Layers
@@ -61,16 +60,8 @@ class ActorCritic(Algorithm):
             "log_prob": self.log_prob(obs, action, mask),
         }
 
-    def output(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        """The policy's, under any mask; and a loss that teaches it to do without the mask."""
-        output = self.policy(batch["obs"])
-        if MASK not in batch:
-            return output, 0.0
-        kept = only(output, batch[MASK])
-        every = tf.where(batch[MASK], tf.stop_gradient(output), output)
-        return kept, 0.1 * (
-            tf.reduce_logsumexp(every, 1) - tf.stop_gradient(tf.reduce_logsumexp(kept, 1))
-        )
+    def output(self, batch: Tensors) -> Tensor:
+        return only(self.policy(batch["obs"]), batch.get(MASK))
 
     def value_errors(self, batch: Tensors) -> Tensor:
         return self.critics[0](batch["obs"])[:, 0] - batch["target"] / self.value_scale

@@ -21,7 +21,6 @@ def run():
 
 def test_values_are_those_of_the_allowed_actions(run):
     assert run.policy(np.float32(MASKS), mask=MASKS).tolist() == BEST
-    assert run.policy(np.float32(MASKS)).tolist() == BEST  # it has also learnt to do without
     assert run.policy(np.ones(4, "f"), mask=[1, 1, 0, 0]) == 1
     steps = run.memory.get(run.memory.ids()[:50])
     np.testing.assert_array_equal(steps["next_mask"], steps["next_obs"])
@@ -29,6 +28,18 @@ def test_values_are_those_of_the_allowed_actions(run):
     critic, obs = run.agent.bootstrap.critic, np.ones((4, 4), "f")
     values = critic(obs, None, np.tril(np.ones((4, 4), bool))).values.ravel()
     assert (np.diff(values) > 0.3).all()
+
+
+@pytest.mark.slow
+def test_among_countable_states_a_policy_also_learns_to_do_without_the_mask():
+    def numbered():
+        states = gymnasium.spaces.Discrete(8)
+        return gymnasium.wrappers.TransformObservation(
+            Doors(), lambda x: int(x[1:] @ [4, 2, 1]), states
+        )
+
+    run = ecmem.train(numbered, "dqn", 1500, epsilon_steps=700, **QUICK)
+    assert run.policy(np.arange(8)).tolist() == BEST
 
 
 def test_an_export_takes_the_mask(run):

@@ -69,6 +69,7 @@ def test_an_estimate_says_when_it_is_flattered_or_unsupported(run):
     assert guess.high - guess.low > 2
 
 
+@pytest.mark.slow
 def test_the_commands_train_estimate_resume_and_export(capsys):
     offers(300, 0).to_csv("log.csv")
     roles = "{obs: [size, kind], action: offer, reward: gain, action_prob: chance}"

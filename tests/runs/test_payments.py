@@ -18,7 +18,10 @@ class Heedless(ecmem.Agent):
     """What it is paid has no bearing on what it does."""
 
     def act(self, obs, deterministic=False):
-        return np.float32(obs / 2 if deterministic else self.rng.uniform(-1, 1, 1))
+        low, high = self.action_space.low, self.action_space.high
+        return np.float32(
+            np.clip(obs / 2, low, high) if deterministic else self.rng.uniform(low, high)
+        )
 
     def update(self):
         return {}
@@ -59,6 +62,7 @@ def test_a_run_that_is_paid_afterwards_resumes_exactly():
     assert_same_run(ecmem.resume("run", 60, progress=False), whole)
 
 
+@pytest.mark.slow
 def test_the_default_agent_learns_from_them_and_says_so_once(capsys):
     settings = TINY | {"gamma": 0.8, "eval_every": 0, "env_kwargs": {"wait": 15}}
     run = ecmem.train(LATE, steps=1600, out="run", progress=False, **settings)
