@@ -19,6 +19,7 @@ nav:
   - Ideas: [docs/sweeps.md, docs/credit.md, docs/graph.md, docs/exploring.md, docs/update.md]
   - Guides:
       - docs/training.md
+      - docs/logs.md
       - docs/parts.md
       - docs/new-agent.md
       - docs/own-learner.md
@@ -35,4 +36,4 @@ nav:
       - docs/api.md
       - docs/formats.md
       - docs/glossary.md
-  - Development: [docs/architecture.md, CONTRIBUTING.md]
+  - Development: [docs/architecture.md, CONTRIBUTING.md, CHANGELOG.md]

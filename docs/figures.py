@@ -71,8 +71,6 @@ def shown(estimate: Estimate) -> str:
 def findings(_: str) -> str:
     rows = [("rewards", "agent", "at 100,000 steps", "mean over the curve")]
     found = normalised_scores("default", 100_000)
-    earlier = normalised_scores("mujoco", 100_000)
-    found |= {(group, f"{x}, version 1"): y for (group, x), y in earlier.items() if x != "gem"}
     for group in ("dense", "delayed", "at the end"):
         rows += [(*key, *map(shown, both)) for key, both in found.items() if key[0] == group]
     return table(rows)
@@ -109,7 +107,10 @@ def time_to_return(_: str) -> str:
 
 def headlines(_: str) -> str:
     """The README's figures."""
-    now, then = (normalised_scores(name, 100_000) for name in ("default", "mujoco"))
+    now = normalised_scores("default", 100_000)
+    funnel = {
+        x.agent: x.score.value for x in tabulate(plan_of("late")) if x.task == "Purchase funnel"
+    }
     dense, plain = now["dense", "em-td3"], now["dense", "td3"]
     speeds = {
         row["case"]: float(row["steps_per_second"])
@@ -122,11 +123,13 @@ def headlines(_: str) -> str:
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
     buffers = [float(row["times as fast"]) for row in calls]
     late, last = (now[group, "em-td3"][0].value for group in ("delayed", "at the end"))
-    paper, n_step = (then["delayed", label][0].value for label in ("td3", "td3 20-step"))
     lines = [
-        f"With rewards delayed by 20 steps, `em-td3` scores **{late:.2f}**. TD3 with its paper's "
-        f"actor scores {paper:.2f}, and {n_step:.2f} with 20-step returns.",
-        f"With one payment at the end of each episode, it scores **{last:.2f}**.",
+        f"On a purchase funnel it earns **{funnel['default']:.2f}** a customer. The same DQN with "
+        f"one-step targets earns {funnel['plain']:.2f}, and with 10-step returns "
+        f"{funnel['10-step']:.2f}.",
+        f"On three MuJoCo tasks `em-td3` scores **{late:.2f}** with rewards delayed by 20 steps, "
+        f"and **{last:.2f}** with one payment an episode. 1 is TD3's published return with dense "
+        "rewards, after ten times the steps.",
         f"With dense rewards it scores **{dense[0].value:.2f}**, against {plain[0].value:.2f} for "
         "the same agent with one-step targets. Its area under the curve is "
         f"{dense[1].value / plain[1].value:.2f} times as large.",

@@ -4,13 +4,17 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 data=experiments/data
 
-# expert NAME SETTINGS..., with the defaults of format version 1
+# The experts have the paper's actor, and are 256 wide.
+settings=(hidden=256,256 prioritized=true policy_average=0 redistribute=false exploration_noise=0.1
+  saturation_cost=0.001 target_policy=true policy_smoothing=0 policy_critic=first)
+
+# expert NAME FLAGS...
 expert() {
   local run=$data/experts/$1
   if [ -e "$run/config.json" ]; then
     python -m ecmem resume "$run" --quiet
   else
-    python -m ecmem train "${@:2}" --seed 1000 --threads 1 --set format_version=1 --out "$run" --quiet
+    python -m ecmem train "${@:2}" --seed 1000 --threads 1 "${settings[@]/#/--set=}" --out "$run" --quiet
   fi
 }
 
@@ -32,12 +36,5 @@ cheetah() {
   record cheetah-medium cheetah --episodes 50 --explore
 }
 
-mazes() {
-  expert grid --config experiments/mazes/grid.yaml --steps 10000 --set merge=exact --set eval_every=1000
-  expert point --config experiments/mazes/point.yaml --steps 20000 --set eval_every=2000
-  record grid grid --episodes 5 --best
-  record point point --episodes 20 --best
-}
-
-[ $# -gt 0 ] || set -- pendulum cheetah mazes
+[ $# -gt 0 ] || set -- pendulum cheetah
 for part in "$@"; do "$part"; done

@@ -3,27 +3,22 @@
 import sys
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from ecmem.diagnostics.curves import Curve, curve_of, draw_curves
-from ecmem.diagnostics.figures import save_figure
+from ecmem.diagnostics.figures import COLOURS, new_figure, save_figure
 from ecmem.grids.plan import read_plan
+from ecmem.grids.table import tabulate
 
 PLOTS = Path(__file__).resolve().parent
 EXPERIMENTS = PLOTS.parent / "experiments"
 
 # The figure, its experiment, its column of progress.csv, and the panels in a row.
 FIGURES = [
-    ("pendulum", "pendulum", "eval_return", 1),
     ("default", "default", "eval_return", 3),
     ("default_discrete", "default_discrete", "eval_return", 3),
     ("other_tasks", "other_tasks", "eval_return", 3),
     ("longer", "longer", "eval_return", 1),
-    ("mujoco", "mujoco", "eval_return", 3),
-    ("mujoco_value_bias", "mujoco", "eval_value_bias", 3),
-    ("rules", "rules", "eval_return", 2),
-    ("rules_value_bias", "rules", "eval_value_bias", 2),
-    ("discrete", "discrete", "eval_return", 2),
-    ("near_joins", "near_joins", "eval_return", 1),
-    ("minatar", "minatar", "eval_return", 1),
     ("offline", "offline", "eval_return", 3),
 ]
 
@@ -36,17 +31,26 @@ def curves_of(name: str, column: str = "eval_return") -> list[Curve]:
     ]
 
 
-def headline() -> list[Curve]:
-    """The README's: the default agent under delay, beside what one would otherwise use."""
-    rivals = {"td3": "TD3", "td3 20-step": "TD3, 20-step returns"}
-    curves = [x._replace(label="ecmem's default") for x in curves_of("default")]
-    curves += [x._replace(label=rivals[x.label]) for x in curves_of("mujoco") if x.label in rivals]
-    return [curve for curve in curves if curve.task.endswith("delay 20")]
+def headline() -> Figure:
+    """The README's: each agent's score and its interval, on each task of the grid `late`."""
+    plan = read_plan(EXPERIMENTS / "late.yaml", EXPERIMENTS / "results/late")
+    rows = [row for row in tabulate(plan) if "(normalised)" not in row.task]
+    tasks = list(dict.fromkeys(row.task for row in rows))
+    with new_figure(9, 3.6) as figure:
+        for axes, task in zip(figure.subplots(2, 3, sharey=True).flat, tasks, strict=True):
+            for row in (row for row in rows if row.task == task):
+                (value, low, high), is_ours = row.score, row.agent == "default"
+                name, colour = ("ecmem", COLOURS[0]) if is_ours else (row.agent, "0.45")
+                axes.errorbar(value, name, xerr=[[value - low], [high - value]], fmt="o", c=colour)
+            axes.set(title=task, ylim=(3.6, -0.6))
+            axes.locator_params("x", nbins=4)
+        figure.supxlabel("Return, with its 95% interval over five seeds", size="medium")
+    return figure
 
 
 def main() -> None:
     sys.path.append(str(PLOTS.parent))  # an experiment may name an agent of its own
-    save_figure(draw_curves(headline()), PLOTS / "headline.png")
+    save_figure(headline(), PLOTS / "headline.png")
     for figure, name, column, across in FIGURES:
         if curves := curves_of(name, column):
             save_figure(draw_curves(curves, y=column, columns=across), PLOTS / f"{figure}.png")

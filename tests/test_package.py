@@ -105,7 +105,12 @@ def test_the_memory_works_without_tensorflow_where_nothing_can_be_cached(tmp_pat
     assert python("-c", script, env=nowhere).stdout == f"{tmp_path}/ecmem/__init__.py [2.]\n"
 
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -116,7 +121,10 @@ def test_links_in_the_docs_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     ("names", "with_tensorflow"),
-    [("own-learner memory credit data replay new-agent", False), ("training parts maps", True)],
+    [
+        ("own-learner memory credit data replay new-agent", False),
+        ("training parts maps logs", True),
+    ],
 )
 @pytest.mark.slow
 def test_the_examples_in_the_docs_run(names, with_tensorflow):
