@@ -56,7 +56,7 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.cells)
 
-    def fault(self, row: int, text: str) -> InputError:
+    def fault(self, row: Any, text: str) -> InputError:
         return InputError(f"{self.source}, {self.unit} {self.cells.index[row]}: {text}")
 
     def column(self, name: str) -> Any:

@@ -15,7 +15,7 @@ MOST_CATEGORIES = 1000
 
 
 def holds_lists(sheet: Sheet, name: str) -> bool:
-    first = next(iter(sheet.column(name).head(50).dropna()), None)
+    first = next(iter(sheet.column(name).head(50).dropna()), "")
     return first.lstrip().startswith("[") if isinstance(first, str) else np.ndim(first) > 0
 
 

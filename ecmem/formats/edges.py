@@ -88,7 +88,7 @@ def true_ends(done: ndarray, ended: ndarray, told: Told, notes: list[str]) -> nd
         return done
     limit = told.length or lengths.max()
     full = np.count_nonzero(lengths == limit)
-    if not (told.length or told.ends or full > max(np.count_nonzero(lengths == limit - 1), 1)):
+    if not (told.length or told.ends or full > np.sum(lengths == limit - 1).clip(1)):
         notes.append("its one end flag is taken for true ends, since it shows no time limit")
         return done
     if not (told.length or told.ends) and full >= len(lasts) - (lengths[0] < limit):
@@ -106,7 +106,7 @@ def true_ends(done: ndarray, ended: ndarray, told: Told, notes: list[str]) -> nd
 def _unmarked(columns: Columns, count: int, told: Told, notes: list[str]) -> Edges:
     """No row is linked to the next."""
     rows, always = _first_observations(columns), np.ones(count, bool)
-    related = len(rows) > 9 and (np.diff(rows, axis=0).var(axis=0) < 0.5 * rows.var(axis=0)).any()
+    related = len(rows) > 35 and (np.diff(rows, axis=0).var(axis=0) < 0.5 * rows.var(axis=0)).any()
     if related and "reward" in columns:
         raise InputError(
             f"its rows follow one another, but nothing marks its episodes; {ASK_FOR_EDGES}"

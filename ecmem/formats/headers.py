@@ -51,7 +51,7 @@ def stated(columns: Any) -> Roles:
     if "obs" not in roles:
         raise InputError("columns needs obs: the columns that were known before each action")
     roles |= {k: listed(roles[k]) for k in ("obs", "next_obs") if k in roles}
-    if len(roles.get("next_obs", roles["obs"])) != len(roles["obs"]):
+    if "next_obs" in roles and len(roles["next_obs"]) != len(roles["obs"]):
         raise InputError("columns: next_obs needs a name for each of obs, in the same order")
     later = [name for k in ("action", "outcome") for name in listed(roles.get(k, []))]
     for name in set(map(key_of, later)) & set(map(key_of, roles["obs"])):

@@ -78,7 +78,7 @@ class _Log:
         for role in roles.keys() - {"obs", "next_obs", "action", "episode", "time"}:
             parts = [cells.values(self.sheet, name) for name in listed(roles[role])]
             steps[role] = parts[0] if len(parts) == 1 else np.stack(parts, axis=1)
-        if np.ndim(steps.get("reward")) > 1:
+        if np.ndim(steps.get("reward", 0)) > 1:
             steps["reward"] = steps["reward"].reshape(len(self.sheet), -1).sum(axis=1)
         steps = self._without_final_rows(self._in_episodes(steps))
         extras = self._with_outcomes(steps)
@@ -170,7 +170,7 @@ class _Log:
         ):
             return steps
         unpaid = final & np.isnan(steps.get("reward", np.nan))
-        last = steps.get("ends", np.r_[unpaid[:-1], unpaid[-1] | ~final[-1]])
+        last: Any = steps.get("ends", np.r_[unpaid[:-1], unpaid[-1] | ~final[-1]])
         alone = np.r_[True, last[:-1]]
         self._require(~final | (last & ~alone), "action", "is empty; fill it, or remove the row")
         rows = np.flatnonzero(~final)
@@ -232,7 +232,7 @@ class _Log:
 
     def _choices(self, steps: Columns) -> Columns:
         """How each action was chosen."""
-        extras = {k: steps.pop(k) for k in ("action_prob", "action_mask") if k in steps}
+        extras: Columns = {k: steps.pop(k) for k in ("action_prob", "action_mask") if k in steps}
         if (chances := extras.get("action_prob")) is not None:
             discrete = "action" in steps and not (steps["action"] % 1).any()
             possible = (chances > 0) & ((chances <= 1) | (not discrete))

@@ -114,8 +114,8 @@ class Credit:
 
         wanted = read.widened(graph, changed, model.reach)
         if model.bags:
-            links = (self._store.live(name) for name in ("successor", "predecessor", CLOSES))
-            wanted = _with_their_bags(*links, wanted)
+            live = self._store.live
+            wanted = _with_their_bags(live("successor"), live("predecessor"), live(CLOSES), wanted)
         steps = read.stretches(graph, read.widened(graph, wanted, model.reach, model.reach))
         parts = read.weighted(graph, model.features, steps.slots, weights)
         cut, own = read.evicted_before(graph, steps.slots), np.isin(steps.slots, wanted)

@@ -74,18 +74,18 @@ def estimate(memory: EpisodicMemory, policy: Callable[[Batch], ndarray]) -> Esti
         )
     episodes = [episodes[i] for i in np.random.default_rng(0).permutation(len(episodes))]
     fitting = np.searchsorted(np.cumsum(list(map(len, episodes))), MOST_STEPS)
-    episodes = episodes[: max(fitting, LEAST_EPISODES)]
+    episodes = episodes[: max(int(fitting), LEAST_EPISODES)]
     log = _log(memory, episodes, policy)
     returns = np.bincount(log.episodes, log.rewards)
     logged, extremes = float(returns.mean()), (float(returns.min()), float(returns.max()))
 
     if (share := unsupported_share(log)) > _MOST_UNSUPPORTED:
-        doubt = (
+        text = (
             f"the data cannot support an estimate: in {share:.0%} of its states it never does as "
             "the policy would, so the interval is that of all its returns"
         )
         value = float(np.clip(fitted_value(log, False).value, *extremes))
-        return Estimate(value, *extremes, logged, len(episodes), "none", (doubt,))
+        return Estimate(value, *extremes, logged, len(episodes), "none", (text,))
     if robust := doubly_robust(log):
         return _estimate([robust], 0.0, logged, len(episodes), "doubly robust")
     credit = Credit(memory.graph.with_other_columns())

@@ -95,7 +95,7 @@ def evicted_before(graph: "Graph", slots: ndarray) -> ndarray:
 @cache
 def _buckets(width: int) -> tuple[ndarray, ndarray]:
     rng = np.random.default_rng(0)
-    return rng.permutation(width) % MOST_INPUTS, rng.choice(np.float32([-1, 1]), width)
+    return rng.permutation(width) % MOST_INPUTS, rng.choice(np.array([-1, 1], "f"), width)
 
 
 @kernel

@@ -32,7 +32,7 @@ class Log(NamedTuple):
     def episodes(self) -> ndarray:
         return np.cumsum(self.times == 0) - 1
 
-    def only(self, rows: ndarray) -> "Log":
+    def only(self, rows: ndarray | slice) -> "Log":
         return Log(*(x if x is None else x[rows] for x in self))  # type: ignore[arg-type]
 
 
@@ -86,7 +86,7 @@ class Basis:
     def blocks(self, log: Log) -> Iterator[tuple[slice, ndarray, ndarray, ndarray]]:
         """Rows; the features of what was taken; of what is chosen there; and one step later."""
         for begin in range(0, len(log.times), _BLOCK):
-            rows, more = slice(begin, begin + _BLOCK), log.only(np.s_[begin : begin + _BLOCK + 1])  # type: ignore[arg-type]
+            rows, more = slice(begin, begin + _BLOCK), log.only(slice(begin, begin + _BLOCK + 1))
             chosen, count = self(more, more.chosen), len(log.times[rows])
             onward = np.zeros_like(chosen[:count])
             onward[: len(chosen) - 1] = chosen[1:] * (more.times[1:] > 0)[:, None]

@@ -29,7 +29,7 @@ def evaluate(
     agent: Agent, source: Source, statistics: env_state.State, config: RunConfig, count: int
 ) -> list[Episode]:
     """`count` episodes without exploration, seen through wrappers held at `statistics`."""
-    limit, played = step_limit(source, config), []
+    limit, played = step_limit(source, config), list[_Played]()
     histories: list[list[tuple[_Played, int]]] = [[] for _ in range(source.width)]
     with env_state.held_at(source.env, carried_over(statistics, source, config)):
         while len(played) < count or (

@@ -63,23 +63,19 @@ class Legend:
     def adopt(self, other: EpisodicMemory, own: EpisodicMemory) -> EpisodicMemory:
         """Another log's steps in the spaces of this one's: matched by name, and not by place."""
         theirs = Legend(other.metadata)
-        order, actions = slice(None), None
-        lacking = [x for x in self._names if x not in theirs._names and "=" not in x]
-        if self._names and theirs._names and set(self._names) & set(theirs._names):
-            for name in [*lacking, *(x for x in theirs._names if x not in self._names)]:
-                raise InputError(f"only one of the two logs has {name!r} among its observations")
-            order = [theirs._names.index(x) if x in theirs._names else -1 for x in self._names]  # type: ignore[assignment]
-        if self.labels and theirs.labels:
-            actions = _codes(self._roles["action"], theirs.labels, self.labels)
+        order = self._places_in(theirs._names) if theirs._names != self._names else None
+        actions = (
+            self.labels
+            and theirs.labels
+            and _codes(self._roles["action"], theirs.labels, self.labels).tolist()
+        )
 
         def recoded(steps: Batch) -> Batch:
-            for key in (
-                ("obs", "next_obs")
-                if theirs._names != self._names and isinstance(order, list)
-                else ()
-            ):
-                steps[key] = np.c_[steps[key], np.zeros(len(steps[key]))][:, order]
-            return steps | ({} if actions is None else {"action": actions[steps["action"]]})
+            if order:
+                steps |= {
+                    k: np.pad(steps[k], [(0, 0), (0, 1)])[:, order] for k in ("obs", "next_obs")
+                }
+            return steps | ({"action": np.take(actions, steps["action"])} if actions else {})
 
         space = own.action_space
         if isinstance(space, spaces.Box):  # the other's may lie beyond this one's bounds
@@ -89,6 +85,15 @@ class Legend:
         )
         copy_steps(other, alike, recoded)
         return alike
+
+    def _places_in(self, names: list[str]) -> list[int] | None:
+        """Of each of its own names; -1 for a category that the other log never had."""
+        if not set(names) & set(self._names):
+            return None
+        lacking = [x for x in self._names if x not in names and "=" not in x]
+        for name in [*lacking, *(x for x in names if x not in self._names)]:
+            raise InputError(f"only one of the two logs has {name!r} among its observations")
+        return [names.index(x) if x in names else -1 for x in self._names]
 
 
 def _codes(name: str, cells: list[Any], labels: list[Any]) -> ndarray:

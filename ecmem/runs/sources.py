@@ -55,7 +55,7 @@ class Transition(NamedTuple):
             more |= {"mask": self.mask, "next_mask": self.next_mask}
         observe(*self[:6], stream=self.stream, **more)
 
-    def masks(self) -> dict[str, np.ndarray]:
+    def masks(self) -> dict[str, Any]:
         """As a memory's columns."""
         if (known := self.next_mask if self.mask is None else self.mask) is None:
             return {}

@@ -74,7 +74,7 @@ def frame_of(env: Any) -> ndarray:
 
 def _write_gif(path: Path, frames: Frames) -> None:
     """A GIF counts in hundredths of a second, and browsers slow a frame of under two right down."""
-    images, starts, now = [], [], 0.0
+    images, starts, now = [], list[float](), 0.0
     for frame, seconds in frames:
         if not starts or round(100 * now) >= starts[-1] + 2:
             images.append(Image.fromarray(frame).quantize())

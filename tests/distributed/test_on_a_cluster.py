@@ -17,7 +17,17 @@ from ecmem.core.errors import WorkersFailedError
 from ecmem.returns.rules import Rule
 from ecmem.runs.cluster import ActorGroup, connected, load_ray, require_cluster
 from ecmem.runs.shards import ShardedMemory
-from tests.probes import DRIFTER, STEER, TINY, Steer, ThreeWays, drift, steering
+from tests.probes import (
+    DRIFTER,
+    STEER,
+    TINY,
+    Doors,
+    PaysAfterwards,
+    Steer,
+    ThreeWays,
+    drift,
+    steering,
+)
 from tests.twins import counting_memory
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -293,3 +303,26 @@ def test_a_ray_that_speaks_tls_passes_the_address_check(monkeypatch):
             require_cluster(where)
         monkeypatch.setenv("RAY_USE_TLS", "1")
         require_cluster(where)
+
+
+@pytest.mark.parametrize("agent", [DRIFTER, pytest.param("apex-td3", marks=pytest.mark.slow)])
+def test_rewards_that_arrive_afterwards_reach_their_steps_through_workers(address, agent):
+    settings = {"workers": 2, "address": address, "chunk_steps": 7, "eval_episodes": 0}
+    memory = drift(PaysAfterwards, 200, agent=agent, env_kwargs={"wait": 12}, **settings).memory
+    steps = (memory.get(ids) for ids in memory.trajectories() if len(ids) == 10)
+    paid = [x for x in steps if not x["pending"].any()]
+    assert len(paid) >= 14
+    for episode in paid:
+        assert episode["reward"][-1] == pytest.approx(-np.abs(episode["next_obs"]).sum())
+
+
+@pytest.mark.parametrize(
+    "agent",
+    ["em-dqn", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("apex-dqn", "impala"))],
+)
+@pytest.mark.slow
+def test_workers_obey_masks_and_send_them(address, agent):
+    settings = TINY | {"workers": 1, "address": address, "eval_episodes": 0}
+    memory = drift(Doors, 200, agent=agent, **settings).memory
+    steps = memory.get(memory.ids())
+    np.testing.assert_array_equal(steps["next_mask"], steps["next_obs"])
