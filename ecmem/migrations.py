@@ -104,7 +104,12 @@ def _credit(state: Stored, *spaces: Stored) -> Stored:
     from ecmem.core.spaces import build
 
     reason = "it was fitted by an earlier release, which kept no reason"
-    state = state | {"reason": reason, "payments": 0, "changed": np.zeros(0, np.int64)}
+    state = state | {
+        "reason": reason,
+        "noisy": False,
+        "payments": 0,
+        "changed": np.zeros(0, np.int64),
+    }
     if not (model := state["model"]):
         return state
     features = model["features"]

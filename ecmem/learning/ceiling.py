@@ -20,7 +20,7 @@ class Ceiling:
 
     height: float = 0.0
     passed: float = 0.0  # the recent share of values above it
-    misled: bool = False  # whether that share has ever been too great
+    misled: bool = False  # whether that share has ever been too great, or the rewards are noise
 
     def __post_init__(self) -> None:
         self._above = 0.0

@@ -53,6 +53,7 @@ class OffPolicy(Learner):
         if ceiling := self.bootstrap.critic.ceiling:
             misled = ceiling.misled
             ceiling.learn(batch, config.gamma, self.updates)
+            ceiling.misled |= bool((credit := self.memory.graph.credit) and credit.finding.noisy)
             if ceiling.misled > misled:
                 self.bootstrap.targets = self.targets.against_luck()
         rows = self.inputs_of(batch) | {

@@ -83,15 +83,19 @@ class Credit:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the columns."""
-        explained, reason, model = self.finding
+        explained, reason, model, noisy = self.finding
         state = {"explained": explained, "reason": reason, "model": model and model.state_dict()}
+        state |= {"noisy": noisy}
         state |= {"fitted_at": self._fitted_at, "turn": self._turn, "payments": self._payments}
         return state | {"stale_from": self._stale_from, "changed": self._changed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         model = state["model"] and CreditModel.from_state(state["model"])
         self.finding = Finding(
-            number_within("explained", state["explained"], 0, 1), state["reason"], model
+            number_within("explained", state["explained"], 0, 1),
+            state["reason"],
+            model,
+            state["noisy"],
         )
         self._fitted_at, self._turn, self._payments, self._stale_from = (
             whole_number(name, state[name], 0)

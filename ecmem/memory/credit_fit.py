@@ -9,7 +9,7 @@ from ecmem.memory import stretches as read
 from ecmem.returns.credit import NEARLY_ALL, Assessment, Bags, assess, too_few
 from ecmem.returns.credit_model import CreditModel, Stretches
 from ecmem.returns.lags import LONGEST_LAG, fit_lag
-from ecmem.returns.regression import deviation, robust_regression
+from ecmem.returns.regression import deviation, ridge, robust_regression
 from ecmem.returns.step_features import StepFeatures
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ class Finding(NamedTuple):
     explained: float
     reason: str
     model: CreditModel | None = None  # None: the rewards are best left as they were paid
+    noisy: bool = False  # whether most steps are paid something that no feature predicts
 
 
 def fit(graph: "Graph", before: CreditModel | None) -> Finding:
@@ -66,7 +67,16 @@ def fit(graph: "Graph", before: CreditModel | None) -> Finding:
             max(lag.explained, found.explained), reason, model._replace(bags=found.model)
         )
     found = found or _bags(graph, model, rng, had_bags)
-    return Finding(found.explained, found.reason, found.model and model._replace(bags=found.model))
+    in_use = found.model and model._replace(bags=found.model)
+    noisy = unexplained and _is_noise(rows[~trial.marked], trial.paid_at_once[~trial.marked])
+    return Finding(found.explained, found.reason, in_use, noisy)
+
+
+def _is_noise(rows: ndarray, rewards: ndarray) -> bool:
+    if (half := len(rewards) // 2) < 400 or np.mean(rewards != np.median(rewards)) < 0.4:
+        return False
+    guesses = rows[half:] @ ridge(rows[:half], rewards[:half], 0.1)
+    return bool(np.ptp(guesses) and np.corrcoef(guesses, rewards[half:])[0, 1] < 0.15)
 
 
 def _trial_steps(graph: "Graph", rng: np.random.Generator) -> Stretches:

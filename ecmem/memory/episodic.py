@@ -388,7 +388,7 @@ class EpisodicMemory:
         credit = self.graph.credited()
         if credit.due:
             credit.fit()
-        explained, _, model = credit.finding
+        explained, _, model, _ = credit.finding
         return {"credit_explained": explained, "credit_in_use": float(bool(model))}
 
     def explain(self) -> Explanation:

@@ -71,6 +71,17 @@ def test_credit_leaves_alone(kind):
     assert_left_as_paid(filled(PROMPT[kind])[0])
 
 
+def test_rewards_that_are_mostly_noise_are_told_from_ones_that_are_not():
+    def is_noisy(pay):
+        memory = filled(pay, count=100)[0]
+        memory.redistribute()
+        return memory.graph.credit.finding.noisy
+
+    assert is_noisy(lambda r, a, rng: rng.choice([-1.0, 1.0], len(r)))
+    assert not is_noisy(lambda r, a, rng: r + rng.normal(size=len(r)))
+    assert not is_noisy(PROMPT["luck and costs"])
+
+
 def test_steps_that_only_foretell_a_cure_are_not_paid_for():
     rng, memory = np.random.default_rng(0), ecmem.EpisodicMemory(20_000, STATES, PUSHES)
     for _ in range(800):
