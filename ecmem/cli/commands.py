@@ -276,19 +276,15 @@ def _new_folder(settings: dict[str, Any]) -> Path:
 
 
 def _print_outcome(run: "ecmem.Run") -> None:
-    from scipy.special import stdtrit
+    from ecmem.runs.progress import interval_of
 
-    last, count = run.progress[-1], run.options.eval_episodes
-    score = f", return {last['eval_return']:.1f}" if "eval_return" in last else ""
-    if "eval_low" in last:
-        low, high = last["eval_low"], last["eval_high"]
-        score = (
-            f", estimated return {last['eval_return']:.4g} (95% interval {low:.4g} to {high:.4g})"
-        )
-    elif score and count > 1:  # Student's interval for the mean of the evaluation's episodes
-        margin = stdtrit(count - 1, 0.975) * last["eval_return_std"] / (count - 1) ** 0.5
-        low, high = last["eval_return"] - margin, last["eval_return"] + margin
-        score += f" (95% interval {low:.1f} to {high:.1f}, over {count} episodes)"
+    last, score = run.progress[-1], ""
+    if "eval_return" in last:
+        kind = "estimated return" if "eval_low" in last else "return"
+        digits = ".1f" if abs(last["eval_return"]) >= 10 else ".3g"
+        score = f", {kind} {last['eval_return']:{digits}}"
+        if interval := interval_of(last, run.options.eval_episodes):
+            score += f" (95% interval {interval[0]:{digits}} to {interval[1]:{digits}})"
     _say(f"{run.folder}: step {last['step']:,}{score}")
 
 

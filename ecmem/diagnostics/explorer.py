@@ -19,6 +19,7 @@ from ecmem.diagnostics.projection import nearest
 Chart = Any  # a `Map`, whose module imports this one
 
 _NEIGHBOURS, _SHADES, _MOST_COLUMNS = 6, 64, 80
+_OF_A_TIME = "value", "error"  # the columns that follow the slider
 _MOST_ROWS_THROUGH_TRAINING = 10_000  # by default, since each snapshot is a map of its own
 
 
@@ -48,9 +49,11 @@ def page_data(
     return {
         "title": chart.title,
         "count": len(chart.ids),
+        "held": len(chart.memory),
+        "run": run and run.folder and run.folder.name,
         "ids": _packed(chart.ids, "<f8"),
         "color": name or "yours",
-        "columns": [_column(*pair) for pair in columns.items() if np.isfinite(pair[1]).any()],
+        "columns": _columns(columns),
         "layouts": [_layout(each, step if training else None) for step, each in maps.items()],
         "frames": {int(np.searchsorted(chart.ids, key)): url for key, url in pictures.items()},
     }
@@ -60,6 +63,10 @@ def _framed(chart: Chart, most: int) -> ndarray:
     """The stretches come first, newest first, so that they can be played."""
     ids = np.concatenate([*chart.stretches[::-1], chart.ids[::-1]])
     return ids[np.sort(np.unique(ids, return_index=True)[1])][:most]
+
+
+def _columns(columns: dict[str, ndarray]) -> list[dict[str, Any]]:
+    return [_column(*pair) for pair in columns.items() if np.isfinite(pair[1]).any()]
 
 
 def _column(name: str, values: ndarray) -> dict[str, Any]:
@@ -78,6 +85,9 @@ def _column(name: str, values: ndarray) -> dict[str, Any]:
 def _layout(chart: Chart, step: int | None) -> dict[str, Any]:
     return {
         "step": step,
+        "columns": _columns(
+            {k: chart.columns[k] for k in _OF_A_TIME if step is not None and k in chart.columns}
+        ),
         "points": _packed(chart.coordinates, "<f4"),
         "neighbours": _packed(nearest(chart.features, _NEIGHBOURS), "<i4"),
         "quality": {k: None if np.isnan(v) else round(v, 2) for k, v in chart.quality.items()},

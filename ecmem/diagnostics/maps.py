@@ -154,6 +154,10 @@ class Map:
                 earlier = self._others[step] = copy.copy(later)
                 with run.snapshots.restored(run.agent, step):
                     Map._place(earlier, "critic", later.coordinates, begin_there=True)
+                    values = run.agent.values(self.steps)
+                if values is not None:
+                    own = {"value": values, "error": values - self.columns["return"]}
+                    earlier.columns = self.columns | own
             later = maps[step] = self._others[step]
         return dict(reversed(maps.items()))
 

@@ -19,6 +19,7 @@ from ecmem.diagnostics.maps import embed, looked_at
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.explanation import Explanation
 from ecmem.runs.folder import RunFolder
+from ecmem.runs.progress import interval_of, rows_in
 from ecmem.runs.run import Run
 
 
@@ -77,8 +78,26 @@ def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
         config, env = folder.read_config(), folder.read_provenance().get("env", "")
         run = looked_at(source, trust) if folder.memory.exists() else None
     name, env = config.get("label") or config.get("agent"), config.get("env") or env
+    where = source.folder if isinstance(source, Run) else source
+    where = where and where.name
+    last = next(
+        reversed(
+            source.progress
+            if isinstance(source, Run)
+            else rows_in(folder.progress)
+            if folder.progress.exists()
+            else []
+        ),
+        {},
+    )
+    interval = interval_of(last, config.get("eval_episodes", 0))
     section = {
-        "title": f"{name} on {env}, seed {config.get('seed')}",
+        "title": f"{name} on {env}, seed {config.get('seed')}" + (f" ({where})" if where else ""),
+        "steps": f"{last.get('step', 0):,}",
+        "score": f"{last['eval_return']:.4g}"
+        + (" [{:.4g}, {:.4g}]".format(*interval) if interval else "")
+        if "eval_return" in last
+        else "none",
         "config": config,
         "summary": None,
     }

@@ -58,17 +58,29 @@ def read_progress(path: Path, names: Sequence[str] | None = None) -> dict[str, n
 
 def add_to_row(path: Path, step: float, added: Row) -> None:
     """Put more numbers in the row of that step, and leave all else in the file as it is."""
-    rows = _rows_in(path)
+    rows = rows_in(path)
     write_progress(path, [row | added if row["step"] == step else row for row in rows])
 
 
 def with_logged(rows: Sequence[Row], path: Path) -> list[Row]:
     """A checkpoint's rows, with whatever the file has gained in them since."""
     try:
-        written = {row["step"]: row for row in _rows_in(path)}
+        written = {row["step"]: row for row in rows_in(path)}
     except (InputError, OSError):  # the checkpoint's rows will replace it
         written = {}
     return [row | written.get(row["step"], {}) | row for row in rows]
+
+
+def interval_of(row: Row, episodes: int) -> tuple[float, float] | None:
+    """Of its `eval_return`, at 95%: an estimate's own, or Student's over so many episodes."""
+    from scipy.special import stdtrit
+
+    if "eval_low" in row:
+        return row["eval_low"], row["eval_high"]
+    if "eval_return_std" not in row or episodes < 2:
+        return None
+    margin = stdtrit(episodes - 1, 0.975) * row["eval_return_std"] / (episodes - 1) ** 0.5
+    return row["eval_return"] - margin, row["eval_return"] + margin
 
 
 def is_success(column: str) -> bool:
@@ -83,7 +95,7 @@ def with_failures(columns: Mapping[str, ndarray], name: str) -> Mapping[str, nda
     return {**columns, name: np.where(np.isnan(told), 0 * columns["eval_return"], told)}
 
 
-def _rows_in(path: Path) -> list[Row]:
+def rows_in(path: Path) -> list[Row]:
     columns = read_progress(path)
     return [
         {

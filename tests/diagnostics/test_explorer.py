@@ -88,6 +88,13 @@ def test_a_click_shows_a_step_with_its_values_frame_neighbours_and_trajectory(br
     page.canvas.send_keys("[[")
     assert page.one("output").text == "step 0"
     assert not np.array_equal(page.offset(0), before)
+    shown = dict(line.get_property("innerText").split() for line in page.all(".step tr"))
+    with chart.run.snapshots.restored(agent, 0):
+        first = agent.values(chart.memory.get([page.step()]))[0]
+    assert float(shown["value"]) == pytest.approx(first, rel=1e-3)
+    Select(page.one(".colour")).select_by_value("reward")
+    page.one(".largest button").click()
+    assert page.step() == np.abs(chart.columns["reward"]).argmax()
     assert browser.get_log("browser") == []
 
 
@@ -127,6 +134,19 @@ def test_a_large_map_is_zoomed_panned_recoloured_and_lassoed_in_either_theme(bro
     assert browser.get_log("browser") == []
 
 
+def test_steps_in_one_place_are_clicked_in_turn_and_what_is_missing_is_said(browser):
+    halves = lambda batch: np.c_[batch["id"] % 2, batch["id"] % 2]  # noqa: E731
+    chart = ecmem.embed(counting_memory([8]), halves, "pca")
+    chart.save("map.html", np.r_[np.nan, np.arange(7)])
+    page, seen = Page(browser, "map.html"), set()
+    for _ in range(4):
+        page.at(page.offset(0)).click().perform()
+        seen.add(page.step())
+    assert (seen, page.one(".several").text[:7]) == ({0, 2, 4, 6}, "4 steps")
+    assert page.one(".unknown span").text == "1"
+    assert page.one(".frameless").is_displayed()
+
+
 def test_the_report_opens_offline_with_an_explorer_for_each_memory(browser, swung):
     shutil.copytree(swung, "runs/a")
     drift(out="runs/b")
@@ -136,7 +156,11 @@ def test_the_report_opens_offline_with_an_explorer_for_each_memory(browser, swun
     assert browser.title == "ecmem report"
     assert page.one("section h2").text.startswith(LABEL)
     pictures = page.all("img[src]")
-    assert [image.get_property("naturalWidth") > 0 for image in pictures] == [True] * 4
+    assert [image.get_property("naturalWidth") > 0 for image in pictures] == [True] * 8
+    assert len({heading.text for heading in page.all("section h2")}) == 3
+    assert (
+        f"{ecmem.load_run('runs/b').progress[-1]['eval_return']:.4g} [" in page.one(".answer").text
+    )
     assert len(page.all("canvas")) == 2
     page.canvas.send_keys(Keys.RIGHT)
     assert page.step() == ecmem.embed(swung, rows=40).ids[-1]

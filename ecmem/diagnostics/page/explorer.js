@@ -3,6 +3,7 @@ const PLAY_MILLISECONDS = 70;
 const GLIDE_MILLISECONDS = 400;
 
 const unpack = (text, Kind) => new Kind(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
+const unpackColumn = (each) => ({ ...each, values: unpack(each.values, Float32Array), shades: unpack(each.shades, Uint8Array) });
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 
 function pixelOf(hex, alpha) {
@@ -30,17 +31,15 @@ class Explorer {
     const data = JSON.parse(this.find("script").text);
     this.ids = unpack(data.ids, Float64Array);
     this.frames = data.frames;
-    this.columns = data.columns.map((each) => ({
-      ...each,
-      values: unpack(each.values, Float32Array),
-      shades: unpack(each.shades, Uint8Array),
-    }));
+    this.columns = this.finalColumns = data.columns.map(unpackColumn);
     this.layouts = data.layouts.map((each) => ({
       ...each,
+      columns: each.columns.map(unpackColumn),
       points: unpack(each.points, Float32Array),
       neighbours: unpack(each.neighbours, Int32Array),
     }));
     this.owners = this.columns.find((each) => each.name === "trajectory").values;
+    this.times = this.columns.find((each) => each.name === "time").values;
     this.trajectories = Map.groupBy(this.ids.keys(), (row) => this.owners[row]);
     // Drawn in a fixed shuffle, or the newest steps would cover the rest.
     this.order = Uint32Array.from(this.ids.keys()).sort((one, other) => ((one * 7919) % 1009) - ((other * 7919) % 1009));
@@ -52,8 +51,8 @@ class Explorer {
     this.find("canvas").addEventListener("keydown", (event) => this.onKey(event));
     new ResizeObserver(() => (this.plane.resize(), this.draw())).observe(this.find("canvas"));
     document.addEventListener("themechange", () => this.recolour());
+    window.addEventListener("pageshow", () => this.slideTo(this.layoutIndex));
     this.slideTo(this.layouts.length - 1);
-    this.recolour();
   }
 
   setUpTools(firstColour) {
@@ -64,6 +63,7 @@ class Explorer {
     slider.max = this.layouts.length - 1;
     slider.addEventListener("input", () => this.slideTo(slider.valueAsNumber));
     this.find(".reset").addEventListener("click", () => (this.plane.showAll(), this.requestDraw()));
+    this.find(".clear").addEventListener("click", () => this.takeRegion([]));
     this.find(".play").addEventListener("click", () => this.togglePlay());
   }
 
@@ -86,7 +86,7 @@ class Explorer {
     });
     plane.canvas.addEventListener("pointerup", () => {
       if (!drag) return;
-      if (drag.travelled < 5) this.pick(plane.nearestTo(drag.last));
+      if (drag.travelled < 5) this.pickAmong(plane.nearestTo(drag.last));
       else if (this.lasso) this.takeRegion(plane.rowsInside(this.lasso));
       [drag, this.lasso] = [null, null];
       this.requestDraw();
@@ -147,8 +147,21 @@ class Explorer {
     this.pick(row);
   }
 
+  // Each further click on the same place takes the next of the steps that lie there.
+  pickAmong(rows) {
+    this.pick(rows[(rows.indexOf(this.row) + 1) % rows.length] ?? -1);
+    if (rows.length > 1) this.find(".several").textContent = `${rows.length} steps lie here. Click again for the next.`;
+  }
+
+  buttonTo(row, label) {
+    const button = Object.assign(document.createElement("button"), { type: "button", textContent: label });
+    button.addEventListener("click", () => (this.goTo(row), this.plane.canvas.focus()));
+    return button;
+  }
+
   pick(row) {
     this.row = row;
+    this.find(".several").textContent = "";
     this.find(".step").hidden = row < 0;
     this.find(".hint").hidden = row >= 0 || Boolean(this.region);
     this.requestDraw();
@@ -158,13 +171,11 @@ class Explorer {
     const picture = this.find(".step img");
     picture.hidden = !(row in this.frames);
     if (row in this.frames) picture.src = this.frames[row];
-    this.find(".neighbours").replaceChildren(
-      ...this.neighbours().map((other) => {
-        const button = Object.assign(document.createElement("button"), { type: "button", textContent: this.ids[other] });
-        button.addEventListener("click", () => (this.goTo(other), this.plane.canvas.focus()));
-        return button;
-      }),
-    );
+    this.find(".frameless").hidden = row in this.frames;
+    this.find(".neighbours").replaceChildren(...this.neighbours().map((other) => this.buttonTo(other, this.ids[other])));
+    const [first, last] = [this.members()[0], this.members().at(-1)].map((each) => this.times[each]);
+    const missing = last - first + 1 - this.members().length;
+    this.find(".skipped").textContent = missing ? `${missing} of its steps are not on this map, and are skipped.` : "";
   }
 
   togglePlay() {
@@ -198,7 +209,9 @@ class Explorer {
 
   slideTo(index) {
     this.layoutIndex = Math.min(Math.max(index, 0), this.layouts.length - 1);
-    const { step, points, quality } = this.layouts[this.layoutIndex];
+    const { step, points, quality, columns } = this.layouts[this.layoutIndex];
+    this.columns = this.finalColumns.map((last) => columns.find(({ name }) => name === last.name) ?? last);
+    this.find(".earlier").hidden = this.layoutIndex === this.layouts.length - 1;
     this.find(".training input").value = this.layoutIndex;
     this.find(".training output").textContent = `step ${step?.toLocaleString("en")}`;
     this.find(".quality").textContent =
@@ -214,10 +227,16 @@ class Explorer {
     };
     glide();
     this.pick(this.row);
+    this.takeRegion(this.region ?? []);
   }
 
   recolour() {
-    const { shades, palette, ticks } = this.columns[this.find(".colour").selectedIndex];
+    const { shades, palette, ticks, values } = this.columns[this.find(".colour").selectedIndex];
+    const known = [...values.keys()].filter((row) => Number.isFinite(values[row]));
+    this.find(".unknown").hidden = known.length === values.length;
+    this.find(".unknown span").textContent = values.length - known.length;
+    const largest = known.sort((one, other) => Math.abs(values[other]) - Math.abs(values[one])).slice(0, 6);
+    this.find(".largest").replaceChildren(...largest.map((row) => this.buttonTo(row, shown(values[row]))));
     const pixels = (alpha) => Object.assign(palette.map((hex) => pixelOf(hex, alpha)), { [NO_VALUE]: pixelOf(themed("--none"), alpha) });
     const [full, usual] = [pixels(255), pixels(this.region ? 45 : 255)];
     this.colours = Uint32Array.from(shades, (shade) => usual[shade]);

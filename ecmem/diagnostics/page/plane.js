@@ -59,14 +59,12 @@ class Plane {
     if (x < 0 || y < 0 || x > this.width || y > this.height) this.pan(this.width / 2 - x, this.height / 2 - y);
   }
 
+  // The nearest row, and any that lie on the same pixel.
   nearestTo([x, y]) {
-    let [best, least] = [-1, 20 * this.density];
-    for (let row = 0; row < this.count; row++) {
-      const [across, down] = this.placeOf(row);
-      const gap = Math.hypot(across - x, down - y);
-      if (gap < least) [best, least] = [row, gap];
-    }
-    return best;
+    const gapOf = (row, [across, down]) => Math.hypot(this.placeOf(row)[0] - across, this.placeOf(row)[1] - down);
+    const near = [...Array(this.count).keys()].filter((row) => gapOf(row, [x, y]) < 20 * this.density);
+    near.sort((one, other) => gapOf(one, [x, y]) - gapOf(other, [x, y]));
+    return near.filter((row) => gapOf(row, this.placeOf(near[0])) < 1);
   }
 
   rowsInside(polygon) {
