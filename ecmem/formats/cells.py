@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,12 +47,9 @@ _TRUTH = {"True": "1", "False": "0"}
 
 
 def categories(sheet: Sheet, names: Sequence[str]) -> tuple[list[ndarray], list[str]]:
-    """Each column's codes, NaN where a cell is empty, and the labels that the columns share.
-
-    Labels that differ only in letter case are one.
-    """
+    """Each column's codes, NaN where a cell is empty, and the labels that the columns share."""
     each = [sheet.distinct(name) for name in names]
-    labels = {x.casefold(): x for _, texts in each[::-1] for x in texts[::-1] if x}
+    labels = {label_key(x): x for _, texts in each[::-1] for x in texts[::-1] if x}
     if len(labels) > MOST_CATEGORIES:
         raise InputError(
             f"{sheet.source}: {names[0]} holds {len(labels):,} different texts, and the limit is "
@@ -59,9 +57,15 @@ def categories(sheet: Sheet, names: Sequence[str]) -> tuple[list[ndarray], list[
         )
     code = {key: number for number, key in enumerate(sorted(labels))}
     coded = [
-        np.array([code.get(x.casefold(), np.nan) for x in texts])[rows] for rows, texts in each
+        np.array([code.get(label_key(x), np.nan) for x in texts])[rows] for rows, texts in each
     ]
     return coded, [labels[key] for key in code]
+
+
+def label_key(label: Any) -> str:
+    """What two spellings of one category have in common."""
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    return text.removesuffix(".") or text
 
 
 def times(sheet: Sheet, name: str) -> ndarray:

@@ -10,6 +10,7 @@ from numpy import ndarray
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError, hint
 from ecmem.core.spreadsheets import key_of
+from ecmem.formats.cells import label_key
 from ecmem.formats.headers import listed
 from ecmem.formats.source import LEGEND, NAMES
 from ecmem.memory.copying import copy_steps
@@ -23,7 +24,7 @@ class Legend:
     def __init__(self, metadata: Mapping[str, Any]) -> None:
         self._about = metadata.get(LEGEND, {})
         self._roles, self._categories = (self._about.get(k, {}) for k in ("columns", "categories"))
-        self._names = list(map(key_of, metadata.get(NAMES, {}).get("obs", [])))
+        self._names = list(map(label_key, metadata.get(NAMES, {}).get("obs", [])))
 
     @property
     def labels(self) -> list[Any] | None:
@@ -97,8 +98,8 @@ class Legend:
 
 
 def _codes(name: str, cells: list[Any], labels: list[Any]) -> ndarray:
-    code = {str(label).casefold(): number for number, label in enumerate(labels)}
-    keys = [str(cell).strip().casefold() for cell in cells]
+    code = {label_key(label): number for number, label in enumerate(labels)}
+    keys = list(map(label_key, cells))
     for key in (key for key in keys if key not in code):
         raise InputError(f"{name} was never {key!r} in the run's data; {hint(key, code)}")
     return np.array([code[key] for key in keys])
