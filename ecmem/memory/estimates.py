@@ -15,14 +15,22 @@ from ecmem.core.features import flatten
 from ecmem.memory.credit import Credit
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.returns.credit import NEARLY_ALL
-from ecmem.returns.estimation import Interval, Log, doubly_robust, fitted_value, unsupported_share
+from ecmem.returns.estimation import (
+    CURVES,
+    Interval,
+    Log,
+    doubly_robust,
+    fitted_value,
+    unsupported_share,
+)
 
 LEAST_EPISODES, MOST_STEPS = 10, 100_000
 
 _MOST_UNSUPPORTED = 0.15
-# A fitted Q cannot show its own faults. So its interval is widened by a share of the gain that it
-# claims over the log: by more where rewards depend on earlier steps than the state tells of.
-_DOUBT, _DOUBT_WITH_CREDIT = 0.15, 0.6
+# A fitted Q cannot show its own faults. So its interval is widened, toward the log's return and
+# away from it, by shares of the gain that it claims. Credit from noisy outcomes is shrunk, and so
+# claims too little.
+_DOUBT, _DOUBT_WITH_NOISY_CREDIT = (0.15, 0.15), (0.4, 1.0)
 
 
 @dataclass(frozen=True)
@@ -84,18 +92,18 @@ def estimate(memory: EpisodicMemory, policy: Callable[[Batch], ndarray]) -> Esti
             f"the data cannot support an estimate: in {share:.0%} of its states it never does as "
             "the policy would, so the interval is that of all its returns"
         )
-        value = float(np.clip(fitted_value(log, False).value, *extremes))
+        value = float(np.clip(fitted_value(log, 0).value, *extremes))
         return Estimate(value, *extremes, logged, len(episodes), "none", (text,))
     if robust := doubly_robust(log):
-        return _estimate([robust], 0.0, logged, len(episodes), "doubly robust")
+        return _estimate([robust], (0.0, 0.0), logged, len(episodes), "doubly robust")
     credit = Credit(memory.graph.with_other_columns())
     credit.fit()
     doubt = _DOUBT
     if credit.finding.model:
         slots = memory.graph.store.slots(np.concatenate(episodes))
         log = log._replace(rewards=credit.values()[slots])
-        doubt = _DOUBT if credit.finding.explained > NEARLY_ALL else _DOUBT_WITH_CREDIT
-    fits = [fitted_value(log, curved) for curved in (True, False)]
+        doubt = _DOUBT if credit.finding.explained > NEARLY_ALL else _DOUBT_WITH_NOISY_CREDIT
+    fits = [fitted_value(log, curves) for curves in (CURVES, CURVES // 3)]
     found = _estimate(fits, doubt, logged, len(episodes), "fitted Q")
     if found.high - found.low > 2 * np.ptp(returns) + 1e-6:
         text = "the data cannot support an estimate: its interval is wider than its returns vary"
@@ -103,12 +111,16 @@ def estimate(memory: EpisodicMemory, policy: Callable[[Batch], ndarray]) -> Esti
     return found
 
 
-def _estimate(fits: list[Interval], doubt: float, logged: float, *rest: Any) -> Estimate:
-    """The interval holds those of all the fits."""
-    value = fits[0].value
-    slack = doubt * abs(value - logged)
-    low, high = min(x.value - x.margin for x in fits), max(x.value + x.margin for x in fits)
-    return Estimate(value, low - slack, high + slack, logged, *rest)
+def _estimate(
+    fits: list[Interval], doubt: tuple[float, float], logged: float, *rest: Any
+) -> Estimate:
+    """By the first fit. Its interval is widened by how far any other lies from it."""
+    value, margin = fits[0]
+    margin += max(abs(other.value - value) for other in fits)
+    below, above = abs(value - logged) * np.array(doubt if value > logged else doubt[::-1])
+    return Estimate(
+        value, float(value - margin - below), float(value + margin + above), logged, *rest
+    )
 
 
 def _log(memory: EpisodicMemory, episodes: list[ndarray], policy: Callable[[Batch], Any]) -> Log:

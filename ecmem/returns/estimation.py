@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 
 from ecmem.core.features import project, random_projection
 
-_MOST_FEATURES, _MOST_INPUTS, _CURVES, _BLOCK = 1500, 800, 64, 4096
+_MOST_FEATURES, _MOST_INPUTS, CURVES, _BLOCK = 1500, 800, 64, 4096
 _LEAST_EFFECTIVE = 30  # episodes, for importance weights to be trusted
 
 
@@ -61,7 +61,7 @@ class Basis:
         else:
             self._count = 2 * log.taken.shape[1]
             self._usual = log.taken.mean(axis=0), np.maximum(log.taken.std(axis=0), 1e-12)
-        width = inputs.shape[1]
+        width = inputs.shape[1] + self._count // 2 * (not self._discrete)
         reads = rng.random((width, curves)).argsort(axis=0) < 2  # each is of two inputs
         self._slopes = rng.standard_normal((width, curves)) * reads / 2**0.5
         self._shifts = rng.standard_normal(curves) * 0.7
@@ -69,14 +69,14 @@ class Basis:
 
     def __call__(self, log: Log, actions: ndarray) -> ndarray:
         inputs = np.clip((self._inputs(log) - self._mean) / self._spread, -8, 8)
-        bent = np.maximum(inputs @ self._slopes + self._shifts, 0)
-        timed = inputs[:, : 32 * bool(bent.size)] * inputs[:, :1]
-        shared = np.c_[np.ones(len(inputs)), inputs, timed, bent]
         if self._discrete:
-            ways = np.eye(self._count)[actions]
+            ways, bending = np.eye(self._count)[actions], inputs
         else:
             standard = (actions - self._usual[0]) / self._usual[1]
-            ways = np.c_[standard, standard**2]
+            ways, bending = np.c_[standard, standard**2], np.c_[inputs, standard]
+        bent = np.maximum(bending @ self._slopes + self._shifts, 0)
+        timed = inputs[:, : 32 * bool(bent.size)] * inputs[:, :1]
+        shared = np.c_[np.ones(len(inputs)), inputs, timed, bent]
         both = ways[:, :, None] * shared[:, None, : self._own]
         return np.c_[shared, both.reshape(len(inputs), -1)]
 
@@ -115,9 +115,9 @@ class Fit:
         return found[0][log.times == 0], found[1], found[2]
 
 
-def fitted_value(log: Log, curved: bool) -> Interval:
+def fitted_value(log: Log, curves: int) -> Interval:
     """By fitted Q evaluation. Its margin is of the log's luck, and not of the features' faults."""
-    basis = Basis(log, _CURVES * curved)
+    basis = Basis(log, curves)
     firsts, errors, weights = Fit(log, basis).along(log)
     free = 1 - min(basis(log.only(np.arange(1)), log.taken[:1]).size / len(errors), 0.5)
     margin = Interval.of_mean(firsts + np.bincount(log.episodes, weights * errors) / free).margin
@@ -128,7 +128,7 @@ def doubly_robust(log: Log) -> Interval | None:
     """None where too few episodes act as the policy would. Each half is judged by the other's Q."""
     if (weights := _importance(log)) is None:
         return None
-    basis, terms = Basis(log, _CURVES * (len(log.times) > 3000)), []
+    basis, terms = Basis(log, CURVES * (len(log.times) > 3000)), []
     for half in (log.episodes % 2 == 0, log.episodes % 2 == 1):
         firsts, errors, _ = Fit(log.only(~half), basis).along(own := log.only(half))
         terms.append(firsts + np.bincount(own.episodes, weights[half] * errors))
