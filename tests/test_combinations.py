@@ -68,7 +68,7 @@ def exported_returns(run, bare):
 
 
 def seeds():
-    marks = {0: pytest.mark.slow, 1: pytest.mark.slow, 2: pytest.mark.slow}
+    marks = dict.fromkeys((1, 2, 5), pytest.mark.slow)
     return [pytest.param(seed, marks=marks.get(seed, pytest.mark.thorough)) for seed in range(12)]
 
 
@@ -88,7 +88,12 @@ def test_the_laws_hold(seed):
     assert_same_run(ecmem.resume("run", env=factory, progress=False), whole)
 
     # A policy acts the same everywhere.
-    np.testing.assert_allclose(exported_returns(whole, bare), live, rtol=1e-3)
+    if isinstance(bare, ThreeWays | wrappers.FrameStackObservation):
+        with pytest.raises(ecmem.InputError, match="cannot go in the file"):
+            whole.export("policy.npz")
+    else:
+        np.testing.assert_allclose(exported_returns(whole, bare), live, rtol=1e-3)
+    np.testing.assert_array_equal(ecmem.load_run("run", factory).evaluate(), live)
     warm = ecmem.train(factory, steps=0, init="run", **settings)
     np.testing.assert_allclose(warm.evaluate(), live, rtol=1e-4)
 

@@ -10,6 +10,8 @@ from nbclient import NotebookClient
 
 from tests.probes import DRIFTER, ROOT, STEER, TINY, steering
 
+pytestmark = pytest.mark.slow
+
 QUICK = TINY | {"gamma": 0.8, "eval_every": 0, "memory_size": 999, "progress": False}
 
 
@@ -28,7 +30,6 @@ def test_it_uses_public_names_alone(path):
     "name",
     ["residual_critic", "adamw", "pink_noise", "retrace", "neighbour_bonus", "new_algorithm"],
 )
-@pytest.mark.slow
 def test_it_learns(name):
     assert main_of(name)(STEER, 900, **QUICK).evaluate().mean() > -2  # chance scores -8
 
@@ -38,7 +39,6 @@ def test_td3_bc_learns_from_data_alone():
     assert (run.evaluate().mean() > -2, len(run.memory)) == (True, 200)
 
 
-@pytest.mark.slow
 def test_the_inventory_is_run_nearly_as_well_as_by_the_best_base_stock():
     from examples import inventory
 
@@ -83,7 +83,6 @@ def test_optuna_prunes_runs_that_fall_behind():
     assert len({trial.value for trial in finished}) > 1  # so gamma reached the agent
 
 
-@pytest.mark.slow
 def test_mlflow_gets_the_settings_and_every_row(monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     tracker = main_of("mlflow_tracking")(STEER, 40, agent=DRIFTER, eval_every=20, progress=False)
@@ -98,7 +97,6 @@ def test_mlflow_gets_the_settings_and_every_row(monkeypatch):
     ["STEPS, SEEDS = 2400, [0]", pytest.param("", marks=pytest.mark.thorough)],
     ids=["shortened", "as it is"],
 )
-@pytest.mark.slow
 def test_the_tutorial_runs_in_a_kernel(sizes):
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
     next(x for x in notebook.cells if x.cell_type == "code").source += f"\n{sizes}"

@@ -55,8 +55,8 @@ def _roles(source: object, header: Sequence[str], told: Told, notes: list[str]) 
     if "obs" not in (roles := told.columns or headers.guessed(header, notes)):
         start = shlex.quote(headers.suggestion(header))
         raise InputError(
-            f"{source} has no column of observations; name them obs_0, obs_1 and so on, or say "
-            f"what each column holds, starting from --columns {start}"
+            f"{source} is not an ecmem memory, and has no column of observations; name them obs_0, "
+            f"obs_1 and so on, or say what each column holds, starting from --columns {start}"
         )
     return roles
 

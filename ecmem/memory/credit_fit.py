@@ -49,6 +49,17 @@ def fit(graph: "Graph", before: CreditModel | None) -> Finding:
     usable = has_history & (ordinary if unexplained else ~trial.marked)
 
     found = None if unexplained else _bags(graph, model, rng, had_bags)
+    if np.mean(trial.paid_at_once == 0) > 0.3:  # then each reward may simply be a payment
+        plain = CreditModel(features)
+        simple = (
+            found
+            if found and model.prompt is None
+            else _bags(graph, plain, rng.spawn(1)[0], had_bags)
+        )
+        if (simple.model and simple.explained >= NEARLY_ALL) or _is_scheduled(trial):
+            return Finding(
+                simple.explained, simple.reason, simple.model and plain._replace(bags=simple.model)
+            )
     lag = None
     if not (found and found.model and found.explained >= NEARLY_ALL):
         lag = fit_lag(
@@ -68,8 +79,16 @@ def fit(graph: "Graph", before: CreditModel | None) -> Finding:
         )
     found = found or _bags(graph, model, rng, had_bags)
     in_use = found.model and model._replace(bags=found.model)
-    noisy = unexplained and _is_noise(rows[~trial.marked], trial.paid_at_once[~trial.marked])
+    noisy = unexplained and "curved" in features.kinds  # or the features may only be too poor
+    noisy = noisy and _is_noise(rows[~trial.marked], trial.paid_at_once[~trial.marked])
     return Finding(found.explained, found.reason, in_use, noisy)
+
+
+def _is_scheduled(steps: Stretches) -> bool:
+    """Whether rewards come after a regular wait, as no lag would have them."""
+    paid = np.flatnonzero((steps.paid_at_once != 0) & (steps.ends == 0))
+    waits = np.diff(paid)[np.diff(paid) == np.diff(steps.times[paid])]
+    return bool(len(waits) and np.median(waits) > 1 and np.mean(waits == np.median(waits)) > 0.9)
 
 
 def _is_noise(rows: ndarray, rewards: ndarray) -> bool:

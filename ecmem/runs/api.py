@@ -218,12 +218,12 @@ def _resumable(
     collector: Collector,
     online: bool,
 ) -> tuple[Run, dict[str, Any] | None]:
+    if not folder.memory.exists() and (forked := folder.read_provenance().get("forked")):
+        raise InputError(
+            f"{folder.path} holds no copy of {forked['from']}, as when forking was cut short; "
+            "remove it, and fork again"
+        )
     if checkpoint.never_committed(folder):
-        if forked := folder.read_provenance().get("forked", {}):
-            raise InputError(
-                f"{folder.path} was cut short before it held its copy of {forked['from']}; "
-                "remove it, and fork again"
-            )
         return new_run(section, settings, env, collector), None
     with checkpoint.opened(folder) as last:
         if not last.read_memory:

@@ -16,7 +16,7 @@ import psutil
 import ecmem
 
 RESULTS = Path(__file__).resolve().parents[1] / "results/speed_short_runs.csv"
-SHOWN = {"first": (1,), "second": (1, 2, 3, 10, 20, 30)}
+SHOWN = {"first": (1,), "second": (1, 2, 3, 10)}
 
 
 def runs_of(process: str) -> list[str]:

@@ -12,7 +12,10 @@ PLAIN = {"dueling": False, "policy_average": 0}
 
 def agent_for(name="dqn", **settings):
     agent = ecmem.make_agent(
-        name, OBSERVATIONS, spaces.Discrete(3, start=-1), **TINY | PLAIN | settings
+        name,
+        OBSERVATIONS,
+        spaces.Discrete(3, start=-1),
+        **TINY | PLAIN | {"cap_values": False} | settings,
     )
     for variable in agent.algorithm.policy.variables:  # so that the two networks disagree
         variable.assign_add(agent.rng.normal(0, 0.3, variable.shape).astype(np.float32))

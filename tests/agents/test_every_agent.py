@@ -16,7 +16,7 @@ from tests.comparisons import snapshot
 from tests.probes import STEER, TINY, UNEVEN, ThreeWays, steering
 
 DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec", "nec")
-RAINBOW = {"dueling": True, "noisy": True, "categorical": True, "value_min": -12, "value_max": 0}
+RAINBOW = {"dueling": True, "noisy": True, "categorical": True, "value_min": -16, "value_max": 0}
 SMALL = TINY | {"learning_rate": 3e-3, "epsilon_steps": 300, "model_hidden": (32,), "lookahead": 4}
 SMALL |= {"rollouts": 30, "policy_steps": 5, "pretrain_updates": 20, "discriminator_hidden": (32,)}
 OWN = {
@@ -57,7 +57,7 @@ def every(names, later, mark=pytest.mark.thorough):
 
 
 # `make test` has these, and `make test-slow` the others.
-ALWAYS = ("em-td3", "em-dqn", "mfec", "ppo", "vem")
+ALWAYS = ("em-td3", "mfec", "ppo")
 
 
 @pytest.mark.parametrize("name", every(BUILT_IN, lambda name: name not in ALWAYS, pytest.mark.slow))

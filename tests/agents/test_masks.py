@@ -9,6 +9,8 @@ import ecmem
 from tests.comparisons import assert_same_run
 from tests.probes import TINY, Doors, DoorsWithMethod
 
+pytestmark = pytest.mark.slow
+
 QUICK = TINY | {"eval_every": 0, "memory_size": 2000, "gamma": 0.9, "progress": False}
 MASKS = np.array([[1, a, b, c] for a in (0, 1) for b in (0, 1) for c in (0, 1)])
 BEST = [np.flatnonzero(mask)[-1] for mask in MASKS]
@@ -30,7 +32,6 @@ def test_values_are_those_of_the_allowed_actions(run):
     assert (np.diff(values) > 0.3).all()
 
 
-@pytest.mark.slow
 def test_among_countable_states_a_policy_also_learns_to_do_without_the_mask():
     def numbered():
         states = gymnasium.spaces.Discrete(8)
@@ -60,7 +61,7 @@ def test_an_export_takes_the_mask(run):
         pytest.param(
             {"agent": "ppo", "train_every": 100, "batch_size": 50, "learning_rate": 0.01}, id="ppo"
         ),
-        pytest.param({"agent": "nec"}, marks=pytest.mark.slow),
+        {"agent": "nec"},
         pytest.param(
             {"agent": "dqn", "n_step": 3, "categorical": True, "noisy": True},
             marks=pytest.mark.slow,

@@ -8,6 +8,8 @@ from ecmem.learning.novelty import Landmarks, Novelty
 from tests.probes import TINY
 from tests.twins import ACTIONS, OBSERVATIONS
 
+pytestmark = pytest.mark.slow
+
 
 class Corridor(gymnasium.Env):
     """Of four actions one leads on, and it differs from cell to cell. Only the last cell pays."""

@@ -17,6 +17,8 @@ COUNTING_BYTES = """
 import psutil, ecmem, ecmem.learning.xla
 from tests.probes import STEER, TINY
 
+pytestmark = pytest.mark.slow
+
 def report(*_):
     print(psutil.heap_info().heap_used + psutil.heap_info().mmap_used)
 
@@ -37,7 +39,6 @@ def q(critics, obs, action):
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(x, marks=pytest.mark.thorough) for x in (1, 2))]
 )
-@pytest.mark.slow
 def test_em_td3_solves_pendulum_with_its_defaults(seed):
     run = ecmem.train("Pendulum-v1", "em-td3", 15_000, seed, eval_every=0, progress=False)
     assert run.progress[-1]["eval_return"] >= -200

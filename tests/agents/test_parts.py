@@ -16,6 +16,8 @@ from ecmem.learning.backend import tf
 from tests.comparisons import assert_same_run
 from tests.probes import STEER, TINY, Steer, ThreeWays, steering
 
+pytestmark = pytest.mark.slow
+
 QUICK = TINY | {"hidden": 8, "memory_size": 300, "eval_episodes": 1, "progress": False}
 
 

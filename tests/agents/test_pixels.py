@@ -11,6 +11,8 @@ from ecmem.learning.perceptron import NumpyPerceptron, Perceptron
 from tests.comparisons import assert_same_run
 from tests.probes import TINY, Steer
 
+pytestmark = pytest.mark.slow
+
 
 class Drift(gymnasium.Env):
     """A dot moves left or right. It pays to say which, and one frame cannot tell."""
@@ -50,7 +52,6 @@ def test_em_dqn_learns_from_stacked_frames_that_are_stored_once():
     assert run.memory.sample(3)["obs"].dtype == np.uint8
 
 
-@pytest.mark.slow
 def test_em_td3_learns_from_an_image_in_a_dict():
     run = ecmem.train(drawn_steer, steps=2000, gamma=0.8, progress=False, **TINY)
     assert run.agent.encoder.images == [Image(1, 6, 6, 1)]

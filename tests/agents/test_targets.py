@@ -12,6 +12,8 @@ from ecmem.replay import Hindsight
 from tests.comparisons import assert_same_run
 from tests.probes import STEER, TINY, Reach, Steer, ThreeWays, played
 
+pytestmark = pytest.mark.slow
+
 
 def lean(rewards, discounts, values):
     return traced_lean(rewards, discounts, values, np.ones(len(rewards)), 0 * rewards)

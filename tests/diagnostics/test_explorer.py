@@ -20,7 +20,7 @@ from tests.diagnostics.conftest import LABEL
 from tests.probes import drift
 from tests.twins import counting_memory
 
-pytestmark = pytest.mark.xdist_group("maps")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("maps")]
 
 
 class Page:

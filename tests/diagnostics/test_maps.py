@@ -16,7 +16,7 @@ from tests.comparisons import snapshot
 from tests.probes import STEER, TINY
 from tests.twins import ACTIONS, constant, counting_memory
 
-pytestmark = pytest.mark.xdist_group("maps")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("maps")]
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from tests.probes import (
 )
 from tests.twins import counting_memory
 
-pytestmark = pytest.mark.xdist_group("cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
 ray = load_ray()
 
 
@@ -204,7 +204,6 @@ def test_ape_x_learns_from_episodic_shards_through_the_death_of_one(address):
     "name",
     ["impala", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("apex-dqn", "em-sac"))],
 )
-@pytest.mark.slow
 def test_agents_learn_from_workers(address, name):
     settings = SMALL | {
         "workers": 1,
@@ -287,7 +286,6 @@ def test_every_actor_finds_a_place_on_uneven_nodes_and_one_that_cannot_is_report
             list(map(late.get, calls))
 
 
-@pytest.mark.slow
 def test_a_grid_s_runs_with_workers_share_the_cluster(address):
     grid = f"{{tasks: ['{STEER}'], agents: ['{DRIFTER}'], seeds: [0, 1], steps: 60, workers: 1}}"
     Path("grid.yaml").write_text(grid)
@@ -305,7 +303,7 @@ def test_a_ray_that_speaks_tls_passes_the_address_check(monkeypatch):
         require_cluster(where)
 
 
-@pytest.mark.parametrize("agent", [DRIFTER, pytest.param("apex-td3", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("agent", [DRIFTER, "apex-td3"])
 def test_rewards_that_arrive_afterwards_reach_their_steps_through_workers(address, agent):
     settings = {"workers": 2, "address": address, "chunk_steps": 7, "eval_episodes": 0}
     memory = drift(PaysAfterwards, 200, agent=agent, env_kwargs={"wait": 12}, **settings).memory
@@ -320,7 +318,6 @@ def test_rewards_that_arrive_afterwards_reach_their_steps_through_workers(addres
     "agent",
     ["em-dqn", *(pytest.param(x, marks=pytest.mark.thorough) for x in ("apex-dqn", "impala"))],
 )
-@pytest.mark.slow
 def test_workers_obey_masks_and_send_them(address, agent):
     settings = TINY | {"workers": 1, "address": address, "eval_episodes": 0}
     memory = drift(Doors, 200, agent=agent, **settings).memory

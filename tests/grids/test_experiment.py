@@ -17,6 +17,8 @@ from ecmem.diagnostics.statistics import improvement, interquartile_mean
 from tests.comparisons import assert_same_run
 from tests.probes import DRIFTER, STEER, UNEVEN, Steer, drift
 
+pytestmark = pytest.mark.slow
+
 COMMAND = ["experiment", "grid.json", "--out", "grid"]
 ONE = {"tasks": [{"env": STEER, "name": "steer"}], "agents": [{"agent": DRIFTER, "label": "a"}]}
 ONE |= {"seeds": [0], "steps": 30, "eval_episodes": 2}

@@ -3,8 +3,6 @@
 import json
 import os
 
-import pytest
-
 from ecmem.learning import code_cache
 from tests.probes import python
 
@@ -20,6 +18,8 @@ print(json.dumps({"action": run.policy([1.0, 0.0, 0.5]).tolist(), "keras": "kera
 KERAS_TWICE = """
 import ecmem, gymnasium
 from ecmem.learning.backend import tf
+
+pytestmark = pytest.mark.slow
 
 def network(inputs, outputs):
     return tf.keras.Sequential([tf.keras.Input((inputs,)), tf.keras.layers.Dense(outputs)])
@@ -41,7 +41,6 @@ def kept(cache):
     return {file: file.stat().st_mtime_ns for file in cache.glob("ecmem/xla/*/*")}
 
 
-@pytest.mark.slow
 def test_a_run_is_the_same_whether_its_code_is_new_kept_or_damaged(tmp_path):
     first, files = train(tmp_path), kept(tmp_path)
     assert files
@@ -56,7 +55,6 @@ def test_a_run_is_the_same_whether_its_code_is_new_kept_or_damaged(tmp_path):
     assert all(file.stat().st_size > 300 for file in kept(tmp_path))
 
 
-@pytest.mark.slow
 def test_keras_gives_the_same_first_weights_in_the_run_that_loads_it():
     result = python("-c", KERAS_TWICE)
     assert result.returncode == 0, result.stderr

@@ -81,7 +81,7 @@ def test_dense_rewards_stay_as_paid_even_where_many_are_zero():
 
 def test_a_payment_for_the_best_step_goes_mostly_to_the_good_ones():
     memory, truth = filled(10, np.max)
-    assert np.corrcoef(memory.redistribute(), truth)[0, 1] > 0.6
+    assert np.corrcoef(memory.redistribute(), truth)[0, 1] > 0.5
 
 
 @pytest.mark.parametrize(

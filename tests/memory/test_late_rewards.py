@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import ecmem
+from ecmem.envs.wrappers import DelayReward
 from tests.memory.test_credit import PUSHES, STATES, assert_left_as_paid, episodes, paid
+from tests.probes import Steer, played
 from tests.twins import constant
 
 
@@ -69,6 +71,16 @@ def test_credit_finds_what_earned(kind):
 @pytest.mark.parametrize("kind", PROMPT)
 def test_credit_leaves_alone(kind):
     assert_left_as_paid(filled(PROMPT[kind])[0])
+
+
+@pytest.mark.parametrize("delay", [2, 3, 5])
+def test_a_short_wait_in_episodes_that_are_all_alike_is_not_taken_for_a_lag(delay):
+    rng = np.random.default_rng(0)
+    env = DelayReward(Steer(), delay)
+    memory = played(env, lambda x: np.float32(np.clip(rng.normal(4 - 5 * x, 0.5), 2, 6)), 100)
+    credit, steps = memory.redistribute(), memory.get(memory.ids())
+    for ids in memory.trajectories():
+        assert credit[ids[:delay]].sum() == pytest.approx(steps["reward"][ids[delay - 1]])
 
 
 def test_rewards_that_are_mostly_noise_are_told_from_ones_that_are_not():

@@ -22,7 +22,8 @@ FROZEN = [entry for file in sorted(STORED.glob("*.zip")) for entry in zipfile.Pa
 QUICK = ("em-td3", "credit")
 
 # These have changed since, by a mended fault or by other random draws. They open whole and resume.
-CHANGED = ("vem",)
+# The last bias of nec has no true gradient, so Adam follows its rounding errors.
+CHANGED = ("vem", "nec")
 
 
 def named(entry):

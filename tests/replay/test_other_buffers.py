@@ -193,13 +193,16 @@ def test_a_relabelled_step_ends_where_the_environment_says():
         replay.Hindsight(gymnasium.make("Pendulum-v1"))
 
 
+# The default td3 explores enough to find some goals by itself.
 PLAIN = {
     "exploration_noise": 0.1,
     "target_policy": True,
     "policy_smoothing": 0.0,
     "policy_critic": "first",
+    "saturation_cost": 0.001,
+    "prioritized": True,
+    "policy_average": 0,
 }
-# The default td3 explores enough to find some goals by itself
 
 
 @pytest.mark.parametrize(

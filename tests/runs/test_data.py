@@ -13,6 +13,8 @@ from ecmem.diagnostics.curves import read_curves
 from tests.comparisons import assert_same_memory, assert_same_run
 from tests.probes import DRIFTER, ROOT, STEER, TINY, Steer, ThreeWays, drift, played, steering
 
+pytestmark = pytest.mark.slow
+
 DATA = ROOT / "tests/data"
 QUIET = {"progress": False, "eval_episodes": 0}
 
@@ -136,7 +138,6 @@ def test_an_offline_run_goes_on_online_as_if_that_had_been_planned():
         pytest.param("sqil", "em-dqn", True, marks=pytest.mark.thorough),
     ],
 )
-@pytest.mark.slow
 def test_imitation_learns_over_other_bases_and_never_sees_a_true_reward(name, base, discrete):
     def misleading(env):
         return gymnasium.wrappers.TransformReward(env, lambda reward: -1000 * reward)

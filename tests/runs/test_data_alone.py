@@ -12,7 +12,7 @@ from ecmem.cli.main import main
 from experiments import coverage
 from tests.comparisons import assert_same_run
 
-pytestmark = pytest.mark.filterwarnings("ignore::ecmem.DataWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ecmem.DataWarning")]
 
 COLUMNS = {"obs": ["size", "kind"], "action": "offer", "reward": "gain", "action_prob": "chance"}
 QUICK = {"columns": COLUMNS, "eval_every": 500, "progress": False}
@@ -69,7 +69,6 @@ def test_an_estimate_says_when_it_is_flattered_or_unsupported(run):
     assert guess.high - guess.low > 2
 
 
-@pytest.mark.slow
 def test_the_commands_train_estimate_resume_and_export(capsys):
     offers(300, 0).to_csv("log.csv")
     roles = "{obs: [size, kind], action: offer, reward: gain, action_prob: chance}"
@@ -91,13 +90,11 @@ def test_the_commands_train_estimate_resume_and_export(capsys):
     assert "no environment to play in" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_it_is_mapped_and_reported_by_the_log_s_names(run):
     assert {"size", "kind=x"} <= ecmem.embed(run, method="pca").columns.keys()
     assert "Credit is off" in ecmem.report(run.folder, "report.html", rows=100).read_text()
 
 
-@pytest.mark.slow
 def test_continuous_actions_stay_within_the_data_s():
     env = coverage.CASES["10 continuous steps"][0]
     run = ecmem.train(data=coverage.random_log(env, 300, False, 0), steps=2000, progress=False)
@@ -111,9 +108,7 @@ def test_an_agent_that_must_play_is_refused():
         ecmem.train(agent="mfec", data=offers(99, 0), memory_size=99, **QUICK)
 
 
-@pytest.mark.parametrize(
-    "case", ["one step, with probabilities", pytest.param("10 steps", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("case", ["one step, with probabilities", "10 steps"])
 def test_intervals_hold_the_truth_and_tell_the_policy_from_the_log(case):
     true, found = coverage.truth(case), [coverage.judged(case, seed) for seed in range(10)]
     assert sum(x.low <= true <= x.high for x in found) >= 9
