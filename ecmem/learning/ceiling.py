@@ -8,6 +8,7 @@ from numpy import ndarray
 from ecmem.core.batches import Batch
 
 _SETTLED_AFTER = 500  # updates; before them, values are what the first weights made them
+_SLACK = 0.1  # true values may lie at the ceiling, and then pass it by a network's own errors
 _TOO_MANY, _FADING = 0.1, 0.1  # the share of impossible values that shows luck; how it is averaged
 
 
@@ -19,14 +20,14 @@ class Ceiling:
     """
 
     height: float = 0.0
-    passed: float = 0.0  # the recent share of values above it
+    passed: float = 0.0  # the recent share of values well above it
     misled: bool = False  # whether that share has ever been too great, or the rewards are noise
 
     def __post_init__(self) -> None:
         self._above = 0.0
 
     def cap(self, values: ndarray) -> ndarray:
-        self._above = float(np.mean(values > self.height))
+        self._above = float(np.mean(values > (1 + _SLACK) * self.height))
         return np.minimum(values, self.height, dtype=values.dtype)
 
     def learn(self, batch: Batch, gamma: float, updates: int) -> None:
