@@ -79,7 +79,10 @@ def fit_lag(
         weights = both.fit(rewards, train)
         at_once, earned = rows @ weights[:width], rows @ weights[width:]
     remainders = rewards - both.rows @ weights
-    alone = (rewards - rows @ features.fit(rewards, train))[test]  # fitted with as much care
+    # The rival is fitted with as much care, and knows as well how long ago the episode began.
+    begun = _lagged(np.ones((len(times), 1)), times, shares)
+    timed = features.beside(Design(begun, np.zeros(1, int), np.ones(1)))
+    alone = (rewards - timed.rows @ timed.fit(rewards, train))[test]
     errors = min(errors, alone, key=np.linalg.norm)
     before, after = min(np.mean(errors**2), variance), np.mean(remainders[test] ** 2)
     enough = max(min(0.05 * (variance - after), 0.3 * before), 0.01 * variance) / (1 + in_use)

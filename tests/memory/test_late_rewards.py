@@ -57,6 +57,7 @@ LATE = {
 }
 PROMPT = {
     "heavy-tailed noise": lambda r, a, rng: r + rng.standard_t(1.5, len(r)),
+    "nothing for the first step": lambda r, a, rng: np.r_[0, 5 + rng.normal(size=len(r) - 1)],
     "luck": lambda r, a, rng: at_the_end(r, rng.random() < 0.4),
     "luck and costs": lambda r, a, rng: at_the_end(r, rng.random() < 0.4) + cost(a),
 }
