@@ -12,6 +12,7 @@ import numpy as np
 from ecmem.diagnostics.statistics import Estimate, interquartile_mean
 from ecmem.grids.plan import Plan, read_plan
 from ecmem.grids.table import Table, tabulate
+from ecmem.runs.results import read_results
 
 EXPERIMENTS = Path(__file__).resolve().parents[1] / "experiments"
 
@@ -64,6 +65,27 @@ def normalised_scores(name: str, step: int, seeds: int = 99) -> dict:
     }
 
 
+@cache
+def late_scores() -> dict[str, dict[str, Estimate]]:
+    """By task and agent. They are read without a plan, which would need the tasks' packages."""
+    finals = defaultdict(lambda: defaultdict(list))
+    for result in read_results(EXPERIMENTS / "results/late").values():
+        finals[result.task][result.settings["label"]].append(result.curve["eval_return"][-1])
+    return {
+        task: {agent: interquartile_mean([np.array(x)]) for agent, x in agents.items()}
+        for task, agents in finals.items()
+    }
+
+
+def late(_: str) -> str:
+    def cell(score: Estimate) -> str:
+        return "{:.0f} [{:.0f}, {:.0f}]".format(*score) if abs(score.value) > 10 else shown(score)
+
+    agents = list(next(iter(late_scores().values())))
+    rows = [(task, *(cell(row[x]) for x in agents)) for task, row in late_scores().items()]
+    return table([("IQM [95% interval]", *agents), *rows])
+
+
 def shown(estimate: Estimate) -> str:
     return "{:.2f} [{:.2f}, {:.2f}]".format(*estimate)
 
@@ -108,9 +130,7 @@ def time_to_return(_: str) -> str:
 def headlines(_: str) -> str:
     """The README's figures."""
     now = normalised_scores("default", 100_000)
-    funnel = {
-        x.agent: x.score.value for x in tabulate(plan_of("late")) if x.task == "Purchase funnel"
-    }
+    funnel = {agent: score.value for agent, score in late_scores()["Purchase funnel"].items()}
     dense, plain = now["dense", "em-td3"], now["dense", "td3"]
     speeds = {
         row["case"]: float(row["steps_per_second"])
@@ -122,12 +142,12 @@ def headlines(_: str) -> str:
     ours = race.pop("ecmem")
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
     buffers = [float(row["times as fast"]) for row in calls]
-    late, last = (now[group, "em-td3"][0].value for group in ("delayed", "at the end"))
+    delayed, last = (now[group, "em-td3"][0].value for group in ("delayed", "at the end"))
     lines = [
         f"On a purchase funnel it earns **{funnel['default']:.2f}** a customer. The same DQN with "
         f"one-step targets earns {funnel['plain']:.2f}, and with 10-step returns "
         f"{funnel['10-step']:.2f}.",
-        f"On three MuJoCo tasks `em-td3` scores **{late:.2f}** with rewards delayed by 20 steps, "
+        f"On three MuJoCo tasks `em-td3` scores **{delayed:.2f}** with rewards delayed by 20 steps, "
         f"and **{last:.2f}** with one payment an episode. 1 is TD3's published return with dense "
         "rewards, after ten times the steps.",
         f"With dense rewards it scores **{dense[0].value:.2f}**, against {plain[0].value:.2f} for "

@@ -93,7 +93,15 @@ def reference(module_name: str) -> str:
 
 KINDS = {"settings": settings, "reference": reference} | {
     name: getattr(figures, name)
-    for name in ("measured", "experiment", "findings", "ablation", "time_to_return", "headlines")
+    for name in (
+        "measured",
+        "experiment",
+        "findings",
+        "late",
+        "ablation",
+        "time_to_return",
+        "headlines",
+    )
 }
 
 

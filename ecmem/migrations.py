@@ -20,7 +20,7 @@ _IMPLICIT: dict[str, Stored] = {
     "tau": {"policy_average": 0, "redistribute": False},
     "smoothing_noise": {"target_policy": True, "policy_smoothing": 0.0, "policy_critic": "first"},
     "overestimate_cost": {"policy_critic": "mean"},
-    "dueling": {"action_gap": 0.0, "cap_values": False},
+    "dueling": {"action_gap": 0.0},
     "margin": {"td_weight": 1.0},
     "window": {"watkins": False},
 }

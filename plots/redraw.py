@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from ecmem.diagnostics.curves import Curve, curve_of, draw_curves
 from ecmem.diagnostics.figures import COLOURS, new_figure, save_figure
 from ecmem.grids.plan import read_plan
-from ecmem.grids.table import tabulate
 
 PLOTS = Path(__file__).resolve().parent
 EXPERIMENTS = PLOTS.parent / "experiments"
@@ -33,15 +32,20 @@ def curves_of(name: str, column: str = "eval_return") -> list[Curve]:
 
 def headline() -> Figure:
     """The README's: each agent's score and its interval, on each task of the grid `late`."""
-    plan = read_plan(EXPERIMENTS / "late.yaml", EXPERIMENTS / "results/late")
-    rows = [row for row in tabulate(plan) if "(normalised)" not in row.task]
-    tasks = list(dict.fromkeys(row.task for row in rows))
+    from docs.figures import late_scores
+
     with new_figure(9, 3.6) as figure:
-        for axes, task in zip(figure.subplots(2, 3, sharey=True).flat, tasks, strict=True):
-            for row in (row for row in rows if row.task == task):
-                (value, low, high), is_ours = row.score, row.agent == "default"
-                name, colour = ("ecmem", COLOURS[0]) if is_ours else (row.agent, "0.45")
-                axes.errorbar(value, name, xerr=[[value - low], [high - value]], fmt="o", c=colour)
+        panels = figure.subplots(2, 3, sharey=True).flat
+        for axes, (task, scores) in zip(panels, late_scores().items(), strict=True):
+            for agent, (value, low, high) in scores.items():
+                name, colour = ("ecmem", COLOURS[0]) if agent == "default" else (agent, "0.45")
+                axes.errorbar(
+                    value,
+                    name,
+                    xerr=[[max(value - low, 0)], [max(high - value, 0)]],
+                    fmt="o",
+                    c=colour,
+                )
             axes.set(title=task, ylim=(3.6, -0.6))
             axes.locator_params("x", nbins=4)
         figure.supxlabel("Return, with its 95% interval over five seeds", size="medium")
