@@ -147,9 +147,9 @@ def headlines(_: str) -> str:
         f"On a purchase funnel it earns **{funnel['default']:.2f}** a customer. The same DQN with "
         f"one-step targets earns {funnel['plain']:.2f}, and with 10-step returns "
         f"{funnel['10-step']:.2f}.",
-        f"On three MuJoCo tasks `em-td3` scores **{delayed:.2f}** with rewards delayed by 20 steps, "
-        f"and **{last:.2f}** with one payment an episode. 1 is TD3's published return with dense "
-        "rewards, after ten times the steps.",
+        f"On three MuJoCo tasks `em-td3` scores **{delayed:.2f}** with rewards delayed by 20 "
+        f"steps, and **{last:.2f}** with one payment an episode. 1 is TD3's published return "
+        "with dense rewards, after ten times the steps.",
         f"With dense rewards it scores **{dense[0].value:.2f}**, against {plain[0].value:.2f} for "
         "the same agent with one-step targets. Its area under the curve is "
         f"{dense[1].value / plain[1].value:.2f} times as large.",
