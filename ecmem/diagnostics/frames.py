@@ -72,7 +72,7 @@ def _played(
             return None
         if step_id in shown:
             found[step_id] = _encoded(frame_of(source.env))
-        source.step(lambda *_, action=steps["action"][row]: action)  # type: ignore[misc]
+        source.step(lambda *_, action=steps["action"][row]: action)
     return found
 
 

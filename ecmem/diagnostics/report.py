@@ -71,33 +71,25 @@ def _curves(runs: list[Any], column: str) -> str | None:
 
 def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
     if isinstance(source, Run):
-        run: Run | EpisodicMemory | None
-        config, run, env = source.config, source, "its environment"
+        run: Run | EpisodicMemory | None = source
+        config, env, where, progress = (
+            source.config,
+            "its environment",
+            source.folder,
+            source.progress,
+        )
     else:
-        folder = RunFolder(source)
+        folder, where = RunFolder(source), source
         config, env = folder.read_config(), folder.read_provenance().get("env", "")
         run = looked_at(source, trust) if folder.memory.exists() else None
+        progress = rows_in(folder.progress) if folder.progress.exists() else []
     name, env = config.get("label") or config.get("agent"), config.get("env") or env
-    where = source.folder if isinstance(source, Run) else source
-    where = where and where.name
-    last = next(
-        reversed(
-            source.progress
-            if isinstance(source, Run)
-            else rows_in(folder.progress)
-            if folder.progress.exists()
-            else []
-        ),
-        {},
-    )
-    interval = interval_of(last, config.get("eval_episodes", 0))
+    last = progress[-1] if progress else {}
     section = {
-        "title": f"{name} on {env}, seed {config.get('seed')}" + (f" ({where})" if where else ""),
+        "title": f"{name} on {env}, seed {config.get('seed')}"
+        + (f" ({where.name})" if where else ""),
         "steps": f"{last.get('step', 0):,}",
-        "score": f"{last['eval_return']:.4g}"
-        + (" [{:.4g}, {:.4g}]".format(*interval) if interval else "")
-        if "eval_return" in last
-        else "none",
+        "score": _score(last, config.get("eval_episodes", 0)),
         "config": config,
         "summary": None,
     }
@@ -108,6 +100,13 @@ def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
         section["credit"] = _credit(chart.memory.explain(), 2)
         section["histograms"] = _image(_draw_histograms(reach, priorities))
     return section
+
+
+def _score(row: dict[str, float], episodes: int) -> str:
+    if "eval_return" not in row:
+        return "none"
+    interval = interval_of(row, episodes)
+    return f"{row['eval_return']:.4g}" + (" [{:.4g}, {:.4g}]".format(*interval) if interval else "")
 
 
 def _draw_histograms(reach: ndarray | None, priorities: ndarray) -> Figure:
