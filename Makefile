@@ -26,10 +26,8 @@ test-all: $(INSTALLED)
 	$(PYTEST)
 
 docs: $(INSTALLED)
-	rm -rf build/manual
-	mkdir -p build/manual
-	tar -cf - *.md LICENSE CITATION.cff docs/*.md plots/*.png examples/*.* ecmem/*/*.py | tar -xf - -C build/manual
-	$(BIN)/mkdocs build
+	$(BIN)/python docs/gather.py build/manual
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs build/manual build/site
 
 wheel-check: $(BIN)/uv
 	tests/wheel_check.sh

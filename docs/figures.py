@@ -18,7 +18,9 @@ EXPERIMENTS = Path(__file__).resolve().parents[1] / "experiments"
 
 
 def table(rows) -> str:
-    header, *body = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    header, *body = [
+        "| " + " | ".join(str(x).replace("|", r"\|") for x in row) + " |" for row in rows
+    ]
     return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
 
 

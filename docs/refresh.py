@@ -3,14 +3,11 @@
 Such a part lies between the lines `<!-- KIND ARGUMENT -->` and `<!-- end -->`.
 """
 
-import inspect
 import json
 import re
 import sys
 from collections import Counter, defaultdict
-from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 import ecmem
 from ecmem.agents.table import BUILT_IN
@@ -47,51 +44,7 @@ def settings(_: str) -> str:
     return "\n\n".join(sections)
 
 
-def signature(name: str, thing) -> str:
-    found = inspect.signature(thing)
-    plain = [x.replace(annotation=x.empty) for x in found.parameters.values() if x.name != "self"]
-    return f"{name}{inspect.Signature(plain)}"
-
-
-def reference(module_name: str) -> str:
-    module, parts = {"ecmem": ecmem, "ecmem.replay": ecmem.replay}[module_name], []
-    for name in module.__all__:
-        thing = getattr(module, name)
-        plain = inspect.isclass(thing) and issubclass(thing, BaseException)
-        protocol = Protocol in getattr(thing, "__bases__", ())
-        called = vars(thing).get("__call__") if protocol else not plain and thing
-        call = f"\n\n`{signature('f' if protocol else name, called)}`" if called else ""
-        parts.append(f"### `{name}`{call}")
-        if text := thing.__doc__ and not thing.__doc__.startswith(name) and inspect.getdoc(thing):
-            parts.append(f"```text\n{text}\n```" if "\n    " in text else text)
-        if protocol and called:
-            parts.append(inspect.getdoc(called))
-        rows = []
-        for key, member in (
-            inspect.getmembers(thing) if inspect.isclass(thing) and not plain else ()
-        ):
-            owner = next((kind for kind in thing.__mro__ if key in vars(kind)), thing)
-            listed = owner is not thing and owner.__name__ in (*module.__all__, *ecmem.__all__)
-            inherited = listed or (
-                module is not ecmem
-                and issubclass(thing, ecmem.EpisodicMemory)
-                and owner is not thing
-            )
-            if (
-                not key.startswith("_")
-                and not inherited
-                and isinstance(member, property | cached_property | type(table))
-                and not str(member.__doc__).startswith("Private:")
-            ):
-                call = signature(key, member) if callable(member) else key
-                summary = " ".join((inspect.getdoc(member) or "").split("\n\n")[0].split())
-                rows.append((f"`{call}`", summary.replace("|", r"\|")))
-        if rows and name != "AgentConfig":
-            parts.append(table([("member", "does"), *rows]))
-    return "\n\n".join(parts)
-
-
-KINDS = {"settings": settings, "reference": reference} | {
+KINDS = {"settings": settings} | {
     name: getattr(figures, name)
     for name in (
         "measured",

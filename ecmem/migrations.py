@@ -18,9 +18,10 @@ Stored = dict[str, Any]
 # A config of version 1 may lack these. Each setting on the left shows that its agent has them.
 _IMPLICIT: dict[str, Stored] = {
     "tau": {"policy_average": 0, "redistribute": False},
-    "smoothing_noise": {"target_policy": True, "policy_smoothing": 0.0, "policy_critic": "first"},
+    "smoothing_noise": {"target_policy": True, "policy_smoothing": 0.0, "policy_critic": "first"}
+    | {"scale_values": False, "gentle_warmup": False},
     "overestimate_cost": {"policy_critic": "mean"},
-    "dueling": {"action_gap": 0.0},
+    "dueling": {"action_gap": 0.0, "scale_values": False},
     "margin": {"td_weight": 1.0},
     "window": {"watkins": False},
 }
@@ -73,7 +74,7 @@ def checkpoint(state: Stored) -> Stored:
 def learner(state: Stored) -> Stored:
     """A learner's `state_dict`, which a program may also have stored by itself."""
     implicit: Stored = {"updates_ahead": 0, "counters": {}, "parts": {}, "demonstrations": None}
-    return implicit | {"ceiling": None} | state
+    return implicit | {"ceiling": None, "unit": None} | state
 
 
 def memory(contents: Stored) -> Stored:

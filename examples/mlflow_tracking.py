@@ -34,4 +34,5 @@ def main(env="Pendulum-v1", steps=10_000, **settings):
 
 
 if __name__ == "__main__":
-    main()
+    tracker = main()
+    print(tracker.client.get_run(tracker.id).data.metrics["eval_return"])

@@ -15,7 +15,7 @@ class Pruning:
         return self.pruned  # True stops the run
 
 
-def main(env="Pendulum-v1", steps=8000, trials=12, **settings):
+def main(env="Pendulum-v1", steps=6000, trials=8, **settings):
     def objective(trial):
         pruning = Pruning(trial)
         gamma = 1 - trial.suggest_float("1 - gamma", 0.005, 0.9, log=True)

@@ -87,7 +87,7 @@ def truth(case):
     return funnel.mean_return(env, policy, 20 * episodes)
 
 
-def main(trials=50):
+def main(trials=100):
     rows = []
     for case in CASES:
         true, found = truth(case), [judged(case, seed) for seed in range(trials)]

@@ -1,8 +1,8 @@
-# Does the default agent win? Both agents have their defaults, chosen on seeds 100 and 101.
-steps: 100_000
-seeds: [0, 1, 2, 3, 4]
+# Does the default agent win? Every agent has its defaults, which were chosen on seeds 100 and 101.
+steps: 40_000
+seeds: [0, 1, 2]
 eval_every: 10_000
-eval_episodes: 10
+eval_episodes: 5
 baseline: td3
 
 # In the aggregates, 1 is TD3's published return after 1,000,000 steps.
@@ -10,13 +10,12 @@ tasks:
   - {env: HalfCheetah-v5, reward_delay: 20, group: delayed, score_range: [0, 9567]}
   - {env: Hopper-v5, reward_delay: 20, group: delayed, score_range: [0, 3391]}
   - {env: Walker2d-v5, reward_delay: 20, group: delayed, score_range: [0, 4413]}
-  - {env: HalfCheetah-v5, group: dense, score_range: [0, 9567]}
-  - {env: Hopper-v5, group: dense, score_range: [0, 3391]}
-  - {env: Walker2d-v5, group: dense, score_range: [0, 4413]}
-  - {env: HalfCheetah-v5, reward_delay: episode, group: at the end, score_range: [0, 9567]}
-  - {env: Hopper-v5, reward_delay: episode, group: at the end, score_range: [0, 3391]}
-  - {env: Walker2d-v5, reward_delay: episode, group: at the end, score_range: [0, 4413]}
 
 agents:
   - em-td3
-  - {agent: td3, tasks: [dense]}
+  - td3
+  - agent: em-td3
+    redistribute: false
+    relabel: experiments.even_spread:EvenSpread
+    label: even spread
+    tasks: [delayed]

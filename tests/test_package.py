@@ -1,10 +1,12 @@
 import ast
 import importlib
+import inspect
 import re
 import runpy
 import shutil
 from graphlib import TopologicalSorter
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 
@@ -167,10 +169,11 @@ def test_committed_results_were_made_with_the_settings_that_their_files_give(fil
 
 
 def test_every_public_name_and_member_has_a_docstring():
-    page = (ROOT / "docs/api.md").read_text()
-    assert not re.findall(r"^\| `.*` \|  \|$", page, re.MULTILINE)
     for module in (ecmem, ecmem.replay):
         for name in module.__all__:
             text = getattr(module, name).__doc__
             assert text, name
             assert not text.startswith(f"{name}("), name  # a dataclass's own
+            for key, member in vars(getattr(module, name)).items():
+                if not key.startswith("_") and isinstance(member, FunctionType | property):
+                    assert inspect.getdoc(getattr(getattr(module, name), key)), (name, key)

@@ -19,13 +19,14 @@ from ecmem.core.masks import MASK, NEXT_MASK, allowed, any_allowed, masked
 from ecmem.core.settings import Settings, setting
 from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
 from ecmem.learning.backend import tf
+from ecmem.learning.config import ValueSettings
 from ecmem.learning.distributions import only
 from ecmem.learning.layers import Layers
 from ecmem.learning.perceptron import Norm
 
 
 @dataclass(frozen=True)
-class DQNConfig(Settings):
+class DQNConfig(ValueSettings):
     epsilon: float = setting(0.05, "The chance of a random action, in the end.", least=0, most=1)
     epsilon_steps: int = setting(25_000, "Steps after warm-up in which it falls from 1.", least=1)
     double: bool = setting(True, "Let the online network choose the next action.")
@@ -37,9 +38,6 @@ class DQNConfig(Settings):
     value_max: float = setting(100.0, "The greatest of them.")
     action_gap: float = setting(
         0.7, "α of advantage learning, which widens gaps by 1 / (1 - α).", least=0, most=0.99
-    )
-    cap_values: bool = setting(
-        True, "Bootstrap from no value above all possible returns, and heed real ones if any is."
     )
 
     def __post_init__(self) -> None:

@@ -27,7 +27,8 @@ class Entry(NamedTuple):
 # fmt: off
 _WIDE = {"hidden": (256, 256), "prioritized": True, "policy_average": 0}
 _PAPER_ACTOR = {"exploration_noise": 0.1, "target_policy": True, "policy_smoothing": 0.0,
-                "policy_critic": "first", "saturation_cost": 0.001}
+                "policy_critic": "first", "saturation_cost": 0.001,
+                "scale_values": False, "cap_values": False, "gentle_warmup": False}
 _TD3_PAPER = _PAPER_ACTOR | {
     "hidden": (400, 300), "learning_rate": 1e-3, "batch_size": 100, "warmup_steps": 10_000,
     "train_every": 1, "tau": 0.0025,  # the paper's 0.005 at every second update
@@ -41,7 +42,8 @@ _GEM = _PAPER_ACTOR | {
     "redistribute": False, "target_rule": "twin", "floor": True}
 _DQN = {"learning_rate": 1e-3, "warmup_steps": 1000, "updates_per_step": 0.5, "tau": 0.02}
 _SHOWN = {"warmup_steps": 0, "n_step": 10, "prioritized": True, "policy_average": 0}
-_DQFD = _DQN | _SHOWN | {"epsilon_steps": 1, "dueling": False, "action_gap": 0.0}
+_DQFD = _DQN | _SHOWN | {"epsilon_steps": 1, "dueling": False, "action_gap": 0.0,
+                         "scale_values": False}
 _DDPGFD = _DDPG | _SHOWN | {"priority_alpha": 0.3, "priority_beta": 1.0}
 _NEC = {"learning_rate": 1e-3, "hidden": (64, 64), "warmup_steps": 1000, "batch_size": 256}
 _ON_POLICY = {"learning_rate": 1e-3, "hidden": (64, 64), "warmup_steps": 0, "memory_size": 100_000}

@@ -21,12 +21,17 @@ from ecmem.core.batches import Batch
 from ecmem.core.settings import Settings, setting
 from ecmem.learning.algorithm import Algorithm, Loss, Policy, Tensor, Tensors
 from ecmem.learning.backend import tf
+from ecmem.learning.config import ValueSettings
 from ecmem.learning.layers import Layers
 from ecmem.learning.perceptron import Norm
 
+# Where flailing costs more than staying alive pays, full force alone would teach an agent to fall.
+_FORCES, _STRETCH = (1.0, 0.2, 0.6, 0.1, 0.4), 100  # each is kept for so many steps
+
 
 @dataclass(frozen=True)
-class TD3Config(ActorSettings):
+class TD3Config(ActorSettings, ValueSettings):
+    gentle_warmup: bool = setting(True, "Warm up with small random actions as well as large.")
     exploration_noise: float = setting(0.2, "The deviation of the noise on actions.", least=0)
     smoothing_noise: float = setting(0.2, "The deviation of the noise on target actions.", least=0)
     smoothing_clip: float = setting(0.5, "The most that this noise can be.", least=0)
@@ -70,6 +75,10 @@ class TD3(Algorithm):
     def act(self, policy: Policy, obs: Any, explore: bool) -> ndarray:
         action = np.tanh(policy(obs))
         return self.make.rng.normal(action, self.config.exploration_noise) if explore else action
+
+    def random_action(self) -> ndarray:
+        action, stretch = super().random_action(), self.make.agent.steps // _STRETCH
+        return action * _FORCES[stretch % len(_FORCES)] if self.config.gentle_warmup else action
 
     def next_values(self, next_obs: Tensor, noise: Tensor) -> Tensors:
         clip = self.config.smoothing_clip

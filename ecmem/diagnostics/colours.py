@@ -18,6 +18,10 @@ class Shading(NamedTuple):
     shades: ndarray  # each value's place on the palette, from 0 to 1, or NaN
     palette: Colormap
     ticks: list[tuple[float, str]]
+    by_rank: bool = False
+
+    def titled(self, title: str) -> str:
+        return title + ", coloured by rank" * self.by_rank
 
 
 def shading(values: ndarray, signed: bool = False, scale: str = "auto") -> Shading:
@@ -39,7 +43,7 @@ def shading(values: ndarray, signed: bool = False, scale: str = "auto") -> Shadi
     deciles = np.percentile(sizes, range(0, 101, 10))
     crowded = np.min(deciles[4:] - deciles[:-4]) < 0.1 * (high - low)  # two fifths in one tenth
     levels, places = np.array([low, high]), np.array([0.0, 1.0])
-    if scale == "rank" or (scale == "auto" and crowded):
+    if by_rank := bool(scale == "rank" or (scale == "auto" and crowded)):
         levels, counts = np.unique(np.r_[low, sizes], return_counts=True)
         ranks = np.cumsum(counts) - counts / 2
         places = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
@@ -48,7 +52,7 @@ def shading(values: ndarray, signed: bool = False, scale: str = "auto") -> Shadi
     marks = np.linspace(0, 1, 5)
     ticks = list(zip(marks.tolist(), map(_label, np.interp(marks, places, levels)), strict=True))
     palette = mpl.colormaps["coolwarm" if signed else "viridis"]
-    return Shading(np.interp(values, levels, places), palette, ticks)
+    return Shading(np.interp(values, levels, places), palette, ticks, by_rank)
 
 
 def _label(value: float) -> str:

@@ -20,6 +20,7 @@ Chart = Any  # a `Map`, whose module imports this one
 
 _NEIGHBOURS, _SHADES, _MOST_COLUMNS = 6, 64, 80
 _OF_A_TIME = "value", "error"  # the columns that follow the slider
+_MOST_IN_TIMELINES = 50_000  # steps, besides the map's own
 _MOST_ROWS_THROUGH_TRAINING = 10_000  # by default, since each snapshot is a map of its own
 
 
@@ -55,6 +56,7 @@ def page_data(
         "color": name or "yours",
         "columns": _columns(columns),
         "layouts": [_layout(each, step if training else None) for step, each in maps.items()],
+        "timeline": _timeline(chart),
         "frames": {int(np.searchsorted(chart.ids, key)): url for key, url in pictures.items()},
     }
 
@@ -65,20 +67,36 @@ def _framed(chart: Chart, most: int) -> ndarray:
     return ids[np.sort(np.unique(ids, return_index=True)[1])][:most]
 
 
+def _timeline(chart: Chart) -> dict[str, str]:
+    """The map's steps, and the others of their trajectories: of the newest, if they are many."""
+    ids, known = chart.memory.ids(), chart.memory_columns
+    whole = np.flatnonzero(np.isin(known["trajectory"], chart.columns["trajectory"]))
+    rows = np.union1d(whole[-_MOST_IN_TIMELINES:], chart.ids - ids[0])
+    names = "trajectory", "time", "reward", "credit", "target"
+    columns = {name: known[name][rows] for name in names if name in known}
+    if "value" in chart.columns:
+        parts = np.array_split(ids[rows], -(-len(rows) // chart.memory.graph.batch_rows()))
+        values = [chart.run.agent.values(chart.memory.get(part)) for part in parts]
+        columns["value"] = np.concatenate(values)
+    shown = {name: _floats(x) for name, x in columns.items() if np.isfinite(x).any()}
+    return shown | {"ids": _packed(ids[rows], "<f8")}
+
+
 def _columns(columns: dict[str, ndarray]) -> list[dict[str, Any]]:
     return [_column(*pair) for pair in columns.items() if np.isfinite(pair[1]).any()]
 
 
 def _column(name: str, values: ndarray) -> dict[str, Any]:
-    shades, palette, ticks = shading(values, name in SIGNED)
+    shades, palette, ticks, _ = found = shading(values, name in SIGNED)
     places = (np.arange(_SHADES) + 0.5) / _SHADES
     return {
         "name": name,
         "title": TITLES.get(name, name),
-        "values": _packed(np.clip(values.astype(float), -3e38, 3e38), "<f4"),
+        "values": _floats(values),
         "shades": _packed(np.nan_to_num(np.minimum(shades * _SHADES, _SHADES - 1), nan=255), "u1"),
         "palette": [mpl.colors.to_hex(colour) for colour in palette(places)],
         "ticks": ticks,
+        "legend": found.titled(TITLES.get(name, name)),
     }
 
 
@@ -92,6 +110,10 @@ def _layout(chart: Chart, step: int | None) -> dict[str, Any]:
         "neighbours": _packed(nearest(chart.features, _NEIGHBOURS), "<i4"),
         "quality": {k: None if np.isnan(v) else round(v, 2) for k, v in chart.quality.items()},
     }
+
+
+def _floats(values: ndarray) -> str:
+    return _packed(np.clip(values.astype(float), -3e38, 3e38), "<f4")
 
 
 def _packed(array: ndarray, dtype: str) -> str:

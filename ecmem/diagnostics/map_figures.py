@@ -86,7 +86,7 @@ def errors(chart: Chart) -> Figure:
         axes, scatter = left.add_subplot(), right.add_subplot()
         _colour_bar(left, [axes], *_dots(axes, chart, "error"))
         axes.set_title(chart.title)
-        shades, palette, ticks = shading(chart.columns["age"])
+        shades, palette, ticks, _ = shading(chart.columns["age"])
         layer = scatter.scatter(truth, values, c=shades, cmap=palette, **_dot_style(chart, 0.7))
         scatter.axline((np.nanmean(truth),) * 2, slope=1, color="0.2", lw=0.8, ls="--")
         scatter.set(xlabel="True return, of the policy that took the step", ylabel=TITLES["value"])
@@ -100,7 +100,7 @@ def _dots(
 ) -> tuple[Any, Any, str]:
     """The layer, its ticks and its title. Steps with no value are grey."""
     name, values = chart.column(color)
-    shades, palette, ticks = shading(values, name in SIGNED, scale)
+    shades, palette, ticks, _ = found = shading(values, name in SIGNED, scale)
     order = np.random.default_rng(0).permutation(len(shades))  # or the newest would cover the rest
     layer = axes.scatter(
         *chart.coordinates[order].T,
@@ -112,7 +112,7 @@ def _dots(
     )
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()
-    return layer, ticks, TITLES.get(name, name)
+    return layer, ticks, found.titled(TITLES.get(name, name))
 
 
 def _dot_style(chart: Chart, size: float) -> dict[str, Any]:

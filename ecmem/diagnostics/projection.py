@@ -143,19 +143,24 @@ def _neighbour_map(
         )
         return small.fit_transform(features)
 
-    import openTSNE
+    from openTSNE import TSNE as LargeTSNE
+    from openTSNE.affinity import PerplexityBasedNN
+    from openTSNE.nearest_neighbors import Sklearn
+
+    # Left to choose a search, it would import pynndescent, which is slow to compile.
+    cores = usable_cores() if len(features) > _MOST_ON_ONE_CORE else 1
+    search = Sklearn(features, int(3 * perplexity), n_jobs=cores)
+    affinities = PerplexityBasedNN(perplexity=perplexity, knn_index=search, n_jobs=cores)
 
     exaggerated, plain = _ITERATIONS if start is None else (0, _ITERATIONS[1] // 2)
     with tqdm(total=exaggerated + plain, desc="t-SNE", disable=not progress, leave=False) as bar:
-        large = openTSNE.TSNE(
-            perplexity=perplexity,
+        large = LargeTSNE(
             early_exaggeration_iter=exaggerated,
             n_iter=plain,
-            neighbors="exact",
-            n_jobs=usable_cores() if len(features) > _MOST_ON_ONE_CORE else 1,
+            n_jobs=cores,
             random_state=seed,
             callbacks=lambda *_: bar.update(50) and False,
             callbacks_every_iters=50,
         )
         logging.getLogger("openTSNE.tsne").setLevel(logging.ERROR)  # it doubts a start that is wide
-        return np.array(large.fit(features, initialization=first.astype(float)))
+        return np.array(large.fit(affinities=affinities, initialization=first.astype(float)))

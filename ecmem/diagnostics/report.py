@@ -12,7 +12,8 @@ from numpy import ndarray
 
 from ecmem.core.errors import InputError, whole_number
 from ecmem.core.files import PathLike, as_path, write_text
-from ecmem.diagnostics.curves import as_list, curves_of, draw_curves, find_all, find_runs
+from ecmem.diagnostics import symptoms
+from ecmem.diagnostics.curves import Curve, as_list, curves_of, draw_curves, find_all, find_runs
 from ecmem.diagnostics.explorer import page_data, render
 from ecmem.diagnostics.figures import COLOURS, new_figure, save_figure
 from ecmem.diagnostics.maps import embed, looked_at
@@ -37,10 +38,13 @@ def report(runs: Any, out: PathLike, *, rows: int = 2000, trust: bool = False) -
     each += find_runs([as_path(run) for run in given if not isinstance(run, Run)], needed=False)
     curves = {name: _curves(given, f"eval_{name}") for name in ("return", "value_bias")}
     sections = [_section(run, rows, trust) for run in each]
-    write_text(
-        file,
-        render("report.html", returns=curves["return"], bias=curves["value_bias"], runs=sections),
-    )
+    for number, section in enumerate(sections, start=1):
+        section["differs"] = _differences(section["config"], [x["config"] for x in sections])
+        section["title"] = f"{number}. " * (len(sections) > 1) + section["title"]
+    lines = [(x.task, x.label) for x in curves["return"]]
+    images = {k: x and _image(draw_curves(x, y=f"eval_{k}")) for k, x in curves.items()}
+    averaged = len(set(lines)) < len(lines)
+    write_text(file, render("report.html", images=images, averaged=averaged, runs=sections))
     return file
 
 
@@ -61,12 +65,12 @@ def _credit(explanation: Explanation, count: int) -> dict[str, Any]:
     return vars(explanation) | {"pictures": [_image(explanation.plot(x)) for x in shown]}
 
 
-def _curves(runs: list[Any], column: str) -> str | None:
+def _curves(runs: list[Any], column: str) -> list[Curve]:
     found = find_all(runs)
     having = [
         x for x in found if column in x.columns and np.isfinite(x.read([column])[column]).any()
     ]
-    return _image(draw_curves(curves_of(having, y=column), y=column)) if having else None
+    return curves_of(having, y=column) if having else []
 
 
 def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
@@ -91,6 +95,7 @@ def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
         "steps": f"{last.get('step', 0):,}",
         "score": _score(last, config.get("eval_episodes", 0)),
         "config": config,
+        "symptoms": list(symptoms.of_curve(progress, config)),
         "summary": None,
     }
     if run and len(run.memory if isinstance(run, Run) else run):
@@ -98,8 +103,20 @@ def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
         reach, priorities = chart.memory_columns.get("reach"), chart.memory_columns["priority"]
         section |= {"summary": chart.memory.summary(), "map": page_data(chart, frames=100)}
         section["credit"] = _credit(chart.memory.explain(), 2)
-        section["histograms"] = _image(_draw_histograms(reach, priorities))
+        section["symptoms"] += symptoms.of_values(chart)
+        panels = {"Rewards ahead that a target reaches": reach, "Priority": priorities}
+        varied = {k: x for k, x in panels.items() if x is not None and np.ptp(x) > 1e-3 * x.max()}
+        section["histograms"] = varied and _image(_draw_histograms(varied))
     return section
+
+
+def _differences(config: dict[str, Any], all_configs: list[dict[str, Any]]) -> dict[str, Any]:
+    """Its settings that another run has too, with another value."""
+    return {
+        name: value
+        for name, value in config.items()
+        if name != "label" and any(other.get(name, value) != value for other in all_configs)
+    }
 
 
 def _score(row: dict[str, float], episodes: int) -> str:
@@ -109,16 +126,11 @@ def _score(row: dict[str, float], episodes: int) -> str:
     return f"{row['eval_return']:.4g}" + (" [{:.4g}, {:.4g}]".format(*interval) if interval else "")
 
 
-def _draw_histograms(reach: ndarray | None, priorities: ndarray) -> Figure:
-    panels = {"Rewards ahead that a target reaches": reach, "Priority": priorities}
-    with new_figure(7.5, 2.3) as figure:
-        for axes, (title, values) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+def _draw_histograms(panels: dict[str, ndarray]) -> Figure:
+    with new_figure(3.75 * len(panels), 2.3) as figure:
+        each = figure.subplots(1, len(panels), squeeze=False).flat
+        for axes, (title, values) in zip(each, panels.items(), strict=True):
             axes.set(xlabel=title, ylabel="Steps")
-            if values is None or np.ptp(values) < 1e-3 * values.max():
-                text = "This agent has none" if values is None else f"All are {values[0]:.3g}"
-                axes.text(0.5, 0.5, text, ha="center", transform=axes.transAxes)
-                axes.set(xticks=[], yticks=[])
-                continue
             axes.hist(values, np.geomspace(values.min(), values.max(), 40), color=COLOURS[0])
             axes.set_xscale("log")
             narrow = values.max() < 300 * values.min()

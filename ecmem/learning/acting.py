@@ -51,7 +51,7 @@ class ActingCopy(Agent):
         actions, batch = self._algorithm.actions, self._fields.batch_of_one(obs)
         warming_up = self.steps < self.config.warmup_steps and not self.warm_started
         if warming_up and not deterministic and isinstance(actions, ActionScale):
-            return actions.decode(self.rng.uniform(-1, 1, actions.size))
+            return actions.decode(self._algorithm.random_action())
         policy = partial(policy_output, self._encoder, self._actor)
         self._algorithm.mask = mask = self.mask_at(obs, mask)
         action = actions.decode(self._algorithm.act(policy, batch, not deterministic))

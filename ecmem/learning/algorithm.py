@@ -93,6 +93,10 @@ class Algorithm(ABC):
     def losses(self) -> list[Loss]:
         """The steps of one update, in order. A batch has `obs`, `action`, `target` and `weight`."""
 
+    def random_action(self) -> ndarray:
+        """One encoded action of the warm-up, where actions are continuous."""
+        return self.make.rng.uniform(-1, 1, self.actions.size)
+
     def next_values(self, next_obs: Tensor, noise: Tensor) -> Tensors:
         """What targets bootstrap from: `values` [N, critics], of which the least counts.
 

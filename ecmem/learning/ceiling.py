@@ -21,7 +21,8 @@ class Ceiling:
 
     height: float = 0.0
     passed: float = 0.0  # the recent share of values well above it
-    misled: bool = False  # whether that share has ever been too great, or the rewards are noise
+    misled: bool = False  # whether that share has ever been too great
+    noisy: bool = False  # whether credit now finds that the rewards are mostly luck
 
     def __post_init__(self) -> None:
         self._above = 0.0

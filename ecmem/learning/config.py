@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ecmem.core.errors import InputError
 from ecmem.core.imports import as_named
-from ecmem.core.settings import UNSAVED, convert, setting
+from ecmem.core.settings import UNSAVED, Settings, convert, setting
 from ecmem.learning.agent import AgentConfig
 
 
@@ -72,6 +72,18 @@ class OffPolicyConfig(LearnerConfig):
                 f"train_every ({every}) times updates_per_step ({rate}) must be a whole number of "
                 f"updates; try train_every={Fraction(rate).limit_denominator(10**6).denominator}"
             )
+
+
+@dataclass(frozen=True)
+class ValueSettings(Settings):
+    """Of algorithms whose losses hold nothing else that is measured in rewards."""
+
+    scale_values: bool = setting(
+        True, "Learn values in a unit that follows the real returns, unless they are categorical."
+    )
+    cap_values: bool = setting(
+        True, "Bootstrap from no value above all possible returns, and heed real ones if any is."
+    )
 
 
 @dataclass(frozen=True)

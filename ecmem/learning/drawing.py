@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numpy import ndarray
 
 from ecmem.core.actions import Actions
@@ -15,6 +16,7 @@ from ecmem.learning.algorithm import Algorithm
 from ecmem.learning.ceiling import Ceiling
 from ecmem.learning.config import OffPolicyConfig
 from ecmem.learning.targets import Drawable, NextValues, Targets
+from ecmem.learning.unit import Unit
 from ecmem.learning.xla import InChunks
 from ecmem.memory.episodic import EpisodicMemory, RelabelFunction
 from ecmem.memory.hindsight import Hindsight
@@ -26,9 +28,11 @@ LEAST_PRIORITY = 1e-3
 class Critic:
     """An algorithm's values, at the environment's own observations and actions."""
 
-    def __init__(self, algorithm: Algorithm, critique: InChunks, usual_rows: int) -> None:
-        self._algorithm, self._encoder = algorithm, algorithm.make.encoder
-        self._critique = critique
+    def __init__(
+        self, algorithm: Algorithm, of_steps: Callable[[Batch], Batch], unit: Unit, usual_rows: int
+    ) -> None:
+        self._algorithm, self._encoder, self._unit = algorithm, algorithm.make.encoder, unit
+        self.of_steps = of_steps  # `Algorithm.critique`
         self.ceiling: Ceiling | None = None
         self.next_values = InChunks(algorithm.next_values, usual_rows, algorithm.make.device)
         self._masked = InChunks(algorithm.masked_values, usual_rows, algorithm.make.device)
@@ -43,14 +47,9 @@ class Critic:
         distance = None
         if next_action is not None:
             distance = actions.distance(found["action"], actions.encode(next_action))
-        values = require_finite("a value", found["values"])
+        values = require_finite("a value", found["values"]) * np.float32(self._unit.followed)
         values = self.ceiling.cap(values) if self.ceiling else values
         return NextValues(values, distance, found.get("bonus"))
-
-    def of_steps(self, batch: Batch) -> dict[str, ndarray]:
-        """`Algorithm.critique`."""
-        actions = self._algorithm.actions.encode(batch["action"])
-        return self._critique(self._encoder(batch["obs"]), actions)
 
 
 @dataclass

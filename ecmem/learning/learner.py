@@ -3,6 +3,7 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar
 
@@ -27,6 +28,7 @@ from ecmem.learning.maker import NetworkMaker
 from ecmem.learning.optimizers import Minimizer
 from ecmem.learning.parts import Parts
 from ecmem.learning.recipe import Recipe
+from ecmem.learning.unit import Unit
 from ecmem.learning.xla import Fused, InChunks, Outcome, Tensors
 from ecmem.memory import saving
 from ecmem.memory.copying import as_demonstrations
@@ -57,6 +59,7 @@ class Learner(Agent):
         self.make = NetworkMaker(self, seed)
         self.encoder, self.device = self.make.encoder, self.make.device
         self._require_room()
+        self.unit = Unit()
         self._measured = 0  # the encoder's statistics cover the ids below this
         self._updates_ahead = 0  # of the schedule, since that was changed
         with tf.device(self.device):
@@ -114,7 +117,8 @@ class Learner(Agent):
 
     def critiqued(self, batch: Batch) -> dict[str, ndarray]:
         """`Algorithm.critique` of those steps."""
-        return self._critique(self.encoder(batch["obs"]), self.actions.encode(batch["action"]))
+        found = self._critique(self.encoder(batch["obs"]), self.actions.encode(batch["action"]))
+        return {k: x * np.float32(self.unit.size) if k == "value" else x for k, x in found.items()}
 
     def values(self, batch: Batch) -> ndarray | None:
         return self.critiqued(batch).get("value") if self.algorithm.critics else None
@@ -274,19 +278,21 @@ class Learner(Agent):
     def warm_start(self, state: dict[str, Any]) -> None:
         followers = [*self.make.followers, *itertools.pairwise(self._acting_networks()[::-1])]
         weights.take_over(self.make, state.get("weights", {}), followers)
-        self.load_acting_state({"encoder": state["encoder"], "weights": {}, "warm_started": True})
+        self.load_acting_state(state | {"weights": {}, "warm_started": True})
 
     def acting_state(self) -> dict[str, Any]:
         return self._state_of(weights.read(self.make, weights.of_networks))
 
     def load_acting_state(self, state: dict[str, Any]) -> None:
         self.encoder.load_state_dict(state["encoder"])
+        vars(self.unit).update(migrations.learner(state)["unit"] or asdict(Unit()))
         self.warm_started = state.get("warm_started", self.warm_started)
         weights.assign(self.make, state["weights"])
         self.load_actors([network.packed().numpy() for network in self._acting_networks()])
 
     def _state_of(self, arrays: dict[str, ndarray]) -> dict[str, Any]:
         state = {"encoder": self.encoder.state_dict(), "warm_started": self.warm_started}
+        state["unit"] = asdict(self.unit)
         return state | {"weights": {name: require_finite(name, x) for name, x in arrays.items()}}
 
     def _acting_networks(self) -> list[Layers]:

@@ -51,13 +51,16 @@ class OffPolicy(Learner):
         # Draw, bootstrap and sweep.
         batch = self.replay.draw(stored, count * config.batch_size)
         if ceiling := self.bootstrap.critic.ceiling:
-            misled = ceiling.misled
             ceiling.learn(batch, config.gamma, self.updates)
-            ceiling.misled |= bool((credit := self.memory.graph.credit) and credit.finding.noisy)
-            if ceiling.misled > misled:
-                self.bootstrap.targets = self.targets.against_luck()
+            ceiling.noisy = bool((credit := self.memory.graph.credit) and credit.finding.noisy)
+            self._heed(ceiling)
+        if self._scales_values:
+            self.unit.learn(batch, bool(self.bootstrap.relabel))
+        else:
+            self.unit.approach(1.0)
+        targets = (batch["target"] / self.unit.size).astype(np.float32)
         rows = self.inputs_of(batch) | {
-            "target": batch["target"].astype(np.float32).reshape(len(batch["target"]), -1),
+            "target": targets.reshape(len(targets), -1),
             "weight": (batch["weight"] / (batch["weight"].mean() or 1)).astype(np.float32),
         }
 
@@ -66,10 +69,11 @@ class OffPolicy(Learner):
         if config.policy_average:
             more["average_rate"] = np.full(count, self._average_rate(), np.float32)
         outcome = self.fit(self._round, rows, config.batch_size, **more)
+        self.unit.follow(1 - (1 - config.tau) ** count)
         self.updates += count
 
         if config.prioritized:
-            self.replay.prioritize(stored, batch, outcome.errors.ravel())
+            self.replay.prioritize(stored, batch, outcome.errors.ravel() * self.unit.size)
         policy = {} if outcome.delayed_loss is None else {"policy_loss": outcome.delayed_loss}
         return (
             {"critic_loss": outcome.loss, "target": float(batch["target"].mean())}
@@ -102,11 +106,17 @@ class OffPolicy(Learner):
             assert novelty
             return novelty(memory, batch | {"reward": parts.rewards(memory, batch)})
 
+        settings = self.settings
+        self._scales_values = settings.get("scale_values") and not settings.get("categorical")
+        self.unit.followed = 0.0 if self._scales_values else 1.0
         rows = targets.rows_evaluated(self.round_updates * config.batch_size)
-        critic, relabel = Critic(algorithm, self._critique, rows), novelty and with_novelty
+        critic, relabel = (
+            Critic(algorithm, self.critiqued, self.unit, rows),
+            novelty and with_novelty,
+        )
         self.bootstrap = Bootstrap(config, targets, critic, relabel or parts.relabel)
         sees_rewards = self.learns_rewards and (targets.draws_chains or not self.bootstrap.relabel)
-        critic.ceiling = Ceiling() if self.settings.get("cap_values") and sees_rewards else None
+        critic.ceiling = Ceiling() if settings.get("cap_values") and sees_rewards else None
         self.replay: Replay = self.recipe.replay.make(self.bootstrap)
         self.shard_count = self.replay.shard_count
         draws_plainly = self.replay.takes_hindsight and targets.draws_chains
@@ -157,7 +167,7 @@ class OffPolicy(Learner):
         at_random = self.warming_up and not deterministic and mask is None
         if at_random and isinstance(self.actions, ActionScale):
             self.obs_fields.flatten(obs)  # a bad one is refused all the same
-            return self.actions.decode(self.rng.uniform(-1, 1, self.actions.size))
+            return self.actions.decode(self.algorithm.random_action())
         return super().act(obs, deterministic, mask)
 
     def state_dict(self) -> dict[str, Any]:
@@ -176,8 +186,11 @@ class OffPolicy(Learner):
         if (critic := self.bootstrap.critic).ceiling:
             # A critic that was learnt without one may know of rewards that are yet to be drawn.
             critic.ceiling = Ceiling(**migrations.learner(state)["ceiling"] or {"height": np.inf})
-            misled = critic.ceiling.misled
-            self.bootstrap.targets = self.targets.against_luck() if misled else self.targets
+            self._heed(critic.ceiling)
+
+    def _heed(self, ceiling: Ceiling) -> None:
+        wary = ceiling.misled or ceiling.noisy
+        self.bootstrap.targets = self.targets.against_luck() if wary else self.targets
 
     # Workers
 

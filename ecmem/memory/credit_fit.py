@@ -24,7 +24,7 @@ class Finding(NamedTuple):
     explained: float
     reason: str
     model: CreditModel | None = None  # None: the rewards are best left as they were paid
-    noisy: bool = False  # whether most steps are paid something that no feature predicts
+    noisy: bool = False  # whether most of what is paid is predicted by no feature
 
 
 def fit(graph: "Graph", before: CreditModel | None) -> Finding:
@@ -57,9 +57,8 @@ def fit(graph: "Graph", before: CreditModel | None) -> Finding:
             else _bags(graph, plain, rng.spawn(1)[0], had_bags)
         )
         if (simple.model and simple.explained >= NEARLY_ALL) or _is_scheduled(trial):
-            return Finding(
-                simple.explained, simple.reason, simple.model and plain._replace(bags=simple.model)
-            )
+            in_use = simple.model and plain._replace(bags=simple.model)
+            return Finding(simple.explained, simple.reason, in_use, simple.luck)
     lag = None
     if not (found and found.model and found.explained >= NEARLY_ALL):
         lag = fit_lag(
@@ -81,7 +80,7 @@ def fit(graph: "Graph", before: CreditModel | None) -> Finding:
     in_use = found.model and model._replace(bags=found.model)
     noisy = unexplained and "curved" in features.kinds  # or the features may only be too poor
     noisy = noisy and _is_noise(rows[~trial.marked], trial.paid_at_once[~trial.marked])
-    return Finding(found.explained, found.reason, in_use, noisy)
+    return Finding(found.explained, found.reason, in_use, noisy or found.luck)
 
 
 def _is_scheduled(steps: Stretches) -> bool:

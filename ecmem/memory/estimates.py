@@ -16,9 +16,9 @@ from ecmem.memory.credit import Credit
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.returns.credit import NEARLY_ALL
 from ecmem.returns.estimation import (
-    CURVES,
     Interval,
     Log,
+    by_advantages,
     doubly_robust,
     fitted_value,
     unsupported_share,
@@ -27,10 +27,7 @@ from ecmem.returns.estimation import (
 LEAST_EPISODES, MOST_STEPS = 10, 100_000
 
 _MOST_UNSUPPORTED = 0.15
-# A fitted Q cannot show its own faults. So its interval is widened, toward the log's return and
-# away from it, by shares of the gain that it claims. Credit from noisy outcomes is shrunk, and so
-# claims too little.
-_DOUBT, _DOUBT_WITH_NOISY_CREDIT = (0.15, 0.15), (0.4, 1.0)
+_DOUBT = 0.25  # a fit cannot show its own faults, so its margin gains this share of what it claims
 
 
 @dataclass(frozen=True)
@@ -92,35 +89,34 @@ def estimate(memory: EpisodicMemory, policy: Callable[[Batch], ndarray]) -> Esti
             f"the data cannot support an estimate: in {share:.0%} of its states it never does as "
             "the policy would, so the interval is that of all its returns"
         )
-        value = float(np.clip(fitted_value(log, 0).value, *extremes))
+        value = float(np.clip(fitted_value(log).value, *extremes))
         return Estimate(value, *extremes, logged, len(episodes), "none", (text,))
     if robust := doubly_robust(log):
-        return _estimate([robust], (0.0, 0.0), logged, len(episodes), "doubly robust")
-    credit = Credit(memory.graph.with_other_columns())
-    credit.fit()
-    doubt = _DOUBT
-    if credit.finding.model:
-        slots = memory.graph.store.slots(np.concatenate(episodes))
-        log = log._replace(rewards=credit.values()[slots])
-        doubt = _DOUBT if credit.finding.explained > NEARLY_ALL else _DOUBT_WITH_NOISY_CREDIT
-    fits = [fitted_value(log, curves) for curves in (CURVES, CURVES // 3)]
-    found = _estimate(fits, doubt, logged, len(episodes), "fitted Q")
+        return Estimate(robust.value, *robust.ends, logged, len(episodes), "doubly robust")
+    fits = _fits(memory, episodes, log)
+    doubted = [Interval(x.value, x.margin + _DOUBT * abs(x.value - logged)).ends for x in fits]
+    ends = float(np.min(doubted)), float(np.max(doubted))
+    found = Estimate(fits[0].value, *ends, logged, len(episodes), "fitted Q")
     if found.high - found.low > 2 * np.ptp(returns) + 1e-6:
         text = "the data cannot support an estimate: its interval is wider than its returns vary"
         return replace(found, doubts=(text,))
     return found
 
 
-def _estimate(
-    fits: list[Interval], doubt: tuple[float, float], logged: float, *rest: Any
-) -> Estimate:
-    """By the first fit. Its interval is widened by how far any other lies from it."""
-    value, margin = fits[0]
-    margin += max(abs(other.value - value) for other in fits)
-    below, above = abs(value - logged) * np.array(doubt if value > logged else doubt[::-1])
-    return Estimate(
-        value, float(value - margin - below), float(value + margin + above), logged, *rest
-    )
+def _fits(memory: EpisodicMemory, episodes: list[ndarray], log: Log) -> list[Interval]:
+    """Those that the interval must cover, the likeliest first.
+
+    A late payment that credit cannot wholly account for may rest on a past that no state shows.
+    """
+    credit = Credit(memory.graph.with_other_columns())
+    credit.fit()
+    if credit.finding.model:
+        slots = memory.graph.store.slots(np.concatenate(episodes))
+        fitted = fitted_value(log._replace(rewards=credit.values()[slots]))
+        return [fitted] if credit.finding.explained > NEARLY_ALL else [by_advantages(log), fitted]
+    last = np.r_[log.times[1:] == 0, True]
+    paid_last = np.sum(log.rewards[last] ** 2) > np.sum(log.rewards[~last] ** 2) and not last.all()
+    return [fitted_value(log), *([by_advantages(log)] if paid_last else [])]
 
 
 def _log(memory: EpisodicMemory, episodes: list[ndarray], policy: Callable[[Batch], Any]) -> Log:

@@ -49,6 +49,7 @@ class Assessment(NamedTuple):
     explained: float  # the share of the variance of held-out payments; 0 where none was predicted
     reason: str
     model: RewardModel | None = None  # None: the payments are best left where they were paid
+    luck: bool = False  # whether there are many, and nothing foretells them
 
 
 def too_few(sizes: ndarray, payments: ndarray) -> Assessment | None:
@@ -150,6 +151,7 @@ def assess(bags: Bags, in_use: bool = False) -> Assessment:
         explained,
         f"no sum over steps predicts the {found} on held-out episodes, so they may be luck; more "
         "episodes, more varied actions, or observations of what causes them would help",
+        luck=len(late) >= _ENOUGH_HELD_OUT,
     )
 
 

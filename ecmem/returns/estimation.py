@@ -8,7 +8,7 @@ Arrays are of whole episodes, laid end to end.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 
 from ecmem.core.features import project, random_projection
 
-_MOST_FEATURES, _MOST_INPUTS, CURVES, _BLOCK = 1500, 800, 64, 4096
+_MOST_FEATURES, _MOST_INPUTS, _BLOCK = 1500, 800, 4096
 _LEAST_EFFECTIVE = 30  # episodes, for importance weights to be trusted
 
 
@@ -40,6 +40,10 @@ class Interval(NamedTuple):
     value: float
     margin: float  # of a 95% interval
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.value - self.margin, self.value + self.margin
+
     @classmethod
     def of_mean(cls, terms: ndarray) -> "Interval":
         error = terms.std(ddof=1) / np.sqrt(len(terms))
@@ -47,10 +51,10 @@ class Interval(NamedTuple):
 
 
 class Basis:
-    """The features in which Q is linear. With `curves`, it can bend."""
+    """The features in which Q is linear. It bends at so many of the log's own steps."""
 
-    def __init__(self, log: Log, curves: int) -> None:
-        rng, self._discrete = np.random.default_rng(0), log.taken.ndim == 1
+    def __init__(self, log: Log, curves: int, seed: int = 0) -> None:
+        rng, self._discrete = np.random.default_rng(seed), log.taken.ndim == 1
         self._projection = random_projection(log.states.shape[1], _MOST_INPUTS, rng)
         inputs = self._inputs(log)
         self._mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
@@ -61,24 +65,29 @@ class Basis:
         else:
             self._count = 2 * log.taken.shape[1]
             self._usual = log.taken.mean(axis=0), np.maximum(log.taken.std(axis=0), 1e-12)
-        width = inputs.shape[1] + self._count // 2 * (not self._discrete)
-        reads = rng.random((width, curves)).argsort(axis=0) < 2  # each is of two inputs
-        self._slopes = rng.standard_normal((width, curves)) * reads / 2**0.5
-        self._shifts = rng.standard_normal(curves) * 0.7
+        knots = log.only(rng.integers(len(inputs), size=curves))
+        bending = self._parts(knots, knots.taken)[2].T
+        reads = rng.random(bending.shape).argsort(axis=0) < rng.integers(1, 5, curves)
+        self._slopes = rng.standard_normal(bending.shape) * reads / reads.sum(axis=0) ** 0.5
+        self._shifts = -np.sum(self._slopes * bending, axis=0)
         self._own = max(min(_MOST_FEATURES // (self._count + 1), len(log.times) // 20), 1)
 
     def __call__(self, log: Log, actions: ndarray) -> ndarray:
-        inputs = np.clip((self._inputs(log) - self._mean) / self._spread, -8, 8)
-        if self._discrete:
-            ways, bending = np.eye(self._count)[actions], inputs
-        else:
-            standard = (actions - self._usual[0]) / self._usual[1]
-            ways, bending = np.c_[standard, standard**2], np.c_[inputs, standard]
+        inputs, ways, bending = self._parts(log, actions)
         bent = np.maximum(bending @ self._slopes + self._shifts, 0)
         timed = inputs[:, : 32 * bool(bent.size)] * inputs[:, :1]
         shared = np.c_[np.ones(len(inputs)), inputs, timed, bent]
-        both = ways[:, :, None] * shared[:, None, : self._own]
+        own = self._own if self._discrete else min(self._own, 1 + inputs.shape[1])
+        both = ways[:, :, None] * shared[:, None, :own]  # a continuous action is in the curves too
         return np.c_[shared, both.reshape(len(inputs), -1)]
+
+    def _parts(self, log: Log, actions: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+        """The standardised inputs, the actions' features, and what the curves read."""
+        inputs = np.clip((self._inputs(log) - self._mean) / self._spread, -8, 8)
+        if self._discrete:
+            return inputs, np.eye(self._count)[actions], inputs
+        standard = (actions - self._usual[0]) / self._usual[1]
+        return inputs, np.c_[standard, standard**2], np.c_[inputs, standard]
 
     def _inputs(self, log: Log) -> ndarray:
         return np.c_[log.times, project(log.states, self._projection)]
@@ -102,7 +111,7 @@ class Fit:
             system += taken.T @ (taken - onward)
             moments += log.rewards[rows] @ taken
             start += chosen[log.times[rows] == 0].sum(axis=0)
-        system = system + np.diag(np.r_[1e-6, np.full(len(moments) - 1, 0.3)])  # type: ignore[arg-type]
+        system = _ridged(system)
         self._weights = np.linalg.solve(system, moments)
         self._visits = np.linalg.solve(system.T, start)
 
@@ -115,20 +124,60 @@ class Fit:
         return found[0][log.times == 0], found[1], found[2]
 
 
-def fitted_value(log: Log, curves: int) -> Interval:
-    """By fitted Q evaluation. Its margin is of the log's luck, and not of the features' faults."""
-    basis = Basis(log, curves)
+def fitted_value(log: Log) -> Interval:
+    """By fitted Q evaluation, in three sets of features, of which the steadier count for more.
+
+    Its margin is of the log's luck and of their disagreement, and not of faults that they share.
+    """
+    values, margins = np.transpose([_fitted_once(log, seed) for seed in range(3)])
+    weights = np.maximum(margins, 1e-12) ** -2
+    value = np.average(values, weights=weights)
+    apart = np.sqrt(np.average((values - value) ** 2, weights=weights))
+    return Interval(float(value), float(np.average(margins, weights=weights) + apart))
+
+
+def _fitted_once(log: Log, seed: int) -> Interval:
+    basis = Basis(log, _curves(log), seed)
     firsts, errors, weights = Fit(log, basis).along(log)
     free = 1 - min(basis(log.only(np.arange(1)), log.taken[:1]).size / len(errors), 0.5)
     margin = Interval.of_mean(firsts + np.bincount(log.episodes, weights * errors) / free).margin
     return Interval(float(firsts.mean()), margin)
 
 
+def _curves(log: Log) -> int:
+    """Fewer among discrete actions, since each action has its own weight on each."""
+    return min(len(log.times) // 15, 64 if log.taken.ndim == 1 else 200)
+
+
+def by_advantages(log: Log) -> Interval:
+    """The log's return, plus what each change of one action would add to the real returns.
+
+    That is right to first order, and needs no state that holds all that matters of the past.
+    """
+    totals, basis = np.bincount(log.episodes, log.rewards), Basis(log, _curves(log) // 3)
+    to_go = np.cumsum(totals)[log.episodes] - np.cumsum(log.rewards) + log.rewards
+    system, moments, change = 0.0, 0.0, 0.0
+    for rows, taken, chosen, _ in basis.blocks(log):
+        system += taken.T @ taken
+        moments += to_go[rows] @ taken
+        change += (chosen - taken).sum(axis=0)
+    weights, visits = np.linalg.solve(_ridged(system), np.c_[moments, change]).T
+    terms = [
+        (chosen - taken) @ weights + (taken @ visits) * (to_go[rows] - taken @ weights)
+        for rows, taken, chosen, _ in basis.blocks(log)
+    ]
+    return Interval.of_mean(totals + np.bincount(log.episodes, np.concatenate(terms)))
+
+
+def _ridged(system: Any) -> ndarray:
+    return system + np.diag(np.r_[1e-6, np.full(len(system) - 1, 0.3)])
+
+
 def doubly_robust(log: Log) -> Interval | None:
     """None where too few episodes act as the policy would. Each half is judged by the other's Q."""
     if (weights := _importance(log)) is None:
         return None
-    basis, terms = Basis(log, CURVES * (len(log.times) > 3000)), []
+    basis, terms = Basis(log, min(_curves(log), 64) * (len(log.times) > 3000)), []
     for half in (log.episodes % 2 == 0, log.episodes % 2 == 1):
         firsts, errors, _ = Fit(log.only(~half), basis).along(own := log.only(half))
         terms.append(firsts + np.bincount(own.episodes, weights[half] * errors))

@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 import ecmem
 from ecmem.learning.ceiling import Ceiling
+from tests.probes import TINY
 
 
 class Luck(gymnasium.Env):
@@ -21,6 +22,17 @@ class Luck(gymnasium.Env):
         return int(self.np_random.integers(100)), float(ended and won), bool(ended), False, {}
 
 
+class ContinuousLuck(Luck):
+    observation_space, action_space = spaces.Box(-1, 1, (10,)), spaces.Box(-1, 1, (4,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32(self.np_random.uniform(-1, 1, 10)), {}
+
+    def step(self, action):
+        return np.float32(self.np_random.uniform(-1, 1, 10)), *super().step(action)[1:]
+
+
 def test_the_ceiling_is_the_best_step_repeated_for_ever_or_the_best_ending():
     ceiling, ended = Ceiling(), np.array([False, True])
     for rewards, height in (([-1.0, -5.0], 0), ([-1.0, 3.0], 3), ([0.5, 3.0], 5)):
@@ -29,8 +41,30 @@ def test_the_ceiling_is_the_best_step_repeated_for_ever_or_the_best_ending():
 
 
 @pytest.mark.slow
-def test_values_stay_possible_where_all_is_luck():
+@pytest.mark.parametrize("env", [Luck, ContinuousLuck])
+def test_values_stay_near_the_truth_where_all_is_luck(env):
     options = {"hidden": (64, 64), "batch_size": 64, "eval_every": 0, "progress": False}
-    capped, free = (ecmem.train(Luck, steps=6000, cap_values=x, **options) for x in (True, False))
-    assert 0.3 < capped.progress[-1]["target"] < 0.8
-    assert free.progress[-1]["target"] > 1
+    capped, free = (ecmem.train(env, steps=6000, cap_values=x, **options) for x in (True, False))
+    assert 0.3 < capped.progress[-1]["target"] < 0.6 < free.progress[-1]["target"]
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
+def test_the_unit_of_the_rewards_changes_nothing_but_that_of_the_values(env):
+    """Powers of two, so that no rounding sets the runs apart."""
+
+    def trained(scale):
+        def scaled():
+            return gymnasium.wrappers.TransformReward(gymnasium.make(env), lambda x: scale * x)
+
+        run = ecmem.train(scaled, steps=400, eval_episodes=1, progress=False, **TINY)
+        steps = run.memory.get(run.memory.ids())
+        return steps["action"], run.agent.values(steps) / scale
+
+    for small, large in zip(trained(2.0**-7), trained(2.0**7), strict=True):
+        np.testing.assert_allclose(small, large, rtol=1e-5)
+
+
+def test_the_warm_up_tries_gentle_actions_as_well_as_forceful_ones():
+    run = ecmem.train("Pendulum-v1", steps=500, hidden=(8,), eval_episodes=1, progress=False)
+    forces = np.abs(run.memory.get(run.memory.ids())["action"]).reshape(5, 100).max(axis=1)
+    assert (forces.min() < 0.25, forces.max() > 1.9) == (True, True)

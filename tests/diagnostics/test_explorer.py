@@ -147,6 +147,54 @@ def test_steps_in_one_place_are_clicked_in_turn_and_what_is_missing_is_said(brow
     assert page.one(".frameless").is_displayed()
 
 
+def test_a_trajectory_is_shown_and_played_in_full_though_the_map_has_part_of_it(browser, swung):
+    chart = ecmem.embed(swung, method="pca", rows=np.arange(0, 200, 4))
+    chart.save("map.html", training=False, frames=0)
+    page = Page(browser, "map.html")
+    page.canvas.send_keys(Keys.RIGHT)
+    steps = chart.memory.get(np.arange(180, 200))
+    line = page.one("polyline[data-column=value]").get_dom_attribute("points")
+    heights = [float(point.split(",")[1]) for point in line.split()]
+    assert np.corrcoef(heights, chart.run.agent.values(steps))[0, 1] < -0.999
+    paid = page.one("span[data-column=reward] output").text
+    assert float(paid) == pytest.approx(steps["reward"][16], rel=1e-4)
+
+    panel = page.one(".timeline svg")
+    left = round(-0.29 * panel.size["width"])
+    ActionChains(browser, 0).move_to_element_with_offset(panel, left, 0).click().perform()
+    assert page.step() == 184
+    record = (
+        "window.seen = []; const {timeline} = explorers[0], show = timeline.show.bind(timeline);"
+    )
+    browser.execute_script(record + "timeline.show = (x) => (seen.push(timeline.ids[x]), show(x))")
+    page.one(".play").click()
+    WebDriverWait(browser, 30, 0.05).until(lambda _: page.one(".play").text != "Pause")
+    assert browser.execute_script("return seen") == list(range(185, 200))
+    assert page.one(".skipped").text.startswith("15 of its steps are not on the map")
+    assert browser.get_log("browser") == []
+
+
+def test_the_keyboard_takes_a_region_and_the_page_stays_true_when_narrow_or_returned_to(browser):
+    chart = ecmem.embed(counting_memory([40]), lambda x: np.c_[x["id"], x["id"] % 3], "pca")
+    chart.save("map.html", 2.0 ** np.arange(40))
+    page = Page(browser, "map.html")
+    assert page.one(".legend p").text == "yours, coloured by rank"
+    page.canvas.send_keys("a")
+    browser.execute_script("navigator.clipboard.writeText = (text) => (window.copied = text)")
+    page.one(".copy").click()
+    assert browser.execute_script("return copied") == ", ".join(map(str, range(40)))
+    page.one(".clear").click()
+    assert not page.one(".region").is_displayed()
+
+    Select(page.one(".colour")).select_by_value("time")
+    browser.get("about:blank")
+    browser.back()
+    chosen = Select(page.one(".colour")).first_selected_option.text
+    assert page.one(".legend p").text.startswith(chosen)
+    browser.execute_script("document.body.style.width = '340px'")
+    assert browser.execute_script("return document.body.scrollWidth <= document.body.clientWidth")
+
+
 def test_the_report_opens_offline_with_an_explorer_for_each_memory(browser, swung):
     shutil.copytree(swung, "runs/a")
     drift(out="runs/b")
@@ -154,13 +202,14 @@ def test_the_report_opens_offline_with_an_explorer_for_each_memory(browser, swun
     assert main(["report", "runs", "--out", "report.html", "--rows", "40"]) == 0
     page = Page(browser, "report.html")
     assert browser.title == "ecmem report"
-    assert page.one("section h2").text.startswith(LABEL)
+    assert page.one("section h2").text.startswith(f"1. {LABEL}")
     pictures = page.all("img[src]")
-    assert [image.get_property("naturalWidth") > 0 for image in pictures] == [True] * 8
+    assert [image.get_property("naturalWidth") > 0 for image in pictures] == [True] * 7
     assert len({heading.text for heading in page.all("section h2")}) == 3
     assert (
         f"{ecmem.load_run('runs/b').progress[-1]['eval_return']:.4g} [" in page.one(".answer").text
     )
+    assert "steps=0" in page.all(".answer tr")[3].text
     assert len(page.all("canvas")) == 2
     page.canvas.send_keys(Keys.RIGHT)
     assert page.step() == ecmem.embed(swung, rows=40).ids[-1]

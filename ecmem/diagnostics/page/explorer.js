@@ -6,9 +6,16 @@ const unpack = (text, Kind) => new Kind(Uint8Array.from(atob(text), (letter) => 
 const unpackColumn = (each) => ({ ...each, values: unpack(each.values, Float32Array), shades: unpack(each.shades, Uint8Array) });
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 
+const channelsOf = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
+
 function pixelOf(hex, alpha) {
-  const [red, green, blue] = [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
+  const [red, green, blue] = channelsOf(hex);
   return ((alpha << 24) | (blue << 16) | (green << 8) | red) >>> 0;
+}
+
+// A palette's darkest colours would be lost on a dark page.
+function lightened(hex, share) {
+  return "#" + channelsOf(hex).map((level) => Math.round(level + share * (255 - level)).toString(16).padStart(2, "0")).join("");
 }
 
 function shown(value) {
@@ -39,11 +46,13 @@ class Explorer {
       neighbours: unpack(each.neighbours, Int32Array),
     }));
     this.owners = this.columns.find((each) => each.name === "trajectory").values;
-    this.times = this.columns.find((each) => each.name === "time").values;
     this.trajectories = Map.groupBy(this.ids.keys(), (row) => this.owners[row]);
     // Drawn in a fixed shuffle, or the newest steps would cover the rest.
     this.order = Uint32Array.from(this.ids.keys()).sort((one, other) => ((one * 7919) % 1009) - ((other * 7919) % 1009));
     this.plane = new Plane(this.find("canvas"), this.layouts.map((each) => each.points));
+    this.rows = new Map([...this.ids].map((id, row) => [id, row]));
+    const rowAt = (moment) => this.rows.get(this.timeline.ids[moment]);
+    this.timeline = new Timeline(this.find(".timeline"), data.timeline, (nearest) => this.goTo(nearest.map(rowAt).find((row) => row >= 0)));
     Object.assign(this, { row: -1, region: null, lasso: null, player: null });
 
     this.setUpTools(data.color);
@@ -64,6 +73,7 @@ class Explorer {
     slider.addEventListener("input", () => this.slideTo(slider.valueAsNumber));
     this.find(".reset").addEventListener("click", () => (this.plane.showAll(), this.requestDraw()));
     this.find(".clear").addEventListener("click", () => this.takeRegion([]));
+    this.find(".copy").addEventListener("click", () => navigator.clipboard.writeText(this.find(".region textarea").value));
     this.find(".play").addEventListener("click", () => this.togglePlay());
   }
 
@@ -164,6 +174,7 @@ class Explorer {
     this.find(".several").textContent = "";
     this.find(".step").hidden = row < 0;
     this.find(".hint").hidden = row >= 0 || Boolean(this.region);
+    this.timeline.show(this.timeline.ids.indexOf(this.ids[row]));
     this.requestDraw();
     if (row < 0) return;
     this.find(".step h3").textContent = `Step ${this.ids[row]}`;
@@ -173,9 +184,16 @@ class Explorer {
     if (row in this.frames) picture.src = this.frames[row];
     this.find(".frameless").hidden = row in this.frames;
     this.find(".neighbours").replaceChildren(...this.neighbours().map((other) => this.buttonTo(other, this.ids[other])));
-    const [first, last] = [this.members()[0], this.members().at(-1)].map((each) => this.times[each]);
-    const missing = last - first + 1 - this.members().length;
-    this.find(".skipped").textContent = missing ? `${missing} of its steps are not on this map, and are skipped.` : "";
+    const [absent, skipped] = [this.timeline.members.length - this.members().length, this.timeline.skipped()];
+    this.find(".skipped").textContent =
+      (absent ? `${absent} of its steps are not on the map, and are played below it alone. ` : "") +
+      (skipped ? `${skipped} of its steps are not on this page, and are skipped.` : "");
+  }
+
+  playTo(moment) {
+    const row = this.rows.get(this.timeline.ids[moment]);
+    if (row === undefined) this.timeline.show(moment);
+    else this.goTo(row);
   }
 
   togglePlay() {
@@ -184,8 +202,10 @@ class Explorer {
     this.player = null;
     this.find(".play").textContent = starting ? "Pause" : "Play its trajectory";
     if (!starting) return;
-    if (this.along(1) === undefined) this.goTo(this.members()[0]);
-    this.player = setInterval(() => (this.along(1) === undefined ? this.togglePlay() : this.goTo(this.along(1))), PLAY_MILLISECONDS);
+    const { timeline } = this;
+    const isOver = () => this.row < 0 || timeline.next() === undefined;
+    if (isOver()) this.playTo(timeline.members[0]);
+    this.player = setInterval(() => (isOver() ? this.togglePlay() : this.playTo(timeline.next())), PLAY_MILLISECONDS);
   }
 
   takeRegion(rows) {
@@ -231,7 +251,9 @@ class Explorer {
   }
 
   recolour() {
-    const { shades, palette, ticks, values } = this.columns[this.find(".colour").selectedIndex];
+    const { shades, ticks, values, legend, palette: onWhite } = this.columns[this.find(".colour").selectedIndex];
+    const palette = onWhite.map((hex) => lightened(hex, Number(themed("--lighten"))));
+    this.find(".legend p").textContent = legend;
     const known = [...values.keys()].filter((row) => Number.isFinite(values[row]));
     this.find(".unknown").hidden = known.length === values.length;
     this.find(".unknown span").textContent = values.length - known.length;

@@ -1,0 +1,121 @@
+"""Lays out the manual's pages for Sphinx: python docs/gather.py FOLDER
+
+To the pages of the repository it adds one for each example and for each agent's settings, and an
+archive of the code.
+"""
+
+import ast
+import json
+import re
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import ecmem
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.append(str(ROOT))
+
+from docs.figures import table  # noqa: E402
+
+CONTENTS = {
+    "Ways in": "docs/install docs/credit docs/logs docs/own-learner examples/tutorial",
+    "Ideas": "docs/sweeps docs/graph docs/exploring docs/update",
+    "Guides": "docs/training docs/parts docs/new-agent docs/maps docs/experiments docs/data "
+    "docs/scaling examples/index",
+    "Measurements": "docs/results docs/speed",
+    "Reference": "docs/agents docs/memory docs/replay docs/settings docs/api docs/formats "
+    "docs/glossary",
+    "Development": "docs/architecture CONTRIBUTING CHANGELOG",
+}
+# Words that readers search for, where the page that answers them has other words in its title.
+INDEX = {
+    "docs/credit.md": ["delayed reward", "late reward", "sparse reward", "reward redistribution"],
+    "docs/settings.md": ["learning rate", "batch size", "discount factor", "hyperparameters"],
+    "docs/logs.md": ["offline learning", "off-policy evaluation"],
+}
+PACKAGE = ["ecmem", "examples", "pyproject.toml", "setup.py", "README.md", "LICENSE"]
+
+
+def toctree(*lines: str) -> str:
+    return "\n".join(["", "```{toctree}", ":hidden:", *lines, "```", ""])
+
+
+def example(script: Path) -> str:
+    source = script.read_text(encoding="utf-8")
+    output = (ROOT / f"examples/output/{script.stem}.txt").read_text(encoding="utf-8")
+    code = source.split('"""', 2)[2].strip()
+    return (
+        f"# {script.name}\n\n{ast.get_docstring(ast.parse(source))}\n\n"
+        f"{{download}}`Download it <{script.name}>`.\n\n```python\n{code}\n```\n\n"
+        f"## Output\n\n```text\n{output}```\n"
+    )
+
+
+def agent(name: str, summary: str) -> str:
+    rows = [
+        (f"`{x['name']}`", f"`{json.dumps(x['default'])}`", x["meaning"])
+        for x in ecmem.list_agents(name)
+    ]
+    header = "---\nnosearch: true\n---\n"  # or each setting would be found once for each agent
+    return (
+        f"{header}# {name}\n\n{summary}.\n\n{table([('setting', 'default', 'meaning'), *rows])}\n"
+    )
+
+
+def pages() -> dict[str, str]:
+    files = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    found = {x.relative_to(ROOT).as_posix(): x.read_text(encoding="utf-8") for x in files}
+    for name, words in INDEX.items():
+        found[name] = found[name].replace(
+            "\n", "\n" + f"\n```{{index}} {', '.join(words)}\n```\n", 1
+        )
+    found = {
+        name: re.sub(r"(examples/\w+)\.py\)", r"\1.md)", text).replace("README.md", "index.md")
+        for name, text in found.items()
+    }
+    found["index.md"] = re.sub(
+        r"In a clone, (.*?)```sh\n",
+        r"{download}`Download the code <ecmem.tar.gz>`. Then, \1```sh\n"
+        r"tar -xf ecmem.tar.gz && cd ecmem\n",
+        found.pop("README.md"),
+        count=1,
+        flags=re.DOTALL,
+    )
+    for caption, names in CONTENTS.items():
+        found["index.md"] += toctree(f":caption: {caption}", *names.split())
+
+    found["examples/index.md"] = "# Examples\n\n"
+    for script in (scripts := sorted(ROOT.glob("examples/*.py"))):
+        found[f"examples/{script.stem}.md"] = page = example(script)
+        summary = page.split("\n\n")[1].replace("\n", " ")
+        found["examples/index.md"] += f"- [{script.name}]({script.stem}.md). {summary}\n"
+    found["examples/index.md"] += toctree(*(x.stem for x in scripts))
+
+    agents = {row["name"]: row["summary"] for row in ecmem.list_agents()}
+    found |= {f"docs/settings/{name}.md": agent(name, text) for name, text in agents.items()}
+    links = ", ".join(f"[{name}](settings/{name}.md)" for name in agents)
+    found["docs/settings.md"] = found["docs/settings.md"].replace(
+        "<!-- settings", f"One agent's: {links}.\n\n<!-- settings", 1
+    ) + toctree(*(f"settings/{name}" for name in agents))
+    return found
+
+
+def main(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    unwanted = shutil.ignore_patterns("__pycache__")
+    for name in ("ecmem", "examples", "plots"):
+        shutil.copytree(ROOT / name, folder / name, ignore=unwanted)
+    for name in ("LICENSE", "CITATION.cff"):
+        shutil.copy(ROOT / name, folder)
+    with tarfile.open(folder / "ecmem.tar.gz", "w:gz") as archive:
+        for name in PACKAGE:
+            archive.add((folder if (folder / name).exists() else ROOT) / name, f"ecmem/{name}")
+    for name, text in pages().items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
