@@ -50,17 +50,13 @@ def experiment(argument: str) -> str:
     return "\n\n".join(parts)
 
 
-def normalised_scores(name: str, step: int, seeds: int = 99) -> dict:
-    """By group and agent: the IQM of the returns at that step, and of their means until then."""
+def normalised_scores(name: str) -> dict:
+    """By agent: the IQM of the last returns, and of their means over the curve."""
     plan, runs = plan_of(name), defaultdict(lambda: defaultdict(list))
     for job, result in plan.finished():
-        if job.settings["seed"] < seeds:
-            low, high = job.task.score_range
-            returns = result.curve["eval_return"][result.curve["step"] <= step]
-            scaled = (returns - low) / (high - low)
-            runs[job.task.group, job.settings["label"]][job.task].append(
-                (scaled[-1], scaled.mean())
-            )
+        low, high = job.task.score_range
+        scaled = (result.curve["eval_return"] - low) / (high - low)
+        runs[job.settings["label"]][job.task].append((scaled[-1], scaled.mean()))
     return {
         key: [interquartile_mean([np.array(x)[:, i] for x in tasks.values()]) for i in (0, 1)]
         for key, tasks in runs.items()
@@ -93,20 +89,43 @@ def shown(estimate: Estimate) -> str:
 
 
 def findings(_: str) -> str:
-    rows = [("rewards", "agent", "at 100,000 steps", "mean over the curve")]
-    found = normalised_scores("default", 100_000)
-    for group in ("dense", "delayed", "at the end"):
-        rows += [(*key, *map(shown, both)) for key, both in found.items() if key[0] == group]
-    return table(rows)
+    rows = [(agent, *map(shown, both)) for agent, both in normalised_scores("default").items()]
+    return table([("agent", "at the end", "mean over the curve"), *rows])
 
 
-def ablation(_: str) -> str:
-    whole, parts = (normalised_scores(name, 40_000, seeds=3) for name in ("default", "ablation"))
-    rows = [("rewards", "agent", "at 40,000 steps", "mean over the curve")]
-    for group in ("delayed", "at the end"):
-        rows.append((group, "sweeps and credit (`em-td3`)", *map(shown, whole[group, "em-td3"])))
-        rows += [(*key, *map(shown, both)) for key, both in parts.items() if key[0] == group]
-    return table(rows)
+@cache
+def log_scores() -> dict[str, dict[str, list[float]]]:
+    """By task, each seed's figure of each kind."""
+    found = defaultdict(lambda: defaultdict(list))
+    for row in rows_in("logs"):
+        own, true = found[row["task"]], float(row["return"])
+        own["the log"] += [float(row["logged"])] * (row["method"] == "default")
+        own[row["method"]].append(true)
+        if np.isfinite(guess := float(row["estimate"] or "nan")):
+            own[f"error of {row['method']}"].append(abs(guess - true))
+    return found
+
+
+def logs(_: str) -> str:
+    def cell(values: list[float]) -> str:
+        digits = 1 if max(values, default=0) > 2 else 3
+        figures = values and [f"{f(values):.{digits}f}" for f in (np.mean, min, max)]
+        return "{} ({} to {})".format(*figures) if figures else "not run"
+
+    titles = {
+        "the log": "the log's own policy",
+        "default": "ecmem's default",
+        "without credit": "the same without credit",
+        "cloning": "`bc`",
+        "brac": "`brac`, with credit",
+        "CQL": "d3rlpy's discrete CQL",
+        "error of default": "error of `estimate`",
+        "error of CQL": "error of d3rlpy's FQE",
+    }
+    rows = [
+        (title, *(cell(x[key]) for x in log_scores().values())) for key, title in titles.items()
+    ]
+    return table([("mean (range)", *log_scores()), *rows])
 
 
 def races() -> dict[str, dict[str, list[float]]]:
@@ -131,9 +150,9 @@ def time_to_return(_: str) -> str:
 
 def headlines(_: str) -> str:
     """The README's figures."""
-    now = normalised_scores("default", 100_000)
+    delayed = {agent: both[0].value for agent, both in normalised_scores("default").items()}
     funnel = {agent: score.value for agent, score in late_scores()["Purchase funnel"].items()}
-    dense, plain = now["dense", "em-td3"], now["dense", "td3"]
+    logged = {name: np.mean(x) for name, x in log_scores()["Purchase funnel"].items() if x}
     speeds = {
         row["case"]: float(row["steps_per_second"])
         for row in rows_in("speed_learners")
@@ -144,17 +163,15 @@ def headlines(_: str) -> str:
     ours = race.pop("ecmem")
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
     buffers = [float(row["times as fast"]) for row in calls]
-    delayed, last = (now[group, "em-td3"][0].value for group in ("delayed", "at the end"))
     lines = [
         f"On a purchase funnel it earns **{funnel['default']:.2f}** a customer. The same DQN with "
-        f"one-step targets earns {funnel['plain']:.2f}, and with 10-step returns "
-        f"{funnel['10-step']:.2f}.",
-        f"On three MuJoCo tasks `em-td3` scores **{delayed:.2f}** with rewards delayed by 20 "
-        f"steps, and **{last:.2f}** with one payment an episode. 1 is TD3's published return "
-        "with dense rewards, after ten times the steps.",
-        f"With dense rewards it scores **{dense[0].value:.2f}**, against {plain[0].value:.2f} for "
-        "the same agent with one-step targets. Its area under the curve is "
-        f"{dense[1].value / plain[1].value:.2f} times as large.",
+        f"one-step targets earns {funnel['plain']:.2f}, and with its best n-step returns "
+        f"{funnel['n-step']:.2f}.",
+        f"From a log of that funnel, which earned {logged['the log']:.2f}, it learns a policy that "
+        f"earns **{logged['default']:.2f}**. d3rlpy's discrete CQL earns {logged['CQL']:.2f}.",
+        f"On three MuJoCo tasks with rewards delayed by 20 steps, `em-td3` scores "
+        f"**{delayed['em-td3']:.2f}** after 40,000 steps, and `td3` {delayed['td3']:.2f}. 1 is "
+        "TD3's published return with dense rewards, after 1,000,000.",
         f"It solves Pendulum in **{ours:.0f} seconds** on one slow core. The quickest of "
         f"Stable-Baselines3's SAC and SBX's SAC, DroQ and CrossQ takes {min(race.values()):.0f}.",
         f"On the same work, TD3 runs {over['Stable-Baselines3']} times as fast as in "

@@ -69,7 +69,7 @@ def pages() -> dict[str, str]:
     found = {x.relative_to(ROOT).as_posix(): x.read_text(encoding="utf-8") for x in files}
     for name, words in INDEX.items():
         found[name] = found[name].replace(
-            "\n", "\n" + f"\n```{{index}} {', '.join(words)}\n```\n", 1
+            "\n", "\n" + f"\n```{{index}} !{', !'.join(words)}\n```\n", 1
         )
     found = {
         name: re.sub(r"(examples/\w+)\.py\)", r"\1.md)", text).replace("README.md", "index.md")

@@ -51,7 +51,7 @@ KINDS = {"settings": settings} | {
         "experiment",
         "findings",
         "late",
-        "ablation",
+        "logs",
         "time_to_return",
         "headlines",
     )

@@ -1,5 +1,5 @@
 # Tasks whose rewards are late by nature. Every agent has its defaults; the n-step forms and the
-# even spread are the rivals that a user could set up.
+# even spread are the rivals that a user could set up. late_n.yaml chose n.
 # It needs: pip install bsuite graph-jsp-env icu-sepsis
 seeds: [0, 1, 2, 3, 4]
 baseline: plain
@@ -23,8 +23,8 @@ agents:
   - {agent: auto, label: default}
   - {agent: dqn, label: plain, tasks: [discrete]}
   - {agent: td3, label: plain, tasks: [continuous]}
-  - {agent: dqn, n_step: 10, label: 10-step, tasks: [discrete]}
-  - {agent: td3, n_step: 10, label: 10-step, tasks: [continuous]}
+  - {agent: dqn, n_step: 20, label: n-step, tasks: [discrete]}
+  - {agent: td3, n_step: 10, label: n-step, tasks: [continuous]}
   - {agent: auto, redistribute: false, relabel: experiments.even_spread:OverEpisodes, label: even spread,
      tasks: [discrete]}
   - {agent: auto, redistribute: false, relabel: experiments.even_spread:EvenSpread, label: even spread,

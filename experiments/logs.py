@@ -56,9 +56,11 @@ TASKS = {
 # Each is given the log and no environment.
 OURS = {
     "default": {},
-    "default without credit": {"redistribute": False},
-    "cloning": {"agent": "bc", "steps": 5000},
+    "cloning": {"agent": "bc", "steps": 5000, "hidden": (64, 64)},
+    "without credit": {"redistribute": False},
+    "brac": {"agent": "brac", "redistribute": True, "steps": 10_000, "hidden": (64, 64)},
 }
+NOT_RUN = {("ICU-Sepsis", "without credit"), ("ICU-Sepsis", "brac"), ("Purchase funnel", "brac")}
 
 
 def played(env, policy, episodes, seed):
@@ -81,8 +83,8 @@ def mean_return(memory):
 
 def by_ecmem(log, later, seed, **settings):
     run = ecmem.train(data=log, seed=seed, eval_every=0, progress=False, **settings)
-    guess = run.estimate(later)
-    return run.policy, (guess.value, guess.low, guess.high)
+    guess = None if settings else run.estimate(later)
+    return run.policy, (guess.value, guess.low, guess.high) if guess else (np.nan,) * 3
 
 
 def by_d3rlpy(log, later, seed, python):
@@ -138,7 +140,7 @@ def main(python):
     rows = list(csv.DictReader(RESULTS.read_text().splitlines())) if RESULTS.exists() else []
     done = {(row["task"], row["method"], int(row["seed"])) for row in rows}
     for job in ((t, m, s) for m in ("CQL", *OURS) for t in TASKS for s in SEEDS):
-        if job not in done:
+        if job not in done and job[:2] not in NOT_RUN:
             rows.append(row_of(*job, python))
             write_sheet(RESULTS, rows)
 

@@ -15,9 +15,6 @@ EXPERIMENTS = PLOTS.parent / "experiments"
 # The figure, its experiment, its column of progress.csv, and the panels in a row.
 FIGURES = [
     ("default", "default", "eval_return", 3),
-    ("default_discrete", "default_discrete", "eval_return", 3),
-    ("other_tasks", "other_tasks", "eval_return", 3),
-    ("longer", "longer", "eval_return", 1),
     ("offline", "offline", "eval_return", 3),
 ]
 

@@ -63,6 +63,8 @@ class OffPolicy(Learner):
             "target": targets.reshape(len(targets), -1),
             "weight": (batch["weight"] / (batch["weight"].mean() or 1)).astype(np.float32),
         }
+        if "reward" in rows:  # for `extra_losses`, in the critics' unit too
+            rows["reward"] /= self.unit.size
 
         # Update, and then move the target networks, in one compiled call.
         more = self.algorithm.more_inputs(batch, count)

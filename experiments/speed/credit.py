@@ -1,25 +1,36 @@
-"""What credit costs, on HalfCheetah's steps under random actions, with rewards delayed by 20."""
+"""What credit costs over 100,000 random steps, beside the updates that `em-td3` makes on them."""
 
 import time
-from itertools import cycle, islice
 from pathlib import Path
 
-import gymnasium
 import numpy as np
+from gymnasium import spaces
 
 import ecmem
+from ecmem.core.spreadsheets import write_sheet
 
 RESULTS = Path(__file__).resolve().parents[1] / "results" / "speed_credit.csv"
-DELAY = 20
+STEPS, CHUNK = 100_000, 1000
+
+# Inputs, the steps of an episode, those between payments, and those that are stored beforehand.
+CASES = [(17, 1000, 20, 0), (17, 1000, 20, 900_000), (400, 1000, 20, 0), (17, 10_000, 10_000, 0)]
 
 
-def episode(env: gymnasium.Env) -> tuple:
-    """As `add_episode` takes it."""
-    first, actions = env.reset()[0], [env.action_space.sample() for _ in range(1000)]
-    observations, rewards, *_ = zip(*map(env.step, actions), strict=True)
-    paid = np.zeros(1000)
-    paid[DELAY - 1 :: DELAY] = np.reshape(rewards, (-1, DELAY)).sum(axis=1)
-    return np.array([first, *observations]), np.array(actions), paid, False
+def add_episode(memory, length: int, delay: int, rng, after_each_chunk=lambda: 0) -> float:
+    obs = rng.standard_normal((length + 1, *memory.observation_space.shape), np.float32)
+    actions, paid = rng.uniform(-1, 1, (length, 6)), np.zeros(length)
+    paid[delay - 1 :: delay] = (obs[1:, 0] + actions[:, 0]).reshape(-1, delay).sum(axis=1)
+    spent = 0.0
+    for rows in np.arange(length).reshape(-1, CHUNK):
+        steps = {"obs": obs[rows], "action": actions[rows], "reward": paid[rows]}
+        steps |= {
+            "next_obs": obs[rows + 1],
+            "terminated": rows < 0,
+            "truncated": rows == length - 1,
+        }
+        memory.graph.add_runs(steps, [0] * CHUNK)
+        spent += seconds(after_each_chunk)
+    return spent
 
 
 def seconds(call) -> float:
@@ -28,24 +39,36 @@ def seconds(call) -> float:
     return time.perf_counter() - began
 
 
+def seconds_of_updates(both: tuple, rng) -> float:
+    """For all of the steps, by ten rounds."""
+    agent = ecmem.make_agent("em-td3", *both, redistribute=False, warmup_steps=0)
+    add_episode(agent.memory, 2000, 20, rng)
+    agent.steps = 200
+    agent.update()
+    agent.steps += 1000
+    return seconds(agent.update) * STEPS / 1000
+
+
 def main() -> None:
-    env = gymnasium.make("HalfCheetah-v5")
-    env.reset(seed=0)
-    env.action_space.seed(0)
-    episodes = cycle([episode(env) for _ in range(70)])  # more steps than a fit reads
-    memory = ecmem.EpisodicMemory(10**6, env.observation_space, env.action_space)
-    lines = ["steps stored,seconds of a fit,seconds of credit in the last 100000 steps"]
-    for size in (100_000, 1_000_000):
-        while len(memory) < size - 100_000:
-            memory.add_episode(*next(episodes))
-        spent = sum(
-            seconds(lambda each=each: (memory.add_episode(*each), memory.update_credit()))
-            for each in islice(episodes, 100)
+    rows, rng = [], np.random.default_rng(0)
+    for inputs, length, delay, stored in CASES:
+        both = spaces.Box(-9, 9, (inputs,)), spaces.Box(-1, 1, (6,))
+        memory = ecmem.EpisodicMemory(stored + STEPS, *both)
+        while len(memory) < stored:
+            add_episode(memory, length, delay, rng)
+        memory.update_credit()
+        credit = sum(
+            add_episode(memory, length, delay, rng, memory.update_credit)
+            for _ in range(STEPS // length)
         )
-        assert memory.update_credit()["credit_in_use"]
-        lines.append(f"{size},{seconds(memory.redistribute):.2f},{spent:.1f}")
-    RESULTS.write_text("\n".join(lines) + "\n")
-    print(*lines, sep="\n")
+        updates = seconds_of_updates(both, rng)
+        rows.append(
+            {"inputs": inputs, "steps an episode": length, "steps stored": len(memory)}
+            | {"seconds of credit": round(credit, 1), "of updates": round(updates)}
+            | {"credit's share": f"{credit / (credit + updates):.0%}"}
+        )
+        print(rows[-1], memory.update_credit())
+    write_sheet(RESULTS, rows)
 
 
 if __name__ == "__main__":
