@@ -63,7 +63,7 @@ def fit_lag(
         return None
     at_once = rows @ ridge(rows[train], rewards[train], 1e-3)
     errors, variance = (rewards - at_once)[test], rewards[test].var()
-    if np.mean(errors**2) < 0.01 * variance:
+    if np.mean(errors**2) < 0.01 * variance or _is_prompt(rows[usable], rewards[usable]):
         return None
     if (
         earned := _first_guess(rows, np.c_[rewards, rewards - at_once], times, train, test)
@@ -97,6 +97,12 @@ def fit_lag(
     explained = 1 - after / variance
     kept = 1.0 if explained > 0.85 else explained**2
     return Lag(weights[:width], weights[width:], shares, kept, settles, explained)
+
+
+def _is_prompt(rows: ndarray, rewards: ndarray) -> bool:
+    """By all rows. A few held-out ones may be unlike the rest, and then better told by a lag."""
+    errors, free = rewards - rows @ ridge(rows, rewards, 1e-3), len(rows) - rows.shape[1]
+    return bool(errors @ errors < 0.005 * free * rewards.var())
 
 
 def _first_guess(

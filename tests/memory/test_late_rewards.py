@@ -7,8 +7,10 @@ import pytest
 
 import ecmem
 from ecmem.envs.wrappers import DelayReward
+from ecmem.returns.lags import fit_lag
+from ecmem.returns.step_features import StepFeatures
 from tests.memory.test_credit import PUSHES, STATES, assert_left_as_paid, episodes, paid
-from tests.probes import Steer, played
+from tests.probes import ROOT, Steer, played
 from tests.twins import constant
 
 
@@ -173,3 +175,15 @@ def test_what_is_pending_is_saved_and_joined_and_never_exported_as_nothing():
         each.update_credit()
     first, *others = (each.get(each.ids()) for each in copies)
     np.testing.assert_equal(others, [first, first])
+
+
+def test_a_policy_that_is_foreseeable_does_not_make_prompt_rewards_look_late():
+    """Episodes of Pendulum from a run of `em-td3`. Every third, which is held out, is unusual."""
+    with np.load(ROOT / "tests/data/swings.npz") as stored:
+        obs, actions = stored["obs"], stored["actions"]
+    steps = obs[:, :-1].reshape(-1, 3), actions.reshape(-1, 1), obs[:, 1:].reshape(-1, 3)
+    (cos, sin, speed), times = steps[0].T, np.arange(len(steps[0])) % 200
+    rewards = -(np.arctan2(sin, cos) ** 2 + 0.1 * speed**2 + 0.001 * steps[1][:, 0] ** 2)
+    features = StepFeatures.scaled_to(*steps)
+    design = features.design(features(*steps, times < 0).astype(float))
+    assert fit_lag(design, rewards, times, 1 * (times == 199), times >= 0, False) is None
