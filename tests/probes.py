@@ -16,6 +16,7 @@ import ecmem
 
 ROOT = Path(__file__).parent.parent
 DRIFTER = "tests.probes:Drifter"
+AS_IN_THE_PAPERS = {"scale_values": False, "cap_values": False}  # for tests of their formulas
 TINY = {"hidden": (32, 32), "batch_size": 32, "warmup_steps": 100, "train_every": 20}
 
 

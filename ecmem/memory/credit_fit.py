@@ -78,7 +78,8 @@ def fit(graph: "Graph", before: CreditModel | None) -> Finding:
         )
     found = found or _bags(graph, model, rng, had_bags)
     in_use = found.model and model._replace(bags=found.model)
-    noisy = unexplained and "curved" in features.kinds  # or the features may only be too poor
+    is_rich = "curved" in features.kinds  # or else the features may only be too poor
+    noisy = unexplained and is_rich and not in_use
     noisy = noisy and _is_noise(rows[~trial.marked], trial.paid_at_once[~trial.marked])
     return Finding(found.explained, found.reason, in_use, noisy or found.luck)
 
@@ -148,9 +149,8 @@ def _bags(graph: "Graph", model: CreditModel, rng: np.random.Generator, in_use: 
     chosen = chosen[: np.clip(fitting, _FEWEST_BAGS, _MOST_BAGS)]
     lasts, sizes, last_steps = lasts[chosen], sizes[chosen], steps.only(lasts[chosen])
     payments = model.payments(last_steps, expected[lasts])
-    slight = (
-        model.prompt is not None and payments @ payments < 0.01 * sizes.sum() * steps.rewards.var()
-    )
+    share = payments @ payments / max(sizes.sum() * steps.rewards.var(), 1e-300)  # of the variance
+    slight = model.prompt is not None and share < 0.01
     if refusal := too_few(sizes, payments * (not slight)):
         return refusal
 
@@ -167,10 +167,9 @@ def _bags(graph: "Graph", model: CreditModel, rng: np.random.Generator, in_use: 
     parts = np.array_split(last_steps.slots, -(-len(sizes) // graph.batch_rows()))
     arrivals = features.arrivals(np.concatenate([read.inputs(graph, x)[2] for x in parts]))
     designs = features.design(sums), features.design(paying), arrivals
-    return assess(
-        Bags(*designs, features.kinds, sizes, payments, last_steps.ends == 2, last_steps.ends > 0),
-        in_use,
-    )
+    ends = last_steps.ends == 2, last_steps.ends > 0
+    found = assess(Bags(*designs, features.kinds, sizes, payments, *ends), in_use)
+    return found._replace(luck=found.luck and bool(share > 0.5))
 
 
 def _judged_steps(

@@ -113,7 +113,8 @@ def assess(bags: Bags, in_use: bool = False) -> Assessment:
             "step that won it",
         )
 
-    if _earlier_steps_matter(by_sums, by_last, explained, in_use):
+    is_as_good = explained > max(NEARLY_ALL, foretold - 0.01) and _is_by_the_clock(bags)
+    if is_as_good or _earlier_steps_matter(by_sums, by_last, explained, in_use):
         weights = fit(sums, scale)
         if not _is_little((sums.rows - bags.lasts.rows)[late] @ weights, sums.rows[late] @ weights):
             remainders = payments - sums.rows @ weights
@@ -198,6 +199,12 @@ def _earlier_steps_matter(errors: ndarray, others: ndarray, explained: float, in
     needed = _EVIDENCE_TO_GO_ON if in_use else _EVIDENCE_TO_START
     smaller = errors @ errors < 0.98 * others @ others
     return bool(len(errors) >= 30 and smaller and evidence(errors, others) > needed)
+
+
+def _is_by_the_clock(bags: Bags) -> bool:
+    """Then the paying step did nothing to be paid, even if it tells of the steps before it."""
+    waits = bags.sizes[~bags.ended]
+    return len(waits) >= LEAST_BAGS and bool(np.mean(waits == np.median(waits)) > 0.9)
 
 
 def _has_a_pattern(bags: Bags, folds: list[ndarray], remainders: ndarray) -> bool:

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
-from tests.probes import TINY
+from tests.probes import AS_IN_THE_PAPERS, TINY
 from tests.twins import ACTIONS, OBSERVATIONS
 
 OBS = np.random.default_rng(0).normal(size=(32, 1)).astype(np.float32)
@@ -15,7 +15,7 @@ def agent_for(name="dqn", **settings):
         name,
         OBSERVATIONS,
         spaces.Discrete(3, start=-1),
-        **TINY | PLAIN | {"cap_values": False} | settings,
+        **TINY | PLAIN | AS_IN_THE_PAPERS | settings,
     )
     for variable in agent.algorithm.policy.variables:  # so that the two networks disagree
         variable.assign_add(agent.rng.normal(0, 0.3, variable.shape).astype(np.float32))

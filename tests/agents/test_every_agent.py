@@ -26,7 +26,7 @@ OWN = {
     "ppo": {"train_every": 100, "batch_size": 50},
     "me-trpo": {"train_every": 200},
     "dqn": RAINBOW,
-    "em-dqn": RAINBOW,
+    "em-dqn": RAINBOW | {"noisy": False},  # whose noise dies out before credit is first fitted
     "emac": {"embedding": "critic", "refresh_every": 90},
 }
 EVERYTHING = {"prioritized": True, "n_step": 3}

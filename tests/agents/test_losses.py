@@ -11,6 +11,7 @@ from ecmem.learning import distributions
 from ecmem.learning.backend import tf
 from ecmem.returns.advantages import vtrace
 from ecmem.returns.rules import Steps
+from tests.probes import AS_IN_THE_PAPERS
 from tests.twins import counting_memory
 
 STATES, PUSHES, CHOICES = spaces.Box(-9, 9, (3,)), spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
@@ -314,7 +315,14 @@ def test_dqfd_s_margin_stands_beside_two_squared_errors_on_demonstrations_alone(
 
 @pytest.mark.parametrize(("fixed_target", "shown"), [(True, 4), (False, 1 + 0.75 * 20)])
 def test_sqil_s_batch_is_half_demonstrations_which_alone_earn(monkeypatch, fixed_target, shown):
-    agent = agent_for("sqil", base="td3", gamma=0.75, own_weight=0.3, fixed_target=fixed_target)
+    agent = agent_for(
+        "sqil",
+        base="td3",
+        gamma=0.75,
+        own_weight=0.3,
+        fixed_target=fixed_target,
+        **AS_IN_THE_PAPERS,
+    )
     data = ecmem.EpisodicMemory(9, STATES, PUSHES)
     data.add_episode(OBS[:3], ACTION[:2], [2, 4], terminated=False)
     agent.take_data(data)

@@ -8,16 +8,16 @@ from gymnasium import spaces
 
 import ecmem
 from tests.comparisons import snapshot
-from tests.probes import STEER, TINY, Steer, python
+from tests.probes import AS_IN_THE_PAPERS, STEER, TINY, Steer, python
 from tests.twins import ACTIONS, OBSERVATIONS, counting_memory
+
+pytestmark = pytest.mark.slow
 
 LOPSIDED = spaces.Box(np.float32([0, -100, 3]), np.float32([1, 300, 3]))
 
 COUNTING_BYTES = """
 import psutil, ecmem, ecmem.learning.xla
 from tests.probes import STEER, TINY
-
-pytestmark = pytest.mark.slow
 
 def report(*_):
     print(psutil.heap_info().heap_used + psutil.heap_info().mmap_used)
@@ -103,7 +103,7 @@ def test_it_learns_which_action_each_kind_of_observation_asks_for(space):
 
 
 def test_n_step_targets_bootstrap_from_the_lesser_target_critic():
-    agent = agent_for(n_step=2, smoothing_noise=0)
+    agent = agent_for(n_step=2, smoothing_noise=0, **AS_IN_THE_PAPERS)
     memory = counting_memory([3], terminated=True, gamma=0.5)
     batch = agent.targets.draw(memory, 50, agent.bootstrap.critic)
     action = np.tanh(agent.algorithm.target_policy(np.float32([[2]])))
@@ -123,6 +123,7 @@ def test_the_losses_equal_their_formulas(name, monkeypatch):
         train_every=1,
         updates_per_step=1,
         policy_critic="mean" if name == "gem" else "first",
+        **AS_IN_THE_PAPERS,
     )
     rng = np.random.default_rng(0)
     obs, action, weight = rng.normal(size=(32, 1)), rng.uniform(-1, 1, (32, 1)), rng.random(32)
@@ -182,7 +183,14 @@ def test_a_divergence_stops_the_run_and_keeps_the_last_good_checkpoint():
         )
 
     with pytest.raises(ecmem.DivergenceError, match="at step 160, a loss is NaN or infinite"):
-        ecmem.train(STEER, steps=300, out="run", wrappers=[explode], checkpoint_every=70, **TINY)
+        ecmem.train(
+            STEER,
+            steps=300,
+            out="run",
+            wrappers=[explode],
+            checkpoint_every=70,
+            **TINY | AS_IN_THE_PAPERS,
+        )
     run = ecmem.load_run("run")
     assert run.agent.steps == len(run.memory) == 140
     assert np.isfinite(run.policy([0.5]))
@@ -197,7 +205,10 @@ def test_a_rule_of_ones_own_makes_an_agent_that_resumes():
 
 
 def test_bfloat16_products_stay_close_to_float32():
-    low, full = (agent_for(precision=kind, smoothing_noise=0) for kind in ("bfloat16", "float32"))
+    low, full = (
+        agent_for(precision=kind, smoothing_noise=0, **AS_IN_THE_PAPERS)
+        for kind in ("bfloat16", "float32")
+    )
     values = [agent.bootstrap.critic(np.linspace(-1, 1, 9)[:, None])[0] for agent in (low, full)]
     assert 0 < np.abs(values[0] - values[1]).max() < 0.02
 

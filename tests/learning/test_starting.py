@@ -3,8 +3,12 @@
 import json
 import os
 
+import pytest
+
 from ecmem.learning import code_cache
 from tests.probes import python
+
+pytestmark = pytest.mark.slow
 
 TRAIN = """
 import json, sys, ecmem
@@ -18,8 +22,6 @@ print(json.dumps({"action": run.policy([1.0, 0.0, 0.5]).tolist(), "keras": "kera
 KERAS_TWICE = """
 import ecmem, gymnasium
 from ecmem.learning.backend import tf
-
-pytestmark = pytest.mark.slow
 
 def network(inputs, outputs):
     return tf.keras.Sequential([tf.keras.Input((inputs,)), tf.keras.layers.Dense(outputs)])

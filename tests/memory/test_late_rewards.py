@@ -94,7 +94,15 @@ def test_rewards_that_are_mostly_noise_are_told_from_ones_that_are_not():
 
     assert is_noisy(lambda r, a, rng: rng.choice([-1.0, 1.0], len(r)))
     assert not is_noisy(lambda r, a, rng: r + rng.normal(size=len(r)))
-    assert not is_noisy(PROMPT["luck and costs"])
+    assert is_noisy(PROMPT["luck and costs"])
+    assert not is_noisy(LATE["a lump and running costs"][0])
+
+
+def test_a_payment_by_the_clock_is_shared_though_its_step_tells_of_the_one_before():
+    rng = np.random.default_rng(0)
+    memory = played(DelayReward(Steer(), 2), lambda _: np.float32(rng.uniform(2, 6, 1)), 50)
+    truth = -np.abs(memory.get(memory.ids())["next_obs"][:, 0])
+    assert np.corrcoef(memory.redistribute(), truth)[0, 1] > 0.8
 
 
 def test_steps_that_only_foretell_a_cure_are_not_paid_for():
