@@ -12,6 +12,7 @@ from numpy import ndarray
 from ecmem.core.batches import joined, rows_of
 from ecmem.learning.backend import Tensor, cpu_threads, tf
 from ecmem.learning.code_cache import forget_code
+from ecmem.learning.programs import runnable
 
 Tensors = dict[str, Tensor]
 
@@ -38,13 +39,13 @@ class Compiled:
             if key in self.traces:
                 outputs = self.traces[key](*tensors)
             else:
-                self.traces[key] = self._trace(list(arrays), tensors)
+                self.traces[key] = runnable(self._trace(list(arrays), tensors))
                 try:
                     outputs = self.traces[key](*tensors)
                 except tf.errors.OpError:
                     # The cache may be damaged or full. XLA holds that against a trace.
                     forget_code()
-                    self.traces[key] = self._trace(list(arrays), tensors)
+                    self.traces[key] = runnable(self._trace(list(arrays), tensors), anew=True)
                     outputs = self.traces[key](*tensors)
             if isinstance(outputs, dict):
                 return {name: output.numpy() for name, output in outputs.items()}

@@ -1,11 +1,15 @@
 """What a new process loads, and the machine code that it finds from earlier ones."""
 
+import gc
 import json
 import os
 
+import numpy as np
 import pytest
 
-from ecmem.learning import code_cache
+from ecmem.learning import code_cache, programs
+from ecmem.learning.backend import tf
+from ecmem.learning.xla import Compiled
 from tests.probes import python
 
 pytestmark = pytest.mark.slow
@@ -97,3 +101,24 @@ def test_only_the_newest_code_is_kept(tmp_path, monkeypatch):
         os.utime(folder / str(age), (1000 - age, 1000 - age))
     flags_within()
     assert sorted(int(file.name) for file in folder.iterdir()) == list(range(100))
+
+
+def test_only_a_trace_that_is_the_same_program_is_spared_compiling():
+    def scaler(weight, shift):
+        variable = tf.Variable(weight)
+
+        def function(rows):
+            def body(count, total):
+                return count + 1, total * variable + shift
+
+            return [tf.while_loop(lambda count, _: count < 2, body, (0, rows["x"]))[1]]
+
+        return Compiled(function, "CPU:0")
+
+    def outcome(weight, shift):
+        gc.collect()  # the first one's variable is gone by now
+        before = len(programs._compiled)
+        result = scaler(weight, shift)({"x": np.float32([1])})[0].item()
+        return result, len(programs._compiled) - before
+
+    assert [outcome(2.0, 7.0), outcome(3.0, 7.0), outcome(3.0, 9.0)] == [(25, 1), (37, 0), (45, 1)]
