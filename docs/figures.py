@@ -1,7 +1,6 @@
 """The manual's tables and figures, from the files in experiments/results."""
 
 import csv
-from bisect import insort
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -128,26 +127,6 @@ def logs(_: str) -> str:
     return table([("mean (range)", *log_scores()), *rows])
 
 
-def races() -> dict[str, dict[str, list[float]]]:
-    """By task and method, each run's seconds, in order. One that ran out of time has infinity."""
-    found = defaultdict(lambda: defaultdict(list))
-    for row in rows_in("speed_time_to_return"):
-        seconds = float(row["seconds"]) if row["reached"] == "True" else np.inf
-        insort(found[row["task"]][row["method"]], seconds)
-    return found
-
-
-def time_to_return(_: str) -> str:
-    def cell(seconds: list[float]) -> str:
-        each = ["–" if x == np.inf else f"{x:.0f}" for x in seconds]
-        return f"**{each[1]}** ({', '.join(each)})" if seconds[1] < np.inf else "not in time"
-
-    tasks = races()
-    methods = next(iter(tasks.values()))
-    rows = [(method, *(cell(task[method]) for task in tasks.values())) for method in methods]
-    return table([("seconds: median (each run)", *tasks), *rows])
-
-
 def headlines(_: str) -> str:
     """The README's figures."""
     delayed = {agent: both[0].value for agent, both in normalised_scores("default").items()}
@@ -159,8 +138,6 @@ def headlines(_: str) -> str:
         if row["train_every"] == "50"
     }
     over = {peer: f"{speeds['td3'] / speeds[peer]:.1f}" for peer in ("Stable-Baselines3", "SBX")}
-    race = {method: seconds[1] for method, seconds in races()["Pendulum"].items()}
-    ours = race.pop("ecmem")
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
     buffers = [float(row["times as fast"]) for row in calls]
     lines = [
@@ -172,8 +149,6 @@ def headlines(_: str) -> str:
         f"On three MuJoCo tasks with rewards delayed by 20 steps, `em-td3` scores "
         f"**{delayed['em-td3']:.2f}** after 40,000 steps, and `td3` {delayed['td3']:.2f}. 1 is "
         "TD3's published return with dense rewards, after 1,000,000.",
-        f"It solves Pendulum in **{ours:.0f} seconds** on one slow core. The quickest of "
-        f"Stable-Baselines3's SAC and SBX's SAC, DroQ and CrossQ takes {min(race.values()):.0f}.",
         f"On the same work, TD3 runs {over['Stable-Baselines3']} times as fast as in "
         f"Stable-Baselines3, and {over['SBX']} times as fast as in SBX. With an update after every "
         "step, SBX is faster.",

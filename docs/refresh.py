@@ -52,7 +52,6 @@ KINDS = {"settings": settings} | {
         "findings",
         "late",
         "logs",
-        "time_to_return",
         "headlines",
     )
 }

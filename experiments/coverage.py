@@ -90,7 +90,7 @@ def truth(case):
 def main(trials=100):
     rows = []
     for case in CASES:
-        true, found = truth(case), [judged(case, seed) for seed in range(trials)]
+        true, found = truth(case), [judged(case, seed) for seed in range(200, 200 + trials)]
         row = {"log": case, "method": found[0].method, "true return": round(true, 2)}
         for name in ("value", "logged"):
             row[f"mean {name}"] = round(np.mean([getattr(x, name) for x in found]), 2)

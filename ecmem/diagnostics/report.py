@@ -89,7 +89,7 @@ def _section(source: Run | Path, rows: int, trust: bool) -> dict[str, Any]:
         progress = rows_in(folder.progress) if folder.progress.exists() else []
     name, env = config.get("label") or config.get("agent"), config.get("env") or env
     last = progress[-1] if progress else {}
-    section = {
+    section: dict[str, Any] = {
         "title": f"{name} on {env}, seed {config.get('seed')}"
         + (f" ({where.name})" if where else ""),
         "steps": f"{last.get('step', 0):,}",

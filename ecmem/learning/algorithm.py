@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from numpy import ndarray
 
-from ecmem.core.actions import Actions
+from ecmem.core.actions import Actions, ActionScale
 from ecmem.core.batches import Batch
 from ecmem.core.settings import Settings
 
@@ -95,6 +95,7 @@ class Algorithm(ABC):
 
     def random_action(self) -> ndarray:
         """One encoded action of the warm-up, where actions are continuous."""
+        assert isinstance(self.actions, ActionScale)
         return self.make.rng.uniform(-1, 1, self.actions.size)
 
     def next_values(self, next_obs: Tensor, noise: Tensor) -> Tensors:

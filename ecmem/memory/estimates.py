@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,9 @@ from ecmem.returns.estimation import (
 LEAST_EPISODES, MOST_STEPS = 10, 100_000
 
 _MOST_UNSUPPORTED = 0.15
-_DOUBT = 0.25  # a fit cannot show its own faults, so its margin gains this share of what it claims
+# A fit cannot show its own faults, so its interval also spans these multiples of the gain that it
+# claims. It more often claims too little, since it is smoothed toward the log's own actions.
+_DOUBT = 0.75, 1.5
 
 
 @dataclass(frozen=True)
@@ -94,8 +97,11 @@ def estimate(memory: EpisodicMemory, policy: Callable[[Batch], ndarray]) -> Esti
     if robust := doubly_robust(log):
         return Estimate(robust.value, *robust.ends, logged, len(episodes), "doubly robust")
     fits = _fits(memory, episodes, log)
-    doubted = [Interval(x.value, x.margin + _DOUBT * abs(x.value - logged)).ends for x in fits]
-    ends = float(np.min(doubted)), float(np.max(doubted))
+    doubted = [
+        logged + factor * (fit.value - logged) + side * fit.margin
+        for fit, factor, side in product(fits, _DOUBT, (-1, 1))
+    ]
+    ends = min(doubted), max(doubted)
     found = Estimate(fits[0].value, *ends, logged, len(episodes), "fitted Q")
     if found.high - found.low > 2 * np.ptp(returns) + 1e-6:
         text = "the data cannot support an estimate: its interval is wider than its returns vary"

@@ -111,9 +111,8 @@ class Fit:
             system += taken.T @ (taken - onward)
             moments += log.rewards[rows] @ taken
             start += chosen[log.times[rows] == 0].sum(axis=0)
-        system = _ridged(system)
-        self._weights = np.linalg.solve(system, moments)
-        self._visits = np.linalg.solve(system.T, start)
+        self._weights = np.linalg.solve(_ridged(system), moments)
+        self._visits = np.linalg.solve(_ridged(system).T, start)
 
     def along(self, log: Log) -> tuple[ndarray, ndarray, ndarray]:
         """Each episode's first value; each step's error; and the weight of that in the estimate."""
