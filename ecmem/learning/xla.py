@@ -30,26 +30,30 @@ class Compiled:
     def __init__(self, function: Callable[[Tensors], Any], device: str) -> None:
         self._function, self._device = function, device
         self.traces: dict[Any, Any] = {}
+        self._programs: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, arrays: dict[str, ndarray]) -> Any:
         """The function's list or dict of tensors, as arrays."""
         key = tuple((name, array.shape, array.dtype) for name, array in arrays.items())
         with tf.device(self._device):
             tensors = [tf.constant(array) for array in arrays.values()]
-            if key in self.traces:
-                outputs = self.traces[key](*tensors)
+            if key in self._programs:
+                outputs = self._programs[key](*tensors)
             else:
-                self.traces[key] = runnable(self._trace(list(arrays), tensors))
                 try:
-                    outputs = self.traces[key](*tensors)
+                    outputs = self._first_call(key, tensors)
                 except tf.errors.OpError:
                     # The cache may be damaged or full. XLA holds that against a trace.
                     forget_code()
-                    self.traces[key] = runnable(self._trace(list(arrays), tensors), anew=True)
-                    outputs = self.traces[key](*tensors)
+                    outputs = self._first_call(key, tensors, anew=True)
             if isinstance(outputs, dict):
                 return {name: output.numpy() for name, output in outputs.items()}
             return [output.numpy() for output in outputs]
+
+    def _first_call(self, key: Any, tensors: list[Tensor], anew: bool = False) -> Any:
+        self.traces[key] = self._trace([name for name, *_ in key], tensors)
+        self._programs[key] = runnable(self.traces[key], anew)
+        return self._programs[key](*tensors)
 
     def _trace(self, names: list[str], tensors: list[Tensor]) -> Any:
         # A trace outlives this object, and must not keep its agent's memory alive.
