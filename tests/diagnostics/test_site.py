@@ -50,7 +50,7 @@ def test_examples_settings_and_docstrings_are_pages(browser, site):
     own = text_of("docs/settings/em-dqn.html")
     assert ("epsilon_steps" in own, "smoothing_noise" in own) == (True, False)
     reference = text_of("docs/api.html")
-    assert ("Parameters" in reference, "Args:" in reference, "`" in reference) == (
+    assert ("PARAMETERS" in reference, "Args:" in reference, "`" in reference) == (
         True,
         False,
         False,
