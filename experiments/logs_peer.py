@@ -1,7 +1,7 @@
 """d3rlpy's part of logs.py, which runs it in a folder that holds log.npz and later.npz.
 
 Its defaults are Atari's, and would move the target network once in 8,000 updates. These settings
-are nearer to ecmem's. The updates take it about as long as ecmem's 20,000 take ecmem, or longer.
+are nearer to ecmem's.
 """
 
 import json

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.memory import stretches as read
-from ecmem.returns.credit import NEARLY_ALL, Assessment, Bags, assess, too_few
+from ecmem.returns.credit import NEARLY_ALL, Assessment, Bags, are_regular, assess, too_few
 from ecmem.returns.credit_model import CreditModel, Stretches
 from ecmem.returns.lags import LONGEST_LAG, fit_lag
 from ecmem.returns.regression import deviation, ridge, robust_regression
@@ -88,7 +88,7 @@ def _is_scheduled(steps: Stretches) -> bool:
     """Whether rewards come after a regular wait, as no lag would have them."""
     paid = np.flatnonzero((steps.paid_at_once != 0) & (steps.ends == 0))
     waits = np.diff(paid)[np.diff(paid) == np.diff(steps.times[paid])]
-    return bool(len(waits) and np.median(waits) > 1 and np.mean(waits == np.median(waits)) > 0.9)
+    return bool(len(waits) and np.median(waits) > 1 and are_regular(waits))
 
 
 def _is_noise(rows: ndarray, rewards: ndarray) -> bool:

@@ -204,7 +204,11 @@ def _earlier_steps_matter(errors: ndarray, others: ndarray, explained: float, in
 def _is_by_the_clock(bags: Bags) -> bool:
     """Then the paying step did nothing to be paid, even if it tells of the steps before it."""
     waits = bags.sizes[~bags.ended]
-    return len(waits) >= LEAST_BAGS and bool(np.mean(waits == np.median(waits)) > 0.9)
+    return len(waits) >= LEAST_BAGS and are_regular(waits)
+
+
+def are_regular(waits: ndarray) -> bool:
+    return bool(np.mean(waits == np.median(waits)) > 0.9)
 
 
 def _has_a_pattern(bags: Bags, folds: list[ndarray], remainders: ndarray) -> bool:

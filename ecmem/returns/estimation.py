@@ -111,8 +111,9 @@ class Fit:
             system += taken.T @ (taken - onward)
             moments += log.rewards[rows] @ taken
             start += chosen[log.times[rows] == 0].sum(axis=0)
-        self._weights = np.linalg.solve(_ridged(system), moments)
-        self._visits = np.linalg.solve(_ridged(system).T, start)
+        ridged = _ridged(system)
+        self._weights = np.linalg.solve(ridged, moments)
+        self._visits = np.linalg.solve(ridged.T, start)
 
     def along(self, log: Log) -> tuple[ndarray, ndarray, ndarray]:
         """Each episode's first value; each step's error; and the weight of that in the estimate."""
@@ -176,7 +177,7 @@ def doubly_robust(log: Log) -> Interval | None:
     """None where too few episodes act as the policy would. Each half is judged by the other's Q."""
     if (weights := _importance(log)) is None:
         return None
-    basis, terms = Basis(log, min(_curves(log), 64) * (len(log.times) > 3000)), []
+    basis, terms = Basis(log, 64 if len(log.times) > 3000 else 0), []
     for half in (log.episodes % 2 == 0, log.episodes % 2 == 1):
         firsts, errors, _ = Fit(log.only(~half), basis).along(own := log.only(half))
         terms.append(firsts + np.bincount(own.episodes, weights[half] * errors))
