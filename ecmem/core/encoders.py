@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from ecmem import migrations
 from ecmem.core.features import flatten
 
 _LEAST_SIDE = 5  # pixels
@@ -24,8 +25,9 @@ class Image(NamedTuple):
 class ObservationEncoder:
     """An observation as one vector: the pixels of its `images`, then its other features.
 
-    Those are standardised by the mean and variance of the ones that it has been shown. An
-    observation that is one image of bytes stays bytes, which `xla.decoded` turns into floats.
+    Those are standardised by the mean and variance of the ones that it has been shown. One that is
+    mostly 0, like a rare category or a contact's force, is scaled by its size where it is not 0.
+    An observation that is one image of bytes stays bytes, which `xla.decoded` turns into floats.
     """
 
     _LEAST_VARIANCE, MOST_DEVIATIONS = 1e-4, 10.0
@@ -66,18 +68,22 @@ class ObservationEncoder:
         count, gap = self._count + len(features), features.mean(axis=0) - self._mean
         squares = len(features) * (features.var(axis=0) + gap**2 * self._count / count)
         mean = self._mean + gap * len(features) / count
-        self.load_state_dict({"count": count, "mean": mean, "squares": self._squares + squares})
+        state = {"count": count, "mean": mean, "squares": self._squares + squares}
+        self.load_state_dict(state | {"nonzero": self._nonzero + np.count_nonzero(features, 0)})
 
     def standardisation(self) -> tuple[ndarray, ndarray] | None:
         """What is subtracted from the features that are no pixels, and what they are scaled by."""
         return (self._shift, self._scale) if self._count else None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"count": self._count, "mean": self._mean, "squares": self._squares}
+        state = {"count": self._count, "mean": self._mean, "squares": self._squares}
+        return state | {"nonzero": self._nonzero}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._count, self._mean, self._squares = state["count"], state["mean"], state["squares"]
-        variance = self._squares / max(self._count, 1) + self._LEAST_VARIANCE
+        self._nonzero = migrations.encoder(state)["nonzero"]
+        rows = np.clip(2 * self._nonzero, 1, max(self._count, 1))
+        variance = self._squares / rows + self._LEAST_VARIANCE
         self._shift, self._scale = (x.astype(self._dtype) for x in (self._mean, variance**-0.5))
 
     def _flatten(self, batch: Any) -> ndarray:
