@@ -9,7 +9,7 @@ from ecmem.memory import stretches as read
 from ecmem.returns.credit import NEARLY_ALL, Assessment, Bags, are_regular, assess, too_few
 from ecmem.returns.credit_model import CreditModel, Stretches
 from ecmem.returns.lags import LONGEST_LAG, fit_lag
-from ecmem.returns.regression import deviation, ridge, robust_regression
+from ecmem.returns.regression import a_pair_tells, deviation, ridge, robust_regression
 from ecmem.returns.step_features import StepFeatures
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 FIT_STEPS = 65_536  # that the bags of one fit are read from
 _FEWEST_BAGS, _MOST_BAGS = 24, 4000  # if the fewest have too many steps, every so many is read
 _TRIAL_STEPS, _TRIAL_LENGTH = 4096, 256  # that running rewards are fitted on; of one stretch
+_SCREENED_STEPS = 32_768  # that must all be luck, before it is taken out
 
 
 class Finding(NamedTuple):
@@ -78,10 +79,40 @@ def fit(graph: "Graph", before: CreditModel | None) -> Finding:
         )
     found = found or _bags(graph, model, rng, had_bags)
     in_use = found.model and model._replace(bags=found.model)
+    inner = ~trial.marked
+    is_noise = unexplained and _is_noise(rows[inner], trial.paid_at_once[inner])
+    if is_noise and (averaged := _under_luck(graph, model, found, rng)):
+        return averaged
     is_rich = "curved" in features.kinds  # or else the features may only be too poor
-    noisy = unexplained and is_rich and not in_use
-    noisy = noisy and _is_noise(rows[~trial.marked], trial.paid_at_once[~trial.marked])
+    noisy = is_noise and is_rich and not in_use
     return Finding(found.explained, found.reason, in_use, noisy or found.luck)
+
+
+def _under_luck(
+    graph: "Graph", model: CreditModel, found: Assessment, rng: np.random.Generator
+) -> Finding | None:
+    """Running rewards that follow nothing give way to their mean, if they hide payments that do."""
+    if "middle" not in model.features.kinds:  # too many inputs to try in pairs
+        return None
+    steps, _, closes = _judged_steps(graph, model, rng)
+    running, paying = steps.only(~closes), steps.only(closes & ~steps.pending)
+
+    def follow_something(some: Stretches) -> bool:
+        some = some.only(slice(_SCREENED_STEPS))
+        return a_pair_tells(np.hstack(read.inputs(graph, some.slots)), some.rewards)
+
+    if len(paying.slots) < 30 or not (found.model or follow_something(paying)):
+        return None
+    if follow_something(running):
+        return None
+    mean = running.rewards.mean() * (model.features.kinds == "constant")
+    reason = (
+        f"{len(running.slots):,} running rewards follow no input and no pair of inputs, while the "
+        "late payments do, so their mean stands for them"
+    )
+    reason += f"; and {found.reason}" if found.model else ""
+    model = model._replace(prompt=mean, bags=found.model, averaged=True)
+    return Finding(found.explained, reason, model)
 
 
 def _is_scheduled(steps: Stretches) -> bool:

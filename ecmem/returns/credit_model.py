@@ -45,6 +45,7 @@ class CreditModel(NamedTuple):
     threshold: float = 0.0  # a reward that is further than this from what is expected closes a bag
     lag: Lag | None = None
     bags: RewardModel | None = None
+    averaged: bool = False  # whether running rewards are luck, so that their mean stands for them
 
     @property
     def weights(self) -> ndarray:
@@ -76,7 +77,7 @@ class CreditModel(NamedTuple):
         """`cut` marks the first steps of stretches whose bags began before them."""
         expected = self.expected(steps, parts)
         payments = self.payments(steps, expected) * closes
-        running = steps.rewards - payments
+        running = expected if self.averaged else steps.rewards - payments
         if self.lag:
             remainders = running - expected
             running = parts[:, 0] + self.lag.credit(
@@ -100,7 +101,8 @@ class CreditModel(NamedTuple):
             state["lag"] and Lag(**state["lag"]),
             state["bags"] and RewardModel(**state["bags"]),
         )
-        model = cls(StepFeatures(state["features"]), state["prompt"], state["threshold"], lag, bags)
+        features = StepFeatures(state["features"])
+        model = cls(**state)._replace(features=features, lag=lag, bags=bags)
         if model.weights.shape != (len(model.features.kinds), 3):
             raise InputError("its model of the reward does not fit its features")
         return model

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 from scipy.linalg import cho_factor, cho_solve, lapack
+from scipy.special import ndtri
 
 _ITERATIONS, _PRUNED_AFTER, _MOST_KEPT = 10, 3, 160
 
@@ -140,3 +141,15 @@ def evidence(errors: ndarray, others: ndarray) -> float:
     most = np.quantile(np.abs(np.r_[errors, others]), 0.99)
     gains = np.minimum(others**2, most**2) - np.minimum(errors**2, most**2)
     return float(gains.mean() * np.sqrt(len(gains)) / max(gains.std(), 1e-300))
+
+
+def a_pair_tells(inputs: ndarray, targets: ndarray) -> bool:
+    """Whether any input, or any product of two, goes with the targets beyond chance.
+
+    Chance alone would do so about once in a thousand times, whatever the number of inputs.
+    """
+    rows = inputs[:, np.ptp(inputs, axis=0) > 0]
+    rows = np.c_[np.ones(len(rows)), rows - rows.mean(axis=0)]
+    weighted = rows * (targets - targets.mean())[:, None]
+    errors = np.sqrt((rows**2).T @ weighted**2) + 1e-300
+    return bool(np.max(np.abs(rows.T @ weighted) / errors) > -ndtri(1e-3 / rows.shape[1] ** 2))
