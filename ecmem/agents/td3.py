@@ -42,6 +42,9 @@ class TD3Config(ActorSettings, ValueSettings):
     policy_smoothing: float = setting(
         0.2, "The deviation of the noise on actions in the policy's loss.", least=0
     )
+    policy_apart: bool = setting(
+        True, "Climb the critics as they stood before the round, so that each can have a core."
+    )
     policy_critic: str = setting(
         "least", "The value that the policy climbs.", choices=("first", "least", "mean")
     )

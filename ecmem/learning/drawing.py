@@ -40,6 +40,7 @@ class Critic:
     def __call__(self, next_obs: Any, next_action: Any = None, next_mask: Any = None) -> NextValues:
         features, actions = self._encoder(next_obs), self._algorithm.actions
         noise = self._algorithm.target_noise(len(features))
+        self._algorithm.make.wait()
         if next_mask is None:
             found = self.next_values(features, noise)
         else:

@@ -37,6 +37,8 @@ from ecmem.memory.episodic import EpisodicMemory
 CHUNK_ROWS = 1024
 
 Metrics = dict[str, float]
+Finish = Callable[[Tensors], None]
+Round = Callable[[dict[str, ndarray], int], Outcome]
 
 
 class Learner(Agent):
@@ -63,7 +65,7 @@ class Learner(Agent):
         self._measured = 0  # the encoder's statistics cover the ids below this
         self._updates_ahead = 0  # of the schedule, since that was changed
         with tf.device(self.device):
-            self.algorithm: Algorithm = recipe.algorithm.make(self.make)
+            self._algorithm: Algorithm = recipe.algorithm.make(self.make)
             self.actions = self.algorithm.actions
             self.greedy_policy: Layers | None = self.algorithm.policy
             rows = min(CHUNK_ROWS, self.memory.capacity)  # a worker's copy holds just one chunk
@@ -86,6 +88,12 @@ class Learner(Agent):
     def settings(self) -> dict[str, Any]:
         return self.recipe.settings
 
+    @property
+    def algorithm(self) -> Algorithm:
+        """Once its updates have ended. Acting needs only the policy's, and does not wait."""
+        self.make.wait()
+        return self._algorithm
+
     # Acting
 
     @property
@@ -96,10 +104,10 @@ class Learner(Agent):
     def act(self, obs: Any, deterministic: bool = False, mask: Any = None) -> Any:
         batch, exploration = self.obs_fields.batch_of_one(obs), self.parts.exploration
         policy = partial(policy_output, self.encoder, self._actors[deterministic])
-        self.algorithm.mask = mask = self.mask_at(obs, mask)
+        self._algorithm.mask = mask = self.mask_at(obs, mask)
         by_part = exploration and not (deterministic or self.warming_up)
         action = self.actions.decode(
-            self.algorithm.act(policy, batch, not (deterministic or by_part))
+            self._algorithm.act(policy, batch, not (deterministic or by_part))
         )
         action = explored(self, exploration, action, obs) if exploration and by_part else action
         return obeying(action, mask, self.action_space, None if deterministic else self.rng)
@@ -117,6 +125,7 @@ class Learner(Agent):
 
     def critiqued(self, batch: Batch) -> dict[str, ndarray]:
         """`Algorithm.critique` of those steps."""
+        self.make.wait()
         found = self._critique(self.encoder(batch["obs"]), self.actions.encode(batch["action"]))
         return {k: x * np.float32(self.unit.size) if k == "value" else x for k, x in found.items()}
 
@@ -149,34 +158,32 @@ class Learner(Agent):
             metrics = self.run_round() | learnt
         return metrics
 
-    def fuse(
-        self, losses: Sequence[Loss], finish: Callable[[Tensors], None] | None = None
-    ) -> Fused:
+    def fuse(self, losses: Sequence[Loss], finish: Finish | None = None) -> Fused:
         """Those losses' updates, ready for `fit`. `finish` runs once after them."""
-
-        def steps(delayed: bool, batch: Tensors) -> tuple[Tensor, Tensor]:
-            if "learning_rate" in batch:
-                self.make.rate.assign(batch["learning_rate"])
-            for loss in (each for each in losses if each.delayed == delayed):
-                result = loss.optimizer.minimize(partial(self.parts.with_extras, loss, batch))
-                if loss.after:
-                    loss.after(result[1])
-            return result
-
-        def new_weights(batches: Tensors) -> list[Tensor]:
-            if finish:
-                finish(batches)
-            return [network.packed() for network in self._acting_networks()]
-
+        prompt, delayed = ([x for x in losses if x.delayed == which] for which in (False, True))
         return Fused(
-            partial(steps, False),
+            partial(self._steps, prompt),
             self.device,
-            delayed=lambda batch: steps(True, batch)[0],
-            delay=self.algorithm.policy_delay * any(loss.delayed for loss in losses),
-            finish=new_weights,
+            delayed=lambda batch: self._steps(delayed, batch)[0],
+            delay=self.algorithm.policy_delay * bool(delayed),
+            finish=partial(self._new_weights, finish),
         )
 
-    def fit(self, fused: Fused, rows: dict[str, ndarray], size: int, **more: ndarray) -> Outcome:
+    def _steps(self, losses: Sequence[Loss], batch: Tensors) -> tuple[Tensor, Tensor]:
+        if "learning_rate" in batch:
+            self.make.rate.assign(batch["learning_rate"])
+        for loss in losses:
+            result = loss.optimizer.minimize(partial(self.parts.with_extras, loss, batch))
+            if loss.after:
+                loss.after(result[1])
+        return result
+
+    def _new_weights(self, finish: Finish | None, batches: Tensors) -> list[Tensor]:
+        if finish:
+            finish(batches)
+        return [network.packed() for network in self._acting_networks()]
+
+    def fit(self, fused: Round, rows: dict[str, ndarray], size: int, **more: ndarray) -> Outcome:
         """An update for every `size` of the rows. Each of `more` has an entry for each update."""
         batches = {name: x.reshape(-1, size, *x.shape[1:]) for name, x in rows.items()} | more
         if self.make.schedule:
@@ -297,7 +304,7 @@ class Learner(Agent):
 
     def _acting_networks(self) -> list[Layers]:
         """The one that explores, then any other that is greedy."""
-        return list(dict.fromkeys(filter(None, [self.algorithm.policy, self.greedy_policy])))
+        return list(dict.fromkeys(filter(None, [self._algorithm.policy, self.greedy_policy])))
 
     def _require_room(self) -> None:
         config, width = self.config, self.encoder.size

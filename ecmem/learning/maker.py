@@ -57,6 +57,7 @@ class NetworkMaker:
         self.device = select_device(config.device, config.threads)
         self.followers: list[tuple[Layers, Layers]] = []  # each target network, with its leader
         self.architectures: dict[str, Any] = {}  # of Keras models that have no name to be found by
+        self.wait: Callable[[], None] = lambda: None  # for updates that run beside the acting
         self._kept: dict[str, list[Any]] = {}
         self._seed, self._generators = seed, GlobalGenerators(seed)
         self._unused = {"critic_network", "policy_network"}
@@ -125,6 +126,7 @@ class NetworkMaker:
 
     def variables(self) -> dict[str, Tensor]:
         """All that are kept, as KEY/INDEX."""
+        self.wait()
         named: dict[str, Tensor] = {}
         for key, parts in self._kept.items():
             found = tf_variables(variable for part in parts for variable in part.variables)

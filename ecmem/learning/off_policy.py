@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,17 @@ from ecmem.core.errors import InputError
 from ecmem.core.settings import UNSAVED
 from ecmem.learning.acting import ActingParts
 from ecmem.learning.agent import Agent
+from ecmem.learning.algorithm import Loss
+from ecmem.learning.backend import tf
 from ecmem.learning.ceiling import Ceiling
 from ecmem.learning.config import OffPolicyConfig
 from ecmem.learning.drawing import Bootstrap, Critic, Experience, Replay
+from ecmem.learning.lanes import Lanes
+from ecmem.learning.layers import Layers, tf_variables
 from ecmem.learning.learner import Learner, Metrics
 from ecmem.learning.novelty import Novelty
 from ecmem.learning.targets import Targets
-from ecmem.learning.xla import Tensors
+from ecmem.learning.xla import Fused, Tensors
 from ecmem.memory import sweeping
 from ecmem.memory.episodic import EpisodicMemory, rewards_of
 from ecmem.memory.graph import Stream
@@ -83,18 +88,44 @@ class OffPolicy(Learner):
             | metrics
         )
 
-    def _move_target_networks(self, batches: Tensors) -> None:
-        # A round's targets are made before it, so these make its K moves as one.
-        rate = 1 - (1 - self.config.tau) ** batches["obs"].shape[0]
-        for follower, leader in self.make.followers:
+    def _move(self, followers: list[tuple[Layers, Layers]], stride: int, batches: Tensors) -> None:
+        """A round's targets are made before it, so target networks make its K moves as one."""
+        rate = 1 - (1 - self.config.tau) ** (stride * batches["obs"].shape[0])
+        for follower, leader in followers:
             follower.follow(leader, rate)
-        if self.config.policy_average and self.greedy_policy and self.algorithm.policy:
-            self.greedy_policy.follow(self.algorithm.policy, batches["average_rate"][0])
+
+    def _finish(
+        self, followers: list[tuple[Layers, Layers]], stride: int, batches: Tensors
+    ) -> None:
+        self._move(followers, stride, batches)
+        if self.config.policy_average and self.greedy_policy and self._algorithm.policy:
+            rate = stride * batches["obs"].shape[0] * batches["average_rate"][0]
+            self.greedy_policy.follow(self._algorithm.policy, tf.minimum(rate, 1.0))
 
     def _average_rate(self) -> float:
-        """Early on the average is shorter, so that it does not lag behind a policy that is new."""
+        """For each update. Early on the average is shorter, to keep up with a new policy."""
         steps = min(self.config.policy_average, (self.steps - self.config.warmup_steps) / 8)
-        return min(self.config.train_every / max(steps, 1), 1)
+        return 1 / max(steps, 1) / self.config.updates_per_step
+
+    def _in_lanes(self, losses: list[Loss]) -> Lanes:
+        algorithm, followers = self.algorithm, self.make.followers
+        prompt, delayed = ([x for x in losses if x.delayed == which] for which in (False, True))
+        of_critics = [pair for pair in followers if pair[1] in algorithm.critics]
+        others, delay = [x for x in followers if x not in of_critics], algorithm.policy_delay
+        critics = Fused(
+            partial(self._steps, prompt), self.device, finish=partial(self._move, of_critics, 1)
+        )
+        policy = Fused(
+            lambda batch: (self._steps(delayed, batch)[0], batch["weight"]),
+            self.device,
+            finish=partial(self._new_weights, partial(self._finish, others, delay)),
+        )
+        learnt = {id(x) for loss in delayed for x in tf_variables(loss.optimizer.parameters)}
+        read = {id(x): x for critic in algorithm.critics for x in critic.variables}
+        climbed = [self.make.rate, *(x for key, x in read.items() if key not in learnt)]
+        lanes = Lanes(critics, policy, delay, climbed, self.config.prioritized)
+        self.make.wait = lanes.wait
+        return lanes
 
     def build(self) -> dict[str, Any]:
         config, algorithm, parts = self.config, self.algorithm, self.parts
@@ -124,7 +155,10 @@ class OffPolicy(Learner):
         draws_plainly = self.replay.takes_hindsight and targets.draws_chains
         if config.hindsight and not (draws_plainly and self.learns_rewards):
             raise InputError("hindsight needs n-step or windowed targets; use td3 or em-td3")
-        self._round = self.fuse(algorithm.losses(), self._move_target_networks)
+        losses, finish = algorithm.losses(), partial(self._finish, self.make.followers, 1)
+        apart = settings.get("policy_apart") and len({loss.delayed for loss in losses}) == 2
+        self._lanes = self._in_lanes(losses) if apart else None
+        self._round = self._lanes or self.fuse(losses, finish)
         return {"target_rule": targets.rule.function, "novelty": novelty}
 
     @property
@@ -169,16 +203,19 @@ class OffPolicy(Learner):
         at_random = self.warming_up and not deterministic and mask is None
         if at_random and isinstance(self.actions, ActionScale):
             self.obs_fields.flatten(obs)  # a bad one is refused all the same
-            return self.actions.decode(self.algorithm.random_action())
+            return self.actions.decode(self._algorithm.random_action())
         return super().act(obs, deterministic, mask)
 
     def state_dict(self) -> dict[str, Any]:
         ceiling = self.bootstrap.critic.ceiling
-        return super().state_dict() | {"ceiling": ceiling and asdict(ceiling)}
+        state = super().state_dict() | {"ceiling": ceiling and asdict(ceiling)}
+        return state | {"critic_loss": self._lanes and self._lanes.loss}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._load_ceiling(state)
+        if self._lanes:
+            self._lanes.loss = migrations.learner(state)["critic_loss"]
 
     def warm_start(self, state: dict[str, Any]) -> None:
         super().warm_start(state)

@@ -29,15 +29,15 @@ class Adam:
     def apply_gradients(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
         count = tf.cast(self._count.assign_add(1), tf.float32)
         rate = self._learning_rate() if callable(self._learning_rate) else self._learning_rate
-        rate = rate * tf.sqrt(1 - _BETA_2**count) / (1 - _BETA_1**count)
+        step = {"lr": rate, "beta1_power": _BETA_1**count, "beta2_power": _BETA_2**count}
+        step |= {"beta1": _BETA_1, "beta2": _BETA_2, "epsilon": _EPSILON}
+        step = {name: tf.convert_to_tensor(value) for name, value in step.items()}
         for (gradient, parameter), mean, square in zip(
             pairs, self._means, self._squares, strict=True
         ):
-            new_mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
-            new_square = _BETA_2 * square + (1 - _BETA_2) * tf.square(gradient)
-            mean.assign(new_mean)
-            square.assign(new_square)
-            parameter.assign_sub(rate * new_mean / (tf.sqrt(new_square) + _EPSILON))
+            tf.raw_ops.ResourceApplyAdam(
+                var=parameter.handle, m=mean.handle, v=square.handle, grad=gradient, **step
+            )
             if parameter.constraint:
                 parameter.assign(parameter.constraint(parameter))
 
@@ -51,7 +51,7 @@ class Minimizer:
         self._optimizer, self._max_grad_norm = optimizer, max_grad_norm
         halves = [half for each in networks for half in getattr(each, "networks", [each])]
         self._users = [each for each in halves if isinstance(each, UsersNetwork)]
-        self._parameters = [variable for each in networks for variable in each.trainable]
+        self.parameters = [variable for each in networks for variable in each.trainable]
         self._scaled = getattr(optimizer, "scale_loss", lambda loss: loss)
         scales = hasattr(optimizer, "inner_optimizer") or getattr(
             optimizer, "loss_scale_factor", None
@@ -61,17 +61,17 @@ class Minimizer:
                 "a float16 network's gradients would vanish; use mixed_bfloat16, "
                 "or give an optimizer that is a keras.optimizers.LossScaleOptimizer"
             )
-        for index, variable in enumerate(self._parameters):
+        for index, variable in enumerate(self.parameters):
             if not hasattr(variable, "path"):  # Keras's optimizers tell weights apart by this
                 variable.path = f"{index}/{variable.name.partition(':')[0]}"
-        optimizer.build(self._parameters)
+        optimizer.build(self.parameters)
         self.variables = tf_variables(optimizer.variables)
         rates = [x for x in optimizer.variables if x.name == "learning_rate"]
         self._first_rates = [(rate, rate.numpy()) for rate in rates]
 
     def minimize(self, loss_fn: Callable[[], tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
         """Take one step down `loss_fn`, which returns the loss and anything else; return both."""
-        watched = tf_variables(self._parameters)
+        watched = tf_variables(self.parameters)
         with tf.GradientTape(watch_accessed_variables=False) as tape, ExitStack() as modes:
             tape.watch(watched)
             penalties = [modes.enter_context(each.training()) for each in self._users]
@@ -80,7 +80,7 @@ class Minimizer:
         gradients = tape.gradient(scaled, watched, unconnected_gradients="zero")
         if self._max_grad_norm:
             gradients = tf.clip_by_global_norm(gradients, self._scaled(self._max_grad_norm))[0]
-        self._optimizer.apply_gradients(list(zip(gradients, self._parameters, strict=True)))
+        self._optimizer.apply_gradients(list(zip(gradients, self.parameters, strict=True)))
         return loss, extra
 
     def reset_rate(self) -> None:

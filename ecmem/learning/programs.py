@@ -12,11 +12,11 @@ from typing import Any
 _compiled: dict[bytes, Any] = {}
 
 
-def runnable(trace: Any, anew: bool = False) -> Callable[..., Any]:
-    """That concrete function, on its own variables, by the code of the first that was its equal."""
+def runnable(trace: Any, captured: list[Any], anew: bool = False) -> Callable[..., Any]:
+    """That concrete function, on those variables, by the code of the first that was its equal."""
     key = _digest(trace)
     first = _compiled[key] = trace if anew else _compiled.get(key, trace)
-    return lambda *inputs: first._call_flat(list(inputs), trace.captured_inputs)  # noqa: SLF001
+    return lambda *inputs: first._call_flat(list(inputs), captured)  # noqa: SLF001
 
 
 def _digest(trace: Any) -> bytes:

@@ -25,17 +25,24 @@ def decoded(rows: Tensor) -> Tensor:
 
 
 class Compiled:
-    """A function of arrays by name, compiled by XLA once for each set of shapes."""
+    """A function of arrays by name, compiled by XLA once for each set of shapes.
+
+    Attributes:
+        stand_ins: by the id of a variable's handle, the handle that is used in its place.
+        handles: the ids of those that it has used.
+    """
 
     def __init__(self, function: Callable[[Tensors], Any], device: str) -> None:
-        self._function, self._device = function, device
+        self._function, self.device = function, device
+        self.stand_ins: dict[int, Tensor] = {}
+        self.handles: set[int] = set()
         self.traces: dict[Any, Any] = {}
         self._programs: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, arrays: dict[str, ndarray]) -> Any:
         """The function's list or dict of tensors, as arrays."""
         key = tuple((name, array.shape, array.dtype) for name, array in arrays.items())
-        with tf.device(self._device):
+        with tf.device(self.device):
             tensors = [tf.constant(array) for array in arrays.values()]
             if key in self._programs:
                 outputs = self._programs[key](*tensors)
@@ -51,8 +58,10 @@ class Compiled:
             return [output.numpy() for output in outputs]
 
     def _first_call(self, key: Any, tensors: list[Tensor], anew: bool = False) -> Any:
-        self.traces[key] = self._trace([name for name, *_ in key], tensors)
-        self._programs[key] = runnable(self.traces[key], anew)
+        trace = self.traces[key] = self._trace([name for name, *_ in key], tensors)
+        captured = [self.stand_ins.get(id(each), each) for each in trace.captured_inputs]
+        self.handles |= {id(each) for each in captured if each.dtype == tf.resource}
+        self._programs[key] = runnable(trace, captured, anew)
         return self._programs[key](*tensors)
 
     def _trace(self, names: list[str], tensors: list[Tensor]) -> Any:
@@ -129,7 +138,7 @@ class Fused:
     """K updates in one compiled call: `update` on each batch, and `delayed` after every delay-th.
 
     `update` returns its loss and an error for each row, and `delayed` its loss. A delay of 0 means
-    never. `finish(batches)` runs at the end, and its results are handed back.
+    never. `finish(batches)` runs at the end, and any results are handed back.
     """
 
     def __init__(
@@ -138,7 +147,7 @@ class Fused:
         device: str,
         delayed: Callable[[Tensors], Tensor] = lambda batch: 0.0,
         delay: int = 0,
-        finish: Callable[[Tensors], list[Tensor]] = lambda batches: [],
+        finish: Callable[[Tensors], list[Tensor] | None] = lambda batches: None,
     ) -> None:
         self._update, self._delayed, self._delay, self._finish = update, delayed, delay, finish
         self.function = Compiled(self._all, device)
@@ -165,7 +174,10 @@ class Fused:
             return index + 1, total + loss, delayed_total + delayed, errors.write(index, error)
 
         errors = tf.TensorArray(tf.float32, count, element_shape=[size])
-        _, total, delayed_total, errors = tf.while_loop(
-            lambda index, *_: index < count, body, (0, 0.0, 0.0, errors), parallel_iterations=1
+        first = 0, 0.0, 0.0, errors
+        _, total, delayed_total, errors = (
+            tf.while_loop(lambda index, *_: index < count, body, first, parallel_iterations=1)
+            if count > 1
+            else body(*first)
         )
-        return [tf.stack([total, delayed_total]), errors.stack(), *self._finish(batches)]
+        return [tf.stack([total, delayed_total]), errors.stack(), *(self._finish(batches) or ())]
