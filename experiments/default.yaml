@@ -1,6 +1,6 @@
 # Does the default agent win? Every agent has its defaults, which were chosen on seeds 100 and 101.
 steps: 40_000
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]
 eval_every: 10_000
 eval_episodes: 5
 baseline: td3

@@ -79,14 +79,15 @@ class InChunks:
 
     `usual_rows` are cut into one padded chunk for each thread. On a CPU, a thread that works
     through its own chunk, in blocks that fit its cache, beats threads that share each product.
+    Rounding follows a block's shape, which therefore does not depend on the number of threads.
     """
 
     def __init__(self, function: Callable[..., Tensors], usual_rows: int, device: str) -> None:
-        on_cpu = device.startswith("CPU")
-        self._lanes = max(min(cpu_threads(), usual_rows // _LEAST_CHUNK), 1) if on_cpu else 1
-        alone = on_cpu and self._lanes == cpu_threads()  # no idle thread could share a product
-        blocks = math.ceil(usual_rows / self._lanes / _MOST_BLOCK) if alone else 1
-        self._size = blocks * math.ceil(usual_rows / self._lanes / blocks)
+        chunks = usual_rows // _LEAST_CHUNK if device.startswith("CPU") else 0
+        all_blocks = math.ceil(usual_rows / _MOST_BLOCK) if chunks else 1
+        self._lanes = max(min(cpu_threads(), chunks), 1)
+        blocks = math.ceil(all_blocks / self._lanes)
+        self._size = blocks * math.ceil(usual_rows / all_blocks)
 
         def in_blocks(chunk: Tensors) -> Tensors:
             if blocks == 1:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium.spaces import flatdim
 from numpy import ndarray
+from threadpoolctl import threadpool_limits
 
 from ecmem.core.compiled import kernel
 from ecmem.core.errors import number_within, whole_number
@@ -74,7 +75,8 @@ class Credit:
     def fit(self) -> None:
         store, before = self._store, self.finding.model
         self._fitted_at, self._payments = store.next_id, self._graph.payments.count
-        self.finding = credit_fit.fit(self._graph, before)
+        with threadpool_limits(1):  # or else its rounding would depend on the number of cores
+            self.finding = credit_fit.fit(self._graph, before)
         if before and self.finding.model and len(store) > _REFRESHED_STEPS:
             self.outdate(store.ids((self._turn + np.arange(_REFRESHED_STEPS)) % len(store)))
             self._turn = (self._turn + _REFRESHED_STEPS) % len(store)
