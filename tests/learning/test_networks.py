@@ -64,3 +64,11 @@ def test_the_encoder_standardises_by_all_that_it_has_absorbed():
     for part in np.split(rows, [1, 30, 200]):
         encoder.include(part)
     np.testing.assert_allclose(encoder(rows), (rows - rows.mean(0)) / rows.std(0), atol=1e-3)
+
+
+def test_a_rare_category_is_not_blown_up_unless_a_stored_encoder_did_so():
+    states, encoder = np.arange(1000) % 200, ObservationEncoder(spaces.Discrete(200))
+    encoder.include(states)
+    assert encoder(states).max() == pytest.approx(2**0.5, abs=0.01)
+    encoder.load_state_dict({k: x for k, x in encoder.state_dict().items() if k != "nonzero"})
+    assert encoder(states).max() == encoder.MOST_DEVIATIONS

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import ecmem
 from ecmem.envs.wrappers import DelayReward
@@ -96,6 +97,40 @@ def test_rewards_that_are_mostly_noise_are_told_from_ones_that_are_not():
     assert not is_noisy(lambda r, a, rng: r + rng.normal(size=len(r)))
     assert is_noisy(PROMPT["luck and costs"])
     assert not is_noisy(LATE["a lump and running costs"][0])
+
+
+def umbrellas(running, count=600):
+    """The first step's choice and need decide the last reward. `running` gives all the others."""
+    rng, space = np.random.default_rng(0), spaces.Box(0, 1, (8,))
+    memory = ecmem.EpisodicMemory(10 * count, space, spaces.Discrete(2), seed=0)
+    for _ in range(count):
+        obs, actions = rng.integers(0, 2, (11, 8)).astype(float), rng.integers(0, 2, 10)
+        obs[:, 0], obs[:, 2] = obs[0, 0], np.linspace(1, 0, 11)
+        obs[1:, 1] = actions[0]
+        outcome = 1.0 if obs[0, 0] == actions[0] else -1.0
+        memory.add_episode(obs, actions, np.r_[running(obs[:9], rng), outcome], True)
+    return memory
+
+
+def test_luck_that_hides_a_late_payment_gives_way_to_its_mean():
+    memory = umbrellas(lambda obs, rng: rng.choice([-1.0, 2.0], len(obs)))
+    credit, rewards = memory.redistribute(), memory.get(memory.ids())["reward"]
+    returns = credit.reshape(-1, 10).sum(axis=1)
+    np.testing.assert_allclose(returns, rewards[9::10] + 9 * 0.5, atol=0.8)
+    assert "their mean stands for them" in str(memory.explain())
+    memory.save("memory.pkl")
+    np.testing.assert_array_equal(ecmem.EpisodicMemory.load("memory.pkl").redistribute(), credit)
+
+
+@pytest.mark.parametrize(
+    "signal", [lambda obs: 0.3 * obs[:, 5], lambda obs: 0.3 * (obs[:, 5] == obs[:, 6])]
+)
+def test_a_faint_signal_among_lucky_rewards_is_kept(signal):
+    memory = umbrellas(lambda obs, rng: signal(obs) + rng.choice([-1.0, 1.0], len(obs)))
+    credit, steps = memory.redistribute(), memory.get(memory.ids())
+    running = ~steps["terminated"]
+    slope = np.polyfit(signal(steps["obs"][running]), credit[running], 1)[0]
+    assert slope == pytest.approx(1, abs=0.3)
 
 
 def test_a_payment_by_the_clock_is_shared_though_its_step_tells_of_the_one_before():
