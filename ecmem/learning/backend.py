@@ -1,5 +1,6 @@
 """TensorFlow, imported quietly and on first use. Every other module takes `tf` from here."""
 
+import gc
 import importlib
 import logging
 import os
@@ -40,11 +41,15 @@ def _import_tensorflow() -> Any:
         return importlib.import_module("tensorflow")
     eager = "keras.src.optimizers"  # TensorFlow imports this last, and passes over an ImportError
     sys.modules[eager] = None  # type: ignore[assignment]
+    collecting = gc.isenabled()
+    gc.disable()  # or else it would look through all that is loaded, again and again
     try:
         with _quietly():
             return importlib.import_module("tensorflow")
     finally:
         del sys.modules[eager]
+        if collecting:
+            gc.enable()
 
 
 class _OnFirstUse:

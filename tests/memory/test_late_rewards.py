@@ -119,7 +119,7 @@ def test_luck_that_hides_a_late_payment_gives_way_to_its_mean():
     np.testing.assert_allclose(returns, rewards[9::10] + 9 * 0.5, atol=0.8)
     assert "their mean stands for them" in str(memory.explain())
     memory.save("memory.pkl")
-    np.testing.assert_array_equal(ecmem.EpisodicMemory.load("memory.pkl").redistribute(), credit)
+    np.testing.assert_array_equal(ecmem.load_memory("memory.pkl").redistribute(), credit)
 
 
 @pytest.mark.parametrize(
