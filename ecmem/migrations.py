@@ -23,7 +23,7 @@ _IMPLICIT: dict[str, Stored] = {
     "overestimate_cost": {"policy_critic": "mean"},
     "dueling": {"action_gap": 0.0, "scale_values": False},
     "margin": {"td_weight": 1.0},
-    "window": {"watkins": False},
+    "window": {"watkins": False, "watkins_floor": 0.0},
 }
 
 # Pickles of objects name modules. These have moved.

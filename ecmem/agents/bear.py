@@ -3,7 +3,9 @@ Error Reduction". The policy may go anywhere within the data's support, as measu
 between a few of its actions and a few of a VAE's.
 
 It may never stray further from the VAE's than the data's own actions do: a budget that suits broad
-data would let it leave an expert's altogether.
+data would let it leave an expert's altogether. The states' MMDs are joined by their root mean
+square. A plain mean would hide a policy that is far off in a few states, which are an expert's
+hardest.
 """
 
 from dataclasses import dataclass
@@ -28,8 +30,8 @@ from ecmem.learning.perceptron import Norm
 @dataclass(frozen=True)
 class BEARConfig(OfflineSettings, ActorSettings, ProposalSettings):
     mmd_samples: int = setting(4, "The actions of each side that the MMD compares.", least=1)
-    mmd_width: float = setting(10.0, "σ of its kernel, exp(-|x - y|₁ / 2σ).", above=0)
-    mmd_budget: float = setting(0.1, "ε: the most mean MMD that is allowed.", least=0)
+    mmd_width: float = setting(10.0, "σ of its kernel, exp(-|x - y|² / 2σ).", above=0)
+    mmd_budget: float = setting(0.1, "ε: the most MMD that is allowed.", least=0)
 
 
 class BEAR(Proposing):
@@ -43,7 +45,9 @@ class BEAR(Proposing):
 
     def build(self) -> None:
         super().build()
-        self.multiplier = self.make.keep("multiplier", Multiplier(10.0, self.make.rate))
+        # It starts high, as a warm start by cloning, and so has to move faster than a weight.
+        rate = self.make.rate
+        self.multiplier = self.make.keep("multiplier", Multiplier(100.0, lambda: 10 * rate))
 
     def propose(self, policy: Layers, obs: Tensor, noise: Tensor) -> Tensor:
         return squashed_sample(policy(obs), noise[:, : self.actions.size])[0]
@@ -59,8 +63,8 @@ class BEAR(Proposing):
         typical = self.vae.draw(tf.repeat(obs, count, axis=0), latents)
         typical = tf.reshape(typical, [rows, count, -1])
         actions = squashed_sample(self.policy(obs)[:, None], batch["noise"])[0]
-        distance = tf.reduce_mean(mmd(actions, typical, config.mmd_width))
-        usual = tf.reduce_mean(mmd(batch["action"][:, None], typical, config.mmd_width))
+        distance = mmd(actions, typical, config.mmd_width)
+        usual = mmd(batch["action"][:, None], typical, config.mmd_width)
         values = tf.reduce_min(q_values(self.critics, obs, actions[:, 0]), axis=1)
         loss = self.multiplier.value * distance - tf.reduce_mean(values)
         return loss, distance - tf.minimum(config.mmd_budget, usual)
@@ -83,10 +87,10 @@ class BEAR(Proposing):
 
 
 def mmd(one: Tensor, other: Tensor, width: float) -> Tensor:
-    """The maximum mean discrepancy [N] between samples [N, n, A], by a Laplacian kernel."""
+    """The maximum mean discrepancy between samples [N, n, A], by a Gaussian kernel."""
 
     def kernel(x: Tensor, y: Tensor) -> Tensor:
-        gaps = tf.reduce_sum(tf.abs(x[:, :, None] - y[:, None]), axis=3)
-        return tf.reduce_mean(tf.exp(-gaps / (2 * width)), axis=[1, 2])
+        gaps = tf.reduce_sum(tf.square(x[:, :, None] - y[:, None]), axis=3)
+        return tf.reduce_mean(tf.exp(-gaps / (2 * width)))
 
     return tf.sqrt(kernel(one, one) - 2 * kernel(one, other) + kernel(other, other) + 1e-6)

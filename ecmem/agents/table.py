@@ -25,6 +25,7 @@ class Entry(NamedTuple):
 
 
 # fmt: off
+_TD3 = {"gamma": 0.995}  # at 0.99 a fall after some hundred steps costs too little
 _WIDE = {"hidden": (256, 256), "prioritized": True, "policy_average": 0}
 _PAPER_ACTOR = {"exploration_noise": 0.1, "target_policy": True, "policy_smoothing": 0.0,
                 "policy_critic": "first", "saturation_cost": 0.001,
@@ -57,21 +58,23 @@ _VEM = _OFFLINE | {"policy_delay": 1, "actor_norm": False, "redistribute": False
 FOR_DATA_ALONE = {"redistribute": True, "target_rule": "lean", "hidden": (64, 64),
                   "learning_rate": 3e-4, "train_every": 50}
 # A learnt α would soar against the critic's spike at an expert's exact action.
-_SQIL = {"prioritized": False, "temperature": 0.05, "target_entropy": None, "learning_rate": 5e-4}
+_SQIL = {"prioritized": False, "temperature": 0.05, "target_entropy": None, "learning_rate": 5e-4,
+         "policy_average": 2000}
 _APEX = {"prioritized": True, "n_step": 3}
 
 BUILT_IN = {
-    "em-td3": Entry("TD3 with episodic targets", "td3:TD3", targets="windows"),
+    "em-td3": Entry("TD3 with episodic targets", "td3:TD3", _TD3, targets="windows"),
     "em-ddpg": Entry("DDPG with episodic targets", "ddpg:DDPG", _DDPG, targets="windows"),
     "em-sac": Entry("SAC with episodic targets", "sac:SAC", _WIDE, targets="windows"),
-    "em-dqn": Entry("DQN with episodic targets", "dqn:DQN", _DQN, targets="windows"),
+    "em-dqn": Entry("DQN with episodic targets", "dqn:DQN", _DQN | {"blend": 0.7},
+                    targets="windows"),
     "gem": Entry("Generalizable episodic memory", "gem:GEM", _GEM),
     "mfec": Entry("Model-free episodic control", "mfec:MFEC"),
     "nec": Entry("Neural episodic control", "nec:NEC", _NEC, "writing"),
     "emac": Entry("Episodic memory actor-critic", "ddpg:DDPG",
                   _DDPG | {"priority_alpha": 0.5, "priority_beta": 0.0}, replay="emac:EMAC"),
     "vem": Entry("Offline: expectile values with memory sweeps", "vem:VEM", _VEM),
-    "td3": Entry("Twin delayed DDPG", "td3:TD3"),
+    "td3": Entry("Twin delayed DDPG", "td3:TD3", _TD3),
     "td3-paper": Entry("TD3 with its paper's networks and settings", "td3:TD3", _TD3_PAPER),
     "ddpg": Entry("Deep deterministic policy gradient", "ddpg:DDPG", _DDPG),
     "noisy-td3": Entry("TD3 that explores by noisy layers", "noisy_td3:NoisyTD3",
@@ -89,7 +92,8 @@ BUILT_IN = {
     "bc": Entry("Offline: behaviour cloning", "bc:BC", _OFFLINE, "cloning"),
     "vae-bc": Entry("Offline: cloning by a conditional VAE", "vae_bc:VAEBC", _OFFLINE, "cloning"),
     "bcq": Entry("Offline: batch-constrained Q-learning", "bcq:BCQ", _OFFLINE),
-    "bear": Entry("Offline: Q-learning within the data's support", "bear:BEAR", _OFFLINE),
+    "bear": Entry("Offline: Q-learning within the data's support", "bear:BEAR",
+                  _OFFLINE | {"policy_delay": 1, "policy_average": 2000}),
     "brac": Entry("Offline: behaviour-regularized actor-critic", "brac:BRAC",
                   _OFFLINE | {"exploration_noise": 0.0}),
     "gail": Entry("Imitation: a discriminator's reward", reward="gail:GAIL"),

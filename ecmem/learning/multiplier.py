@@ -1,6 +1,7 @@
 """A Lagrange multiplier, learnt by dual gradient descent."""
 
 import math
+from collections.abc import Callable
 
 from ecmem.learning.backend import Tensor, tf
 from ecmem.learning.optimizers import Adam, Minimizer
@@ -9,7 +10,7 @@ _LEAST_LOG, _MOST_LOG = -15.0, 10.0
 
 
 class Multiplier:
-    def __init__(self, first: float, learning_rate: Tensor) -> None:
+    def __init__(self, first: float, learning_rate: Tensor | Callable[[], Tensor]) -> None:
         self._log = tf.Variable(math.log(first))
         self.trainable = [self._log]
         self._optimizer = Minimizer(Adam(learning_rate), [self])

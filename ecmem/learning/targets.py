@@ -145,6 +145,9 @@ class Windows(Swept):
         "Cut a trace at a discrete action that is not the greedy one, unless merging. "
         "By default it is cut where exploration is by ε.",
     )
+    watkins_floor: float = setting(
+        0.8, "The share of a trace that such a cut leaves.", least=0, most=1
+    )
     merge: str | None = setting(
         None,
         "exact: join trajectories at equal observations, and sweep in full.",
@@ -182,7 +185,7 @@ class Windows(Swept):
             if found.distance is not None and self.trace_width:
                 trace = np.exp(-0.5 * (found.distance / self.trace_width) ** 2)
             elif found.distance is not None:
-                trace = 1.0 * (found.distance == 0)
+                trace = np.where(found.distance == 0, 1.0, self.watkins_floor)
             return Estimates(self.values_of(found), trace, found.bonus)
 
         return estimate

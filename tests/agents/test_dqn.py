@@ -87,7 +87,8 @@ def test_advantage_learning_takes_a_share_of_the_gap_off_the_target():
 
 
 def test_the_greedy_policy_is_an_average_of_the_weights_and_traces_end_at_exploration():
-    agent = agent_for("em-dqn", policy_average=80, warmup_steps=0, target_rule="blend", blend=1)
+    rule = {"target_rule": "blend", "blend": 1, "watkins_floor": 0}
+    agent = agent_for("em-dqn", policy_average=80, warmup_steps=0, **rule)
     agent.memory.add_episode(OBS, np.arange(31) % 3 - 1, np.ones(31), True)
     greedy = q(agent, agent.algorithm.policy).argmax(axis=1)[1:31] == np.arange(1, 31) % 3
     np.testing.assert_array_equal(agent.reach()[:-1] > 1.5, greedy)
@@ -95,6 +96,14 @@ def test_the_greedy_policy_is_an_average_of_the_weights_and_traces_end_at_explor
     agent.update()
     expected = 0.75 * before + 0.25 * agent.algorithm.policy.packed()
     np.testing.assert_allclose(agent.greedy_policy.packed(), expected, atol=1e-6)
+
+
+def test_a_random_action_fades_a_trace_by_a_fifth():
+    agent = agent_for("em-dqn")
+    trace = agent.bootstrap.value_fn(OBS, np.zeros(32, int)).trace
+    greedy = q(agent, agent.algorithm.policy).argmax(axis=1) == 1
+    assert 0 < greedy.sum() < 32
+    np.testing.assert_array_equal(trace, np.where(greedy, 1, 0.8))
 
 
 def test_exploration_falls_from_certain_to_epsilon():

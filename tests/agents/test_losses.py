@@ -206,15 +206,15 @@ def test_bear_pays_for_its_mmd_within_its_budget_and_the_data_s_own(narrow, budg
     ]
 
     def kernel(xs, ys):
-        return np.mean([np.exp(-np.abs(x - y).sum(axis=1)) for x in xs for y in ys], axis=0)
+        return np.mean([np.exp(-np.square(x - y).sum(axis=1)) for x in xs for y in ys])
 
-    mmd = np.sqrt(kernel(own, own) - 2 * kernel(own, typical) + kernel(typical, typical)).mean()
-    expected = 10 * mmd - q(agent.algorithm.critics, OBS, own[0]).min(axis=1).mean()
+    mmd = np.sqrt(kernel(own, own) - 2 * kernel(own, typical) + kernel(typical, typical))
+    expected = 100 * mmd - q(agent.algorithm.critics, OBS, own[0]).min(axis=1).mean()
     action = np.float32(typical[0] if narrow else ACTION)
     assert_close(
         step(agent, "policy", batch(action=action, noise=noise, latents=latents))[0], expected
     )
-    assert (float(agent.algorithm.multiplier.value) > 10) == tightens
+    assert (float(agent.algorithm.multiplier.value) > 100) == tightens
 
 
 def test_vem_learns_an_expectile_and_clones_by_advantage():

@@ -23,7 +23,7 @@ QUICK = ("em-td3", "credit")
 
 # These have changed since, by a mended fault or by other random draws. They open whole and resume.
 # The last bias of nec has no true gradient, so Adam follows its rounding errors.
-CHANGED = ("vem", "nec")
+CHANGED = ("vem", "nec", "bear")
 
 
 def named(entry):
