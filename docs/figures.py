@@ -127,17 +127,39 @@ def logs(_: str) -> str:
     return table([("mean (range)", *log_scores()), *rows])
 
 
+@cache
+def race_times() -> dict[str, dict[str, float]]:
+    """By task and method, the median seconds. A run that is out of time counts as endless."""
+    found = defaultdict(lambda: defaultdict(list))
+    for row in rows_in("speed_time_to_return"):
+        seconds = float(row["seconds"]) if row["reached"] == "True" else np.inf
+        found[row["task"]][row["method"]].append(seconds)
+    return {task: {k: np.median(x) for k, x in each.items()} for task, each in found.items()}
+
+
+def race(_: str) -> str:
+    rows = [
+        (task, *(f"{x:.0f}" if x < np.inf else "out of time" for x in each.values()))
+        for task, each in race_times().items()
+    ]
+    return table([("median seconds", *next(iter(race_times().values()))), *rows])
+
+
 def headlines(_: str) -> str:
     """The README's figures."""
     delayed = {agent: both[0].value for agent, both in normalised_scores("default").items()}
     funnel = {agent: score.value for agent, score in late_scores()["Purchase funnel"].items()}
     logged = {name: np.mean(x) for name, x in log_scores()["Purchase funnel"].items() if x}
     speeds = {
-        row["case"]: float(row["steps_per_second"])
+        (row["case"], row["width"]): float(row["steps_per_second"])
         for row in rows_in("speed_learners")
         if row["train_every"] == "50"
     }
-    over = {peer: f"{speeds['td3'] / speeds[peer]:.1f}" for peer in ("Stable-Baselines3", "SBX")}
+    sb3, sbx, wide = (
+        f"{speeds['td3', width] / speeds[peer, width]:.1f}"
+        for peer, width in (("Stable-Baselines3", "128"), ("SBX", "128"), ("SBX", "256"))
+    )
+    ours, *peers = race_times()["HalfCheetah"].values()
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
     buffers = [float(row["times as fast"]) for row in calls]
     lines = [
@@ -149,8 +171,10 @@ def headlines(_: str) -> str:
         f"On three MuJoCo tasks with rewards delayed by 20 steps, `em-td3` scores "
         f"**{delayed['em-td3']:.2f}** after 40,000 steps, and `td3` {delayed['td3']:.2f}. 1 is "
         "TD3's published return with dense rewards, after 1,000,000.",
-        f"On the same work, TD3 runs {over['Stable-Baselines3']} times as fast as in "
-        f"Stable-Baselines3, and {over['SBX']} times as fast as in SBX. With an update after every "
+        f"It takes HalfCheetah to a return of 2,000 in {ours:.0f} seconds on one core. The "
+        f"quickest peer that we could set up takes {min(peers):.0f}.",
+        f"On the same work and two cores, TD3 runs {sb3} times as fast as in Stable-Baselines3, "
+        f"and {sbx} times as fast as in SBX ({wide} on layers of 256). With an update after every "
         "step, SBX is faster.",
         f"The buffers add and sample {min(buffers):.1f} to {max(buffers):.1f} times as fast as "
         "cpprb's.",

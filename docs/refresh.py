@@ -52,6 +52,7 @@ KINDS = {"settings": settings} | {
         "findings",
         "late",
         "logs",
+        "race",
         "headlines",
     )
 }

@@ -29,9 +29,8 @@ HERE = Path(__file__).resolve().parent
 PEERS = HERE.parents[1] / ".venv-peers"
 RESULTS = HERE.parent / "results/speed_learners.csv"
 
-# TD3 with plain 256-256 networks, batches of 256, one update a step and a policy delay of 2.
-THEIRS = {"batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
-OURS = {"batch_size": 256, "hidden": (256, 256), "updates_per_step": 1, "policy_delay": 2}
+# TD3 with two plain layers, batches as large as a layer, one update a step and a policy delay of 2.
+OURS = {"updates_per_step": 1, "policy_delay": 2}
 OURS |= dict.fromkeys(("critic_norm", "actor_norm", "observation_norm", "prioritized"), False)
 # The paper's actor, which does the same work as the others'.
 OURS |= {
@@ -41,16 +40,26 @@ OURS |= {
     "policy_average": 0,
 }
 
-CASES: dict[str, dict[str, Any]] = {
-    "Stable-Baselines3": {"peer": "stable_baselines3.TD3", **THEIRS},
-    "SBX": {"peer": "sbx.TD3", **THEIRS},
+METHODS: dict[str, dict[str, Any]] = {
+    "Stable-Baselines3": {"peer": "stable_baselines3.TD3"},
+    "SBX": {"peer": "sbx.TD3"},
     "td3": {"agent": "td3", "stored": 10_000, **OURS},
     "em-td3": {"agent": "em-td3", "stored": 10_000, **OURS},
-    "td3, 1,000,000 stored": {"agent": "td3", "stored": 1_000_000, **OURS},
+    "td3, in one lane": {"agent": "td3", "stored": 10_000, "policy_apart": False, **OURS},
     "em-td3, 1,000,000 stored": {"agent": "em-td3", "stored": 1_000_000, **OURS},
     "td3, bfloat16": {"agent": "td3", "precision": "bfloat16", **OURS},
 }
-EVERY_STEP = ("Stable-Baselines3", "SBX", "td3", "em-td3")  # also timed with train_every=1
+# Each method, its width, and the steps between its rounds of updates.
+CASES = [(name, 128, 50) for name in list(METHODS)[:5]] + [(name, 256, 50) for name in METHODS]
+CASES += [(name, 256, 1) for name in list(METHODS)[:3]]
+
+
+def request_for(name: str, width: int, train_every: int, steps: int) -> dict[str, Any]:
+    request = METHODS[name] | {"batch_size": width, "train_every": train_every}
+    request["timed"] = steps * 256 // width if train_every > 1 else steps // 2
+    if "peer" in request:
+        return request | {"policy_kwargs": {"net_arch": [width, width]}}
+    return request | {"hidden": (width, width)}
 
 
 def install_peers() -> Path:
@@ -74,11 +83,11 @@ def answer_of(program: list[Path | str], request: dict[str, Any]) -> dict[str, f
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def operations_per_step() -> float:
+def operations_per_step(width: int) -> float:
     """The floating-point operations of the matrix products that one TD3 update needs."""
     actor, critic = (
-        [2 * 256 * inputs * outputs for inputs, outputs in itertools.pairwise(sizes)]
-        for sizes in ((17, 256, 256, 6), (23, 256, 256, 1))
+        [2 * width * inputs * outputs for inputs, outputs in itertools.pairwise(sizes)]
+        for sizes in ((17, width, width, 6), (23, width, width, 1))
     )
     targets = sum(actor) + 2 * sum(critic)
     critics = 2 * (3 * sum(critic) - critic[0])
@@ -105,31 +114,27 @@ def operations_per_second() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=2000, help="timed steps of each run")
+    parser.add_argument("--steps", type=int, default=1500, help="timed steps, at a width of 256")
     parser.add_argument("--out", type=Path, default=RESULTS)
     options, peers = parser.parse_args(), install_peers()
-    cases = [(name, 50) for name in CASES] + [(name, 1) for name in EVERY_STEP]
-    results: dict[tuple[str, int], list[dict[str, float]]] = {case: [] for case in cases}
-    limit = 0.0
+    results: dict[tuple[str, int, int], list[dict[str, float]]] = {case: [] for case in CASES}
+    most = 0.0
     for _ in range(options.repeats):
         with ProcessPoolExecutor(1) as pool:  # our own peak RAM would count in each case's
-            limit = max(limit, pool.submit(operations_per_second).result() / operations_per_step())
-        for name, train_every in cases:
-            timed = options.steps if train_every > 1 else options.steps // 2
-            request = CASES[name] | {"train_every": train_every, "timed": timed}
-            result = measure(peers if "peer" in request else sys.executable, request)
-            results[name, train_every].append(result)
-            print(name, train_every, result, file=sys.stderr)
+            most = max(most, pool.submit(operations_per_second).result())
+        for case in CASES:
+            request = request_for(*case, options.steps)
+            results[case].append(measure(peers if "peer" in request else sys.executable, request))
+            print(*case, results[case][-1], file=sys.stderr)
 
     rows = []
-    for (name, train_every), repeats in results.items():
+    for (name, width, train_every), repeats in results.items():
         speeds = [result["steps_per_second"] for result in repeats]
-        row = {"case": name, "train_every": train_every}
+        row = {"case": name, "width": width, "train_every": train_every}
         row |= {key: round(median(result[key] for result in repeats), 1) for key in repeats[0]}
         row |= {"slowest": round(min(speeds), 1), "fastest": round(max(speeds), 1)}
-        rows.append(
-            row | {"limit": round(limit), "share_of_limit": round(median(speeds) / limit, 2)}
-        )
+        share = median(speeds) * operations_per_step(width) / most
+        rows.append(row | {"share_of_limit": round(share, 2)})
     with options.out.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()

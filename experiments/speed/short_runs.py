@@ -1,10 +1,12 @@
 """Many short runs in one process, as in a search: python experiments/speed/short_runs.py
 
 Each has another seed and learning rate, and ends after its first round of updates. The first
-process finds no code that XLA has compiled before, and the second finds the first one's.
+process finds no code that XLA has compiled before, and the second finds the first one's. A third
+only imports TensorFlow.
 """
 
 import gc
+import importlib
 import os
 import tempfile
 import time
@@ -32,12 +34,20 @@ def runs_of(process: str) -> list[str]:
     return lines
 
 
+def bare_import() -> str:
+    began = time.perf_counter()
+    importlib.import_module("tensorflow")
+    resident = psutil.Process().memory_info().rss / 1e6
+    return f"import tensorflow,,{time.perf_counter() - began:.2f},{resident:.0f}"
+
+
 def main() -> None:
     lines = ["process,run,seconds,resident MB"]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
             lines += [line for each in pool.map(runs_of, SHOWN) for line in each]
+            lines.append(pool.submit(bare_import).result())
     RESULTS.write_text("\n".join(lines) + "\n")
     print(*lines, sep="\n")
 

@@ -10,6 +10,13 @@ import numpy as np
 from learners import HERE, OURS
 from measure import SETTLING, WARMUP, Stopwatch, train_ecmem
 
+# In one lane, so that a round has ended when its call returns.
+SETTINGS = OURS | {
+    "batch_size": 256,
+    "hidden": (256, 256),
+    "train_every": 50,
+    "policy_apart": False,
+}
 RESULTS = HERE.parent / "results/speed_targets.csv"
 TURNS = 100
 
@@ -18,7 +25,7 @@ def main() -> None:
     lines = ["steps stored,td3 ms,em-td3 ms,ratio,lower quartile,upper quartile"]
     for stored in (10_000, 1_000_000):
         runs = [
-            train_ecmem(Stopwatch(), WARMUP + SETTLING, name, stored=stored, train_every=50, **OURS)
+            train_ecmem(Stopwatch(), WARMUP + SETTLING, name, stored=stored, **SETTINGS)
             for name in ("td3", "em-td3")
         ]
         seconds = np.array(

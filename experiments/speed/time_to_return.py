@@ -21,34 +21,31 @@ RESULTS = HERE.parent / "results/speed_time_to_return.csv"
 COLUMNS = ("task", "method", "seed", "reached", "seconds", "steps", "best return")
 
 # The mean of so many greedy `episodes`, played `every` so many steps, must reach the `goal`.
-PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10, "limit": 150}
-CHEETAH = {"env": "HalfCheetah-v5", "goal": 2000, "every": 2000, "episodes": 2, "limit": 200}
+PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10, "limit": 120}
+CHEETAH = {"env": "HalfCheetah-v5", "goal": 2000, "every": 2000, "episodes": 2, "limit": 120}
 TASKS: dict[str, dict[str, Any]] = {
     "Pendulum": PENDULUM | {"delay": 1},
     "HalfCheetah": CHEETAH | {"delay": 1},
     "HalfCheetah, delay 20": CHEETAH | {"delay": 20},
 }
 
-# The peers' settings are RL Baselines3 Zoo's for each task, and DroQ's are from SBX's README.
-DROQ = {"gradient_steps": 20, "policy_delay": 20}
-DROQ |= {"policy_kwargs": {"dropout_rate": 0.01, "layer_norm": True}}
-SAC = {"Pendulum-v1": {"learning_rate": 1e-3}, "HalfCheetah-v5": {"learning_starts": 10_000}}
-CROSSQ = {
-    "Pendulum-v1": {"policy_delay": 2, "policy_kwargs": {"net_arch": [256, 256]}},
-    "HalfCheetah-v5": {
-        "learning_starts": 5000,
-        "policy_kwargs": {"net_arch": {"pi": [256, 256], "qf": [2048, 2048]}},
-    },
+# The peers have small networks, long rounds and bold steps, and so are quicker than with RL
+# Baselines3 Zoo's settings. On seed 100 of HalfCheetah, LayerNorm and DroQ made them slower.
+QUICK = {"batch_size": 128, "learning_rate": 3e-3, "ent_coef": "auto_0.1"}
+QUICK |= {"train_freq": 50, "gradient_steps": 50}
+SIZES = {
+    "Pendulum-v1": {"learning_starts": 250, "policy_kwargs": {"net_arch": [64, 64]}},
+    "HalfCheetah-v5": {"learning_starts": 2500, "policy_kwargs": {"net_arch": [128, 128]}},
 }
 
 
 def methods(env: str) -> dict[str, dict[str, Any]]:
+    quick = QUICK | SIZES[env]
     return {
         "ecmem": {},
-        "Stable-Baselines3 SAC": {"peer": "stable_baselines3.SAC", **SAC[env]},
-        "SBX SAC": {"peer": "sbx.SAC", **SAC[env]},
-        "SBX DroQ": {"peer": "sbx.SAC", **SAC[env], **DROQ},
-        "SBX CrossQ": {"peer": "sbx.CrossQ", **CROSSQ[env]},
+        "Stable-Baselines3 SAC": {"peer": "stable_baselines3.SAC", "tau": 0.02, **quick},
+        "SBX SAC": {"peer": "sbx.SAC", "tau": 0.02, **quick},
+        "SBX CrossQ": {"peer": "sbx.CrossQ", "policy_delay": 2, **quick},
     }
 
 
