@@ -2,7 +2,8 @@
 Rewards". Half of each batch is demonstrations, which earn 1. The agent's own steps earn 0.
 
 A state's mean reward falls as the agent visits it, which draws the agent away from where the expert
-stays. A fixed target for demonstrations (Al-Hafez et al., 2023) weakens that pull.
+stays. A fixed target for demonstrations (Al-Hafez et al., 2023) weakens that pull, and so does a
+small weight on the agent's own steps, which still decide the value of all that the expert avoids.
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from ecmem.memory.episodic import EpisodicMemory
 
 @dataclass(frozen=True)
 class SQILSettings(OverlaySettings):
-    own_weight: float = setting(1.0, "λ: the weight of the agent's own half of a batch.", above=0)
+    own_weight: float = setting(0.1, "λ: the weight of the agent's own half of a batch.", above=0)
     fixed_target: bool = setting(
         True, "Value a demonstration at 1 / (1 - gamma), without bootstrapping."
     )
