@@ -2,7 +2,7 @@
 Error Reduction". The policy may go anywhere within the data's support, as measured by the MMD
 between a few of its actions and a few of a VAE's.
 
-It may never stray further from the VAE's than the data's own actions do: a budget that suits broad
+It must also stay nearer to the VAE's than the data's own actions do: a budget that suits broad
 data would let it leave an expert's altogether. The states' MMDs are joined by their root mean
 square. A plain mean would hide a policy that is far off in a few states, which are an expert's
 hardest.
@@ -25,6 +25,8 @@ from ecmem.learning.distributions import squashed_sample
 from ecmem.learning.layers import Layers
 from ecmem.learning.multiplier import Multiplier
 from ecmem.learning.perceptron import Norm
+
+_SHARE_OF_USUAL = 0.6  # noise in the data is no licence to be that far off in every state
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class BEAR(Proposing):
         usual = mmd(batch["action"][:, None], typical, config.mmd_width)
         values = tf.reduce_min(q_values(self.critics, obs, actions[:, 0]), axis=1)
         loss = self.multiplier.value * distance - tf.reduce_mean(values)
-        return loss, distance - tf.minimum(config.mmd_budget, usual)
+        return loss, distance - tf.minimum(config.mmd_budget, _SHARE_OF_USUAL * usual)
 
     def losses(self) -> list[Loss]:
         policy = Loss(
