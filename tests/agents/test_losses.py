@@ -197,7 +197,7 @@ def test_bcq_s_perturbation_climbs_the_first_critic():
     ("narrow", "budget", "tightens"), [(True, 9, True), (False, 9, False), (False, 0.1, True)]
 )
 def test_bear_pays_for_its_mmd_within_its_budget_and_the_data_s_own(narrow, budget, tightens):
-    agent = agent_for("bear", mmd_width=0.5, mmd_budget=budget)
+    agent = agent_for("bear", mmd_width=2, mmd_budget=budget)
     noise, latents = normal(4, 2), normal(4, 4)
     own = [proposed(agent, agent.algorithm.policy, noise[:, i]) for i in range(4)]
     typical = [
@@ -206,14 +206,15 @@ def test_bear_pays_for_its_mmd_within_its_budget_and_the_data_s_own(narrow, budg
     ]
 
     def kernel(xs, ys):
-        return np.mean([np.exp(-np.square(x - y).sum(axis=1)) for x in xs for y in ys])
+        return np.mean([np.exp(-np.square(x - y).sum(axis=1) / 4) for x in xs for y in ys])
 
     mmd = np.sqrt(kernel(own, own) - 2 * kernel(own, typical) + kernel(typical, typical))
     expected = 100 * mmd - q(agent.algorithm.critics, OBS, own[0]).min(axis=1).mean()
-    action = np.float32(typical[0] if narrow else ACTION)
-    assert_close(
-        step(agent, "policy", batch(action=action, noise=noise, latents=latents))[0], expected
-    )
+    action = np.float32(typical[0] if narrow else np.sign(ACTION))
+    usual = np.sqrt(1 - 2 * kernel([action], typical) + kernel(typical, typical))
+    loss, excess = step(agent, "policy", batch(action=action, noise=noise, latents=latents))
+    assert_close(loss, expected)
+    assert float(excess) == pytest.approx(mmd - min(budget, 0.6 * usual), abs=1e-3)
     assert (float(agent.algorithm.multiplier.value) > 100) == tightens
 
 
