@@ -44,7 +44,8 @@ def test_the_ceiling_is_the_best_step_repeated_for_ever_or_the_best_ending():
 @pytest.mark.parametrize(("env", "most", "unguarded"), [(Luck, 0.7, 1), (ContinuousLuck, 0.6, 0.6)])
 def test_values_stay_near_the_truth_where_all_is_luck(env, most, unguarded):
     options = {"hidden": (64, 64), "batch_size": 64, "eval_every": 0, "progress": False}
-    capped, free = (ecmem.train(env, steps=6000, cap_values=x, **options) for x in (True, False))
+    unwary = {"cap_values": False, "watkins_floor": 0, "blend": 0.5}
+    capped, free = (ecmem.train(env, steps=6000, **x, **options) for x in ({}, unwary))
     assert 0.3 < capped.progress[-1]["target"] < most <= unguarded < free.progress[-1]["target"]
 
 

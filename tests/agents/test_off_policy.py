@@ -136,13 +136,10 @@ def test_the_losses_equal_their_formulas(name, monkeypatch):
     )
     rows = {"obs": obs, "action": action, "target": target, "weight": weight}
     monkeypatch.setattr(agent.replay, "draw", lambda *_: rows)
+    first_before = q(agent.algorithm.critics[:1], obs, np.tanh(output))
     figures = agent.run_round()
     assert figures["critic_loss"] == pytest.approx(np.average(cost.mean(1), weights=weight), 1e-5)
-    values = q(
-        agent.algorithm.critics if name == "gem" else agent.algorithm.critics[:1],
-        obs,
-        np.tanh(output),
-    )
+    values = q(agent.algorithm.critics, obs, np.tanh(output)) if name == "gem" else first_before
     assert figures["policy_loss"] == pytest.approx(0.5 * np.mean(output**2) - values.mean(), 1e-4)
     after, tau = agent.state_dict()["weights"], agent.config.tau
     moved = (1 - tau) * before["target_critics/0"] + tau * after["critics/0"]
