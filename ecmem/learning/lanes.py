@@ -48,7 +48,8 @@ class Lanes:
 
     def __call__(self, batches: dict[str, ndarray], updates_before: int) -> Outcome:
         self.wait()
-        earlier, delay, first = self.loss, self._delay, ~updates_before % self._delay
+        earlier, delay = self.loss, self._delay
+        first = delay - 1 - updates_before % delay  # the policy's turn is every delay-th update
         due = {name: rows[first::delay] for name, rows in batches.items()}
         if len(due["obs"]):
             self._copy({})

@@ -160,19 +160,20 @@ class Learner(Agent):
 
     def fuse(self, losses: Sequence[Loss], finish: Finish | None = None) -> Fused:
         """Those losses' updates, ready for `fit`. `finish` runs once after them."""
-        prompt, delayed = ([x for x in losses if x.delayed == which] for which in (False, True))
         return Fused(
-            partial(self._steps, prompt),
+            partial(self._steps, losses, False),
             self.device,
-            delayed=lambda batch: self._steps(delayed, batch)[0],
-            delay=self.algorithm.policy_delay * bool(delayed),
+            delayed=lambda batch: self._steps(losses, True, batch)[0],
+            delay=self.algorithm.policy_delay * any(loss.delayed for loss in losses),
             finish=partial(self._new_weights, finish),
         )
 
-    def _steps(self, losses: Sequence[Loss], batch: Tensors) -> tuple[Tensor, Tensor]:
+    def _steps(
+        self, losses: Sequence[Loss], delayed: bool, batch: Tensors
+    ) -> tuple[Tensor, Tensor]:
         if "learning_rate" in batch:
             self.make.rate.assign(batch["learning_rate"])
-        for loss in losses:
+        for loss in (each for each in losses if each.delayed == delayed):
             result = loss.optimizer.minimize(partial(self.parts.with_extras, loss, batch))
             if loss.after:
                 loss.after(result[1])

@@ -34,7 +34,7 @@ from ecmem.returns.rules import Rule
 
 
 class OffPolicy(Learner):
-    """In each round the targets of K batches are made at once, then K updates run in one call."""
+    """In each round the targets of K batches are made at once, then K updates run together."""
 
     Config = OffPolicyConfig
     takes_workers = takes_payments = True
@@ -71,7 +71,7 @@ class OffPolicy(Learner):
         if "reward" in rows:  # for `extra_losses`, in the critics' unit too
             rows["reward"] /= self.unit.size
 
-        # Update, and then move the target networks, in one compiled call.
+        # Update, and then move the target networks, in one compiled call for each lane.
         more = self.algorithm.more_inputs(batch, count)
         if config.policy_average:
             more["average_rate"] = np.full(count, self._average_rate(), np.float32)
@@ -109,17 +109,19 @@ class OffPolicy(Learner):
 
     def _in_lanes(self, losses: list[Loss]) -> Lanes:
         algorithm, followers = self.algorithm, self.make.followers
-        prompt, delayed = ([x for x in losses if x.delayed == which] for which in (False, True))
         of_critics = [pair for pair in followers if pair[1] in algorithm.critics]
         others, delay = [x for x in followers if x not in of_critics], algorithm.policy_delay
         critics = Fused(
-            partial(self._steps, prompt), self.device, finish=partial(self._move, of_critics, 1)
+            partial(self._steps, losses, False),
+            self.device,
+            finish=partial(self._move, of_critics, 1),
         )
         policy = Fused(
-            lambda batch: (self._steps(delayed, batch)[0], batch["weight"]),
+            lambda batch: (self._steps(losses, True, batch)[0], batch["weight"]),
             self.device,
             finish=partial(self._new_weights, partial(self._finish, others, delay)),
         )
+        delayed = [loss for loss in losses if loss.delayed]
         learnt = {id(x) for loss in delayed for x in tf_variables(loss.optimizer.parameters)}
         read = {id(x): x for critic in algorithm.critics for x in critic.variables}
         climbed = [self.make.rate, *(x for key, x in read.items() if key not in learnt)]
