@@ -21,7 +21,8 @@ from ecmem.core.settings import convert
 from ecmem.envs.making import split_wrapper
 
 TO_OPEN = ("agent", "base", "policy_network", "critic_network", "reward_function")
-TO_PLAY = ("env", "eval_env", "wrappers")
+_ENVS = ("env", "eval_env")
+TO_PLAY = (*_ENVS, "wrappers")
 TO_LEARN = (
     *("optimizer", "learning_rate", "extra_losses", "exploration", "relabel", "annotate"),
     *("target_rule", "callbacks", "address"),
@@ -49,7 +50,14 @@ def remember(settings: Mapping[str, Any]) -> None:
 
 def untrusted(settings: Mapping[str, Any]) -> dict[str, str]:
     """By setting, what it names. Finding that out imports nothing."""
-    return {name: text for name, text, note in _notes(settings) if not note.exists()}
+    unnoted = ((name, text) for name, text, note in _notes(settings) if not note.exists())
+    return {name: text for name, text in unnoted if not _is_registered(name, text)}
+
+
+def _is_registered(name: str, text: str) -> bool:
+    """Whether it is "module:Id", and this process has run all that it names."""
+    module, _, member = text.rpartition(":")
+    return name in _ENVS and member in gymnasium.registry and module in sys.modules
 
 
 def _notes(settings: Mapping[str, Any]) -> Iterator[tuple[str, str, Path]]:
@@ -74,10 +82,7 @@ def _origin(name: str, text: str) -> str | None:
     if name == "address":
         return name
     module, colon, member = text.rpartition(":")
-    registered = member in gymnasium.registry and module in sys.modules
-    if name in ("env", "eval_env") and (
-        registered or (module == "ecmem.envs.variants" and "/" in member)
-    ):
+    if name in _ENVS and module == "ecmem.envs.variants" and "/" in member:
         return None
     names_code = colon or (name in ("wrappers", "callbacks") and "." in text) or name == "callbacks"
     return origin_of(text) if names_code and not _OUR_OWN.fullmatch(text) else None

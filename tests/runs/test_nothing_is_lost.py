@@ -11,7 +11,7 @@ import ecmem
 from ecmem.cli.main import main
 from ecmem.runs import checkpoint
 from ecmem.runs.progress import read_progress
-from tests.probes import STEER, drift
+from tests.probes import STEER, drift, python
 
 
 class Counter:
@@ -99,6 +99,14 @@ def test_a_stranger_s_config_runs_nothing_until_it_is_trusted(setting, monkeypat
     with pytest.raises((SystemExit, ecmem.InputError)):
         ecmem.resume("run", 40, trust=True)
     assert Path("ran").exists()
+
+
+def test_one_s_own_run_resumes_in_a_process_that_has_yet_to_register_its_env(monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", os.path.abspath("data"))
+    drift(out="run")
+    result = python("-m", "ecmem", "resume", "run", "--steps=60")
+    assert result.returncode == 0, result.stderr
+    assert ecmem.load_run("run").agent.steps == 60
 
 
 def test_a_grid_keeps_the_results_of_longer_runs_and_scores_each_at_its_own_step():
