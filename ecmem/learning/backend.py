@@ -18,7 +18,7 @@ from ecmem.learning.code_cache import keeping_code
 @contextmanager
 def _quietly() -> Iterator[None]:
     """TensorFlow's C++ writes notices before it reads its log level. They show only on failure."""
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":  # the user asks for them
         yield
         return
     original = os.dup(2)

@@ -127,6 +127,7 @@ class Explorer {
     }[event.key.toLowerCase()];
     if (event.ctrlKey || event.metaKey || event.altKey || (across === undefined && !action)) return;
     event.preventDefault();
+    if (this.player && !action && !event.shiftKey) this.togglePlay();
     if (action) action();
     else if (event.shiftKey) plane.pan((-across * plane.width) / 8, (-down * plane.height) / 8);
     else if (this.row < 0) this.goTo(this.ids.length - 1);
