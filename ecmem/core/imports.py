@@ -56,13 +56,18 @@ def name_module(path: str) -> None:
 
 
 def origin_of(path: str) -> str | None:
-    """Where the outermost module of "module:name" would be imported from, without running it."""
-    top, found = re.split(r"[.:]", path)[0], None
+    """The first file that importing "module:name" would run, found without running it."""
+    (top, *below), found = re.split(r"[.:]", path), None
     if top in sys.modules:
         found = getattr(sys.modules[top], "__spec__", None) or ModuleSpec(top, None, origin=top)
     elif top:
         folders = [finder.folder for finder in NamedModules.installed()]
         found = importlib.util.find_spec(top) or PathFinder.find_spec(top, folders)
+    for name in below:
+        if found and not found.origin:  # a namespace package, whose folders vary with sys.path
+            found = (
+                PathFinder.find_spec(name, list(found.submodule_search_locations or [])) or found
+            )
     return (found.origin or str(list(found.submodule_search_locations or [top]))) if found else None
 
 
