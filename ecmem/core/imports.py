@@ -65,9 +65,8 @@ def origin_of(path: str) -> str | None:
         found = importlib.util.find_spec(top) or PathFinder.find_spec(top, folders)
     for name in below:
         if found and not found.origin:  # a namespace package, whose folders vary with sys.path
-            found = (
-                PathFinder.find_spec(name, list(found.submodule_search_locations or [])) or found
-            )
+            folders = list(found.submodule_search_locations or [])
+            found = PathFinder.find_spec(name, folders) or found
     return (found.origin or str(list(found.submodule_search_locations or [top]))) if found else None
 
 
