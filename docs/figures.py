@@ -49,24 +49,31 @@ def experiment(argument: str) -> str:
     return "\n\n".join(parts)
 
 
-def normalised_scores(name: str) -> dict:
-    """By agent: the IQM of the last returns, and of their means over the curve."""
-    plan, runs = plan_of(name), defaultdict(lambda: defaultdict(list))
-    for job, result in plan.finished():
+def curves_by_task(name: str, steps: float = np.inf) -> dict[tuple[str, str], list[np.ndarray]]:
+    """By group and agent: each task's normalised returns so far, as [seed, evaluation]."""
+    runs = defaultdict(lambda: defaultdict(list))
+    for job, result in plan_of(name).finished():
         low, high = job.task.score_range
-        scaled = (result.curve["eval_return"] - low) / (high - low)
-        runs[job.settings["label"]][job.task].append((scaled[-1], scaled.mean()))
-    return {
-        key: [interquartile_mean([np.array(x)[:, i] for x in tasks.values()]) for i in (0, 1)]
-        for key, tasks in runs.items()
-    }
+        returns = result.curve["eval_return"][result.curve["step"] <= steps]
+        runs[job.task.group, job.settings["label"]][job.task].append((returns - low) / (high - low))
+    return {key: [np.array(x) for x in tasks.values()] for key, tasks in runs.items()}
+
+
+def under_delay() -> dict[tuple[str, str], list[np.ndarray]]:
+    """The grid `delay`, and the default's runs up to the same step."""
+    ours, steps = ("delayed", "em-td3"), plan_of("delay").jobs[0].settings["steps"]
+    return {ours: curves_by_task("default", steps)[ours]} | curves_by_task("delay")
+
+
+def last_score(tasks: list[np.ndarray]) -> Estimate:
+    return interquartile_mean([runs[:, -1] for runs in tasks])
 
 
 @cache
-def late_scores() -> dict[str, dict[str, Estimate]]:
+def last_returns(name: str) -> dict[str, dict[str, Estimate]]:
     """By task and agent. They are read without a plan, which would need the tasks' packages."""
     finals = defaultdict(lambda: defaultdict(list))
-    for result in read_results(EXPERIMENTS / "results/late").values():
+    for result in read_results(EXPERIMENTS / "results" / name).values():
         finals[result.task][result.settings["label"]].append(result.curve["eval_return"][-1])
     return {
         task: {agent: interquartile_mean([np.array(x)]) for agent, x in agents.items()}
@@ -74,12 +81,12 @@ def late_scores() -> dict[str, dict[str, Estimate]]:
     }
 
 
-def late(_: str) -> str:
+def returns(name: str) -> str:
     def cell(score: Estimate) -> str:
         return "{:.0f} [{:.0f}, {:.0f}]".format(*score) if abs(score.value) > 10 else shown(score)
 
-    agents = list(next(iter(late_scores().values())))
-    rows = [(task, *(cell(row[x]) for x in agents)) for task, row in late_scores().items()]
+    agents = list(next(iter(last_returns(name).values())))
+    rows = [(task, *(cell(row[x]) for x in agents)) for task, row in last_returns(name).items()]
     return table([("IQM [95% interval]", *agents), *rows])
 
 
@@ -87,9 +94,15 @@ def shown(estimate: Estimate) -> str:
     return "{:.2f} [{:.2f}, {:.2f}]".format(*estimate)
 
 
-def findings(_: str) -> str:
-    rows = [(agent, *map(shown, both)) for agent, both in normalised_scores("default").items()]
-    return table([("agent", "at the end", "mean over the curve"), *rows])
+def findings(name: str) -> str:
+    def cells(tasks: list[np.ndarray]) -> tuple[str, ...]:
+        over_the_curve = interquartile_mean([runs.mean(axis=1) for runs in tasks])
+        worst = min(runs[:, -1].min() / np.median(runs[:, -1]) for runs in tasks)
+        return shown(last_score(tasks)), shown(over_the_curve), f"{worst:.2f}"
+
+    found = under_delay() if name == "delay" else curves_by_task(name)
+    header = "rewards", "agent", "last score", "mean over the curve", "worst run / task's median"
+    return table([header, *((*key, *cells(tasks)) for key, tasks in found.items())])
 
 
 @cache
@@ -147,8 +160,11 @@ def race(_: str) -> str:
 
 def headlines(_: str) -> str:
     """The README's figures."""
-    delayed = {agent: both[0].value for agent, both in normalised_scores("default").items()}
-    funnel = {agent: score.value for agent, score in late_scores()["Purchase funnel"].items()}
+    delayed = {agent: last_score(x).value for (_, agent), x in under_delay().items()}
+    longer = {key: last_score(x).value for key, x in curves_by_task("default").items()}
+    funnel = {
+        agent: score.value for agent, score in last_returns("late")["Purchase funnel"].items()
+    }
     logged = {name: np.mean(x) for name, x in log_scores()["Purchase funnel"].items() if x}
     speeds = {
         (row["case"], row["width"]): float(row["steps_per_second"])
@@ -168,9 +184,12 @@ def headlines(_: str) -> str:
         f"{funnel['n-step']:.2f}.",
         f"From a log of that funnel, which earned {logged['the log']:.2f}, it learns a policy that "
         f"earns **{logged['default']:.2f}**. d3rlpy's discrete CQL earns {logged['CQL']:.2f}.",
-        f"On three MuJoCo tasks with rewards delayed by 20 steps, `em-td3` scores "
-        f"**{delayed['em-td3']:.2f}** after 40,000 steps, and `td3` {delayed['td3']:.2f}. 1 is "
-        "TD3's published return with dense rewards, after 1,000,000.",
+        f"On three MuJoCo tasks, after 100,000 steps, `em-td3` scores "
+        f"**{longer['dense', 'em-td3']:.2f}**, and `td3` {longer['dense', 'td3']:.2f}. Paid only "
+        f"at an episode's end, it scores {longer['at the end', 'em-td3']:.2f}. 1 is TD3's "
+        "published return after 1,000,000 steps.",
+        f"With their rewards delayed by 20 steps, it scores **{delayed['em-td3']:.2f}** after "
+        f"40,000 steps, and `td3` {delayed['td3']:.2f}.",
         f"It takes HalfCheetah to a return of 2,000 in {ours:.0f} seconds on one core. The "
         f"quickest peer that we could set up takes {min(peers):.0f}.",
         f"On the same work and two cores, TD3 runs {sb3} times as fast as in Stable-Baselines3, "

@@ -50,7 +50,7 @@ KINDS = {"settings": settings} | {
         "measured",
         "experiment",
         "findings",
-        "late",
+        "returns",
         "logs",
         "race",
         "headlines",

@@ -19,7 +19,7 @@ Stored = dict[str, Any]
 _IMPLICIT: dict[str, Stored] = {
     "tau": {"policy_average": 0, "redistribute": False},
     "smoothing_noise": {"target_policy": True, "policy_smoothing": 0.0, "policy_critic": "first"}
-    | {"scale_values": False, "gentle_warmup": False, "policy_apart": False},
+    | {"scale_values": False, "gentle_warmup": False, "policy_apart": False, "pessimism": 0.0},
     "overestimate_cost": {"policy_critic": "mean"},
     "dueling": {"action_gap": 0.0, "scale_values": False},
     "margin": {"td_weight": 1.0},

@@ -24,7 +24,7 @@ agents:
   - {agent: dqn, label: plain, tasks: [discrete]}
   - {agent: td3, label: plain, tasks: [continuous]}
   - {agent: dqn, n_step: 20, label: n-step, tasks: [discrete]}
-  - {agent: td3, n_step: 20, label: n-step, tasks: [continuous]}
+  - {agent: td3, n_step: 10, label: n-step, tasks: [continuous]}
   - {agent: auto, redistribute: false, relabel: experiments.even_spread:OverEpisodes, label: even spread,
      tasks: [discrete]}
   - {agent: auto, redistribute: false, relabel: experiments.even_spread:EvenSpread, label: even spread,

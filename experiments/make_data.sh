@@ -7,7 +7,7 @@ data=experiments/data
 # The experts have the paper's actor, and are 256 wide.
 settings=(hidden=256,256 prioritized=true policy_average=0 redistribute=false exploration_noise=0.1
   saturation_cost=0.001 target_policy=true policy_smoothing=0 policy_critic=first
-  policy_apart=false gamma=0.99)
+  policy_apart=false gamma=0.99 pessimism=0)
 
 # expert NAME FLAGS...
 expert() {

@@ -29,11 +29,11 @@ def curves_of(name: str, column: str = "eval_return") -> list[Curve]:
 
 def headline() -> Figure:
     """The README's: each agent's score and its interval, on each task of the grid `late`."""
-    from docs.figures import late_scores
+    from docs.figures import last_returns
 
     with new_figure(9, 3.6) as figure:
         panels = figure.subplots(2, 3, sharey=True).flat
-        for axes, (task, scores) in zip(panels, late_scores().items(), strict=True):
+        for axes, (task, scores) in zip(panels, last_returns("late").items(), strict=True):
             for agent, (value, low, high) in scores.items():
                 name, colour = ("ecmem", COLOURS[0]) if agent == "default" else (agent, "0.45")
                 axes.errorbar(

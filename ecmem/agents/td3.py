@@ -1,7 +1,8 @@
 """TD3: Fujimoto, van Hoof and Meger (2018), "Addressing Function Approximation Error in
 Actor-Critic Methods".
 
-    next value   min over the target critics of Q'(s', π'(s') + ε), with ε clipped noise
+    next value   min over the target critics of Q'(s', π'(s') + ε), with ε clipped noise,
+                 less `pessimism` times the gap between them
     critics      minimise (Q(s, a) - target)²
     policy       maximises Q(s, π(s)), once for every `policy_delay` of the critics' updates
 
@@ -35,6 +36,9 @@ class TD3Config(ActorSettings, ValueSettings):
     exploration_noise: float = setting(0.2, "The deviation of the noise on actions.", least=0)
     smoothing_noise: float = setting(0.2, "The deviation of the noise on target actions.", least=0)
     smoothing_clip: float = setting(0.5, "The most that this noise can be.", least=0)
+    pessimism: float = setting(
+        0.5, "The share of the gap between the critics that is taken off a next value.", least=0
+    )
     saturation_cost: float = setting(
         0.01, "The cost of the actor's squared output before tanh.", least=0
     )
@@ -88,7 +92,9 @@ class TD3(Algorithm):
         action = tf.tanh(self.target_policy(next_obs))
         noise = tf.clip_by_value(self.config.smoothing_noise * noise, -clip, clip)
         smoothed = tf.clip_by_value(action + noise, -1, 1)
-        return {"values": q_values(self.target_critics, next_obs, smoothed), "action": action}
+        values = q_values(self.target_critics, next_obs, smoothed)
+        gap = tf.reduce_max(values, axis=1) - tf.reduce_min(values, axis=1)
+        return {"values": values - self.config.pessimism * gap[:, None], "action": action}
 
     def critic_loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         errors = q_values(self.critics, batch["obs"], batch["action"]) - batch["target"]

@@ -27,10 +27,12 @@ class ObservationEncoder:
 
     Those are standardised by the mean and variance of the ones that it has been shown. One that is
     mostly 0, like a rare category or a contact's force, is scaled by its size where it is not 0.
-    An observation that is one image of bytes stays bytes, which `xla.decoded` turns into floats.
+    Readings that come and go in crowds, as those forces do, are scaled down, or a critic would
+    learn its steps by heart from them. An observation that is one image of bytes stays bytes, which
+    `xla.decoded` turns into floats.
     """
 
-    _LEAST_VARIANCE, MOST_DEVIATIONS = 1e-4, 10.0
+    _LEAST_VARIANCE, _MOST_DAMPING, MOST_DEVIATIONS = 1e-4, 5.0, 10.0
 
     def __init__(self, space: spaces.Space[Any], convolutions: bool | str = True) -> None:
         leaves = [
@@ -83,8 +85,17 @@ class ObservationEncoder:
         self._count, self._mean, self._squares = state["count"], state["mean"], state["squares"]
         self._nonzero = migrations.encoder(state)["nonzero"]
         rows = np.clip(2 * self._nonzero, 1, max(self._count, 1))
-        variance = self._squares / rows + self._LEAST_VARIANCE
+        variance = (self._squares / rows + self._LEAST_VARIANCE) * self._damping() ** 2
         self._shift, self._scale = (x.astype(self._dtype) for x in (self._mean, variance**-0.5))
+
+    def _damping(self) -> ndarray:
+        """For a reading that is often 0, the mean number of such readings in a step; else 1."""
+        present = np.maximum(self._nonzero, 1) / max(self._count, 1)
+        squares_of_a_flag = self._count * self._mean**2 * (1 / present - 1)  # of 0 and one value
+        is_reading = self._squares > 1.001 * squares_of_a_flag
+        crowd = np.sum(is_reading * np.minimum(present, 1 - present))
+        absent = is_reading * np.minimum(2 * (1 - present), 1)
+        return np.clip(crowd, 1, self._MOST_DAMPING) ** absent
 
     def _flatten(self, batch: Any) -> ndarray:
         parts = [

@@ -37,6 +37,7 @@ OURS |= {
     "target_policy": True,
     "policy_smoothing": 0,
     "policy_critic": "first",
+    "pessimism": 0,
     "policy_average": 0,
 }
 

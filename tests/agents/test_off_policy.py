@@ -102,12 +102,14 @@ def test_it_learns_which_action_each_kind_of_observation_asks_for(space):
     np.testing.assert_allclose(chosen, [-0.5, 0.5], atol=0.25)
 
 
-def test_n_step_targets_bootstrap_from_the_lesser_target_critic():
-    agent = agent_for(n_step=2, smoothing_noise=0, **AS_IN_THE_PAPERS)
+@pytest.mark.parametrize("pessimism", [0, 0.5])
+def test_n_step_targets_bootstrap_from_the_lesser_critic_less_a_share_of_their_gap(pessimism):
+    agent = agent_for(n_step=2, smoothing_noise=0, pessimism=pessimism, **AS_IN_THE_PAPERS)
     memory = counting_memory([3], terminated=True, gamma=0.5)
     batch = agent.targets.draw(memory, 50, agent.bootstrap.critic)
     action = np.tanh(agent.algorithm.target_policy(np.float32([[2]])))
-    value = q(agent.algorithm.target_critics, [[2]], action).min()
+    values = q(agent.algorithm.target_critics, [[2]], action)
+    value = values.min() - pessimism * np.ptp(values)
     np.testing.assert_allclose(
         batch["target"], np.array([1.5 + value / 4, 1.5, 1])[batch["id"]], 1e-5
     )

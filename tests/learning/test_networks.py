@@ -66,6 +66,23 @@ def test_the_encoder_standardises_by_all_that_it_has_absorbed():
     np.testing.assert_allclose(encoder(rows), (rows - rows.mean(0)) / rows.std(0), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("sparse", "varied", "damping"), [(4, True, 1), (12, True, 3), (60, True, 5), (60, False, 1)]
+)
+def test_readings_that_come_and_go_are_damped_by_their_crowd_and_flags_are_not(
+    sparse, varied, damping
+):
+    rng = np.random.default_rng(0)
+    present = np.arange(4000)[:, None] % 4 == np.arange(sparse) % 4
+    readings = present * (rng.normal(size=present.shape) if varied else 7.3)
+    rows = np.c_[rng.normal(size=4000), readings]
+    encoder = ObservationEncoder(spaces.Box(-np.inf, np.inf, rows.shape[1:]))
+    for part in np.split(rows, 8):
+        encoder.include(part)
+    expected = [1] + [0.5**0.5 / damping] * sparse
+    np.testing.assert_allclose(encoder(rows).std(axis=0), expected, rtol=0.01)
+
+
 def test_a_rare_category_is_not_blown_up_unless_a_stored_encoder_did_so():
     states, encoder = np.arange(1000) % 200, ObservationEncoder(spaces.Discrete(200))
     encoder.include(states)

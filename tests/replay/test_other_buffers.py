@@ -199,6 +199,7 @@ PLAIN = {
     "target_policy": True,
     "policy_smoothing": 0.0,
     "policy_critic": "first",
+    "pessimism": 0.0,
     "saturation_cost": 0.001,
     "prioritized": True,
     "policy_average": 0,
