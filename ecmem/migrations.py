@@ -19,7 +19,8 @@ Stored = dict[str, Any]
 _IMPLICIT: dict[str, Stored] = {
     "tau": {"policy_average": 0, "redistribute": False},
     "smoothing_noise": {"target_policy": True, "policy_smoothing": 0.0, "policy_critic": "first"}
-    | {"scale_values": False, "gentle_warmup": False, "policy_apart": False, "pessimism": 0.0},
+    | {"scale_values": False, "gentle_warmup": False, "search": False}
+    | {"policy_apart": False, "pessimism": 0.0},
     "overestimate_cost": {"policy_critic": "mean"},
     "dueling": {"action_gap": 0.0, "scale_values": False},
     "margin": {"td_weight": 1.0},
@@ -74,7 +75,7 @@ def checkpoint(state: Stored) -> Stored:
 def learner(state: Stored) -> Stored:
     """A learner's `state_dict`, which a program may also have stored by itself."""
     implicit: Stored = {"updates_ahead": 0, "counters": {}, "parts": {}, "demonstrations": None}
-    return implicit | {"ceiling": None, "unit": None, "critic_loss": None} | state
+    return implicit | {"ceiling": None, "unit": None, "critic_loss": None, "search": {}} | state
 
 
 def encoder(state: Stored) -> Stored:

@@ -91,6 +91,24 @@ class Reach(gymnasium.Env):
         return self.ends and bool(self.compute_reward(achieved, desired, info) == 0)
 
 
+class Sled(gymnasium.Env):
+    """Only a long push one way is paid. Random pushes that change at every step go nowhere."""
+
+    observation_space, action_space = spaces.Box(-3, 3, (1,), float), spaces.Box(-1, 1, (1,))
+
+    def __init__(self, cost=0.0):
+        self.cost = cost
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.time = np.zeros(1), 0
+        return self.at, {}
+
+    def step(self, action):
+        self.at, self.time = self.at + action / 20, self.time + 1
+        return self.at, float(self.at[0] > 1) - self.cost, False, self.time == 60, {}
+
+
 class ThreeWays(gymnasium.ActionWrapper):
     """Left, stay or right, numbered from 7."""
 

@@ -30,7 +30,7 @@ _WIDE = {"hidden": (256, 256), "prioritized": True, "policy_average": 0}
 _PAPER_ACTOR = {"exploration_noise": 0.1, "target_policy": True, "policy_smoothing": 0.0,
                 "policy_critic": "first", "saturation_cost": 0.001,
                 "scale_values": False, "cap_values": False, "gentle_warmup": False,
-                "policy_apart": False, "pessimism": 0.0}
+                "search": False, "policy_apart": False, "pessimism": 0.0}
 _TD3_PAPER = _PAPER_ACTOR | {
     "hidden": (400, 300), "learning_rate": 1e-3, "batch_size": 100, "warmup_steps": 10_000,
     "train_every": 1, "tau": 0.0025,  # the paper's 0.005 at every second update

@@ -33,6 +33,7 @@ _FORCES, _STRETCH = (1.0, 0.2, 0.6, 0.1, 0.4), 100  # each is kept for so many s
 @dataclass(frozen=True)
 class TD3Config(ActorSettings, ValueSettings):
     gentle_warmup: bool = setting(True, "Warm up with small random actions as well as large.")
+    search: bool = setting(True, "While all rewards are alike, hold random actions for a while.")
     exploration_noise: float = setting(0.2, "The deviation of the noise on actions.", least=0)
     smoothing_noise: float = setting(0.2, "The deviation of the noise on target actions.", least=0)
     smoothing_clip: float = setting(0.5, "The most that this noise can be.", least=0)

@@ -17,6 +17,7 @@ from ecmem.learning.agent import Agent
 from ecmem.learning.algorithm import Algorithm
 from ecmem.learning.config import LearnerConfig
 from ecmem.learning.layers import Actor
+from ecmem.learning.search import Search
 
 
 class ActingParts(NamedTuple):
@@ -43,6 +44,7 @@ class ActingCopy(Agent):
     def __init__(self, *spaces: Any, parts: ActingParts, seed: int) -> None:
         super().__init__(*spaces, seed=seed, config=parts.config)
         self._actor, self._encoder, self.agent = parts.actor, parts.encoder, self
+        self._search = Search()
         self._fields = SpaceFields("obs", self.observation_space)
         self._algorithm = parts.algorithm.__new__(parts.algorithm)  # whose networks are not built
         vars(self._algorithm).update(parts.attributes, make=self, policy=parts.actor)
@@ -50,8 +52,11 @@ class ActingCopy(Agent):
     def act(self, obs: Any, deterministic: bool = False, mask: Any = None) -> Any:
         actions, batch = self._algorithm.actions, self._fields.batch_of_one(obs)
         warming_up = self.steps < self.config.warmup_steps and not self.warm_started
-        if warming_up and not deterministic and isinstance(actions, ActionScale):
-            return actions.decode(self._algorithm.random_action())
+        if not deterministic and isinstance(actions, ActionScale):
+            if self._search.on:
+                return actions.decode(self._search.action(actions.size, self.rng))
+            if warming_up:
+                return actions.decode(self._algorithm.random_action())
         policy = partial(policy_output, self._encoder, self._actor)
         self._algorithm.mask = mask = self.mask_at(obs, mask)
         action = actions.decode(self._algorithm.act(policy, batch, not deterministic))
@@ -67,7 +72,7 @@ class ActingCopy(Agent):
         """From `OffPolicy.exploring_state`."""
         self._encoder.load_state_dict(state["encoder"])
         self._actor.load(state["weights"])
-        self.warm_started = state["warm_started"]
+        self.warm_started, self._search.on = state["warm_started"], state["searching"]
 
 
 def policy_output(

@@ -24,6 +24,7 @@ from ecmem.learning.lanes import Lanes
 from ecmem.learning.layers import Layers, tf_variables
 from ecmem.learning.learner import Learner, Metrics
 from ecmem.learning.novelty import Novelty
+from ecmem.learning.search import Search
 from ecmem.learning.targets import Targets
 from ecmem.learning.xla import Fused, Tensors
 from ecmem.memory import sweeping
@@ -55,6 +56,8 @@ class OffPolicy(Learner):
 
         # Draw, bootstrap and sweep.
         batch = self.replay.draw(stored, count * config.batch_size)
+        if self._may_search:
+            self.search.learn(batch, config.gamma)
         if ceiling := self.bootstrap.critic.ceiling:
             ceiling.learn(batch, config.gamma, self.updates)
             ceiling.noisy = bool((credit := self.memory.graph.credit) and credit.finding.noisy)
@@ -153,6 +156,7 @@ class OffPolicy(Learner):
         sees_rewards = self.learns_rewards and (targets.draws_chains or not self.bootstrap.relabel)
         critic.ceiling = Ceiling() if settings.get("cap_values") and sees_rewards else None
         self.replay: Replay = self.recipe.replay.make(self.bootstrap)
+        self.search = Search()
         self.shard_count = self.replay.shard_count
         draws_plainly = self.replay.takes_hindsight and targets.draws_chains
         if config.hindsight and not (draws_plainly and self.learns_rewards):
@@ -201,27 +205,42 @@ class OffPolicy(Learner):
         if self.demonstrations:
             self.replay.prepare(self.demonstrations)
 
+    @property
+    def _may_search(self) -> bool:
+        """Only if nothing but the environment's rewards could guide it."""
+        config = self.config
+        guides = config.hindsight, config.novelty, config.relabel, config.exploration
+        shown = self.recipe.demonstrated or self.warm_started
+        return bool(self.settings.get("search")) and not (shown or any(guides))
+
     def act(self, obs: Any, deterministic: bool = False, mask: Any = None) -> Any:
-        at_random = self.warming_up and not deterministic and mask is None
+        at_random = (self.warming_up or self.search.on) and not deterministic and mask is None
         if at_random and isinstance(self.actions, ActionScale):
             self.obs_fields.flatten(obs)  # a bad one is refused all the same
+            if self.search.on:
+                return self.actions.decode(self.search.action(self.actions.size, self.rng))
             return self.actions.decode(self._algorithm.random_action())
         return super().act(obs, deterministic, mask)
 
     def state_dict(self) -> dict[str, Any]:
         ceiling = self.bootstrap.critic.ceiling
-        state = super().state_dict() | {"ceiling": ceiling and asdict(ceiling)}
-        return state | {"critic_loss": self._lanes and self._lanes.loss}
+        return super().state_dict() | {
+            "ceiling": ceiling and asdict(ceiling),
+            "critic_loss": self._lanes and self._lanes.loss,
+            "search": asdict(self.search),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
+        super().load_state_dict(state := migrations.learner(state))
         self._load_ceiling(state)
+        self.search = Search(**state["search"]) if self._may_search else Search()
         if self._lanes:
-            self._lanes.loss = migrations.learner(state)["critic_loss"]
+            self._lanes.loss = state["critic_loss"]
 
     def warm_start(self, state: dict[str, Any]) -> None:
         super().warm_start(state)
         self._load_ceiling(state)
+        self.search = Search()
 
     def _load_ceiling(self, state: dict[str, Any]) -> None:
         if (critic := self.bootstrap.critic).ceiling:
@@ -258,7 +277,14 @@ class OffPolicy(Learner):
 
     def exploring_state(self) -> dict[str, Any]:
         state = {"encoder": self.encoder.state_dict(), "weights": self._actors[0].weights}
-        return state | {"warm_started": self.warm_started}
+        return state | {"warm_started": self.warm_started, "searching": self.search.on}
+
+    def acting_state(self) -> dict[str, Any]:
+        return super().acting_state() | {"searching": self.search.on}
+
+    def load_acting_state(self, state: dict[str, Any]) -> None:
+        super().load_acting_state(state)
+        self.search.on = state.get("searching", self.search.on)  # a snapshot does not say
 
     def explore_as(self, worker: int, workers: int) -> None:
         if self.config.exploration is None:  # a user's part comes first

@@ -323,3 +323,11 @@ def test_workers_obey_masks_and_send_them(address, agent):
     memory = drift(Doors, 200, agent=agent, **settings).memory
     steps = memory.get(memory.ids())
     np.testing.assert_array_equal(steps["next_mask"], steps["next_obs"])
+
+
+@pytest.mark.parametrize("agent", ["em-td3", pytest.param("apex-td3", marks=pytest.mark.thorough)])
+def test_workers_search_until_the_learner_has_a_reward(address, agent):
+    settings = {"workers": 1, "address": address, "agent": agent, "eval_every": 0, **TINY}
+    run = ecmem.train("tests.probes:Sled", steps=4000, out="run", progress=False, **settings)
+    assert run.evaluate(episodes=1)[0] > 35
+    assert np.mean(run.memory.get(run.memory.ids())["reward"][-600:]) > 0.4

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+import ecmem
+from ecmem.learning.search import Search
+from tests.comparisons import assert_same_run
+from tests.probes import STEER, TINY
+
+pytestmark = pytest.mark.slow
+
+SLED = "tests.probes:Sled"
+NEVER_PAID = {"wrappers": ["tests.agents.test_search:unpaid"]}
+
+
+def unpaid(env):
+    from gymnasium.wrappers import TransformReward
+
+    return TransformReward(env, lambda reward: 0.0)
+
+
+def trained(steps, env=SLED, out="run", **settings):
+    return ecmem.train(env, steps=steps, out=out, eval_every=0, progress=False, **TINY | settings)
+
+
+def share_held(run):
+    """Of the last 100 actions, how many repeat the one before."""
+    return np.mean(np.diff(run.memory.get(run.memory.ids())["action"][-101:, 0]) == 0)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "ends", "gamma", "on"),
+    [
+        ([0, 0, 0], [0, 0, 1], 0.99, True),
+        ([-1, -1, -1], [0, 0, 0], 0.99, True),
+        ([-1, -1, -1], [0, 0, 0], 1.0, True),
+        ([0, 1e-9, 0], [0, 0, 0], 0.99, False),
+        ([1, 1, 1], [0, 0, 1], 0.99, False),  # it pays to stay alive
+        ([-1, -1, -1], [0, 0, 1], 1.0, False),  # it pays to arrive
+    ],
+)
+def test_it_lasts_while_all_steps_promise_the_same_and_never_starts_again(rewards, ends, gamma, on):
+    search = Search()
+    search.learn({"reward": np.float32(rewards), "terminated": np.bool_(ends)}, gamma)
+    assert search.on is on
+    search.learn({"reward": np.zeros(3), "terminated": np.zeros(3, bool)}, gamma)
+    assert search.on is on
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"env_kwargs": {"cost": 1}, "agent": "td3", "n_step": 3}, {"num_envs": 3}]
+)
+def test_held_actions_find_a_reward_that_noise_does_not_and_then_the_policy_acts(settings):
+    run = trained(4000, **settings)
+    best = 40 - 60 * settings.get("env_kwargs", {}).get("cost", 0)
+    assert run.evaluate(episodes=1)[0] > best - 5
+    assert share_held(run) < 0.9
+    assert run.agent.search.on is False
+
+
+def test_noise_alone_never_finds_it():
+    run = trained(4000, search=False)
+    assert not run.memory.get(run.memory.ids())["reward"].any()
+
+
+def test_rewards_that_differ_from_the_start_give_the_run_that_there_is_without_it():
+    one, other = (trained(300, STEER, str(search), search=search) for search in (True, False))
+    np.testing.assert_equal(one.agent.state_dict()["weights"], other.agent.state_dict()["weights"])
+
+
+def test_a_search_resumes_exactly_and_yields_to_whatever_else_can_guide():
+    whole = trained(300, out="whole", **NEVER_PAID)
+    assert share_held(whole) > 0.7
+    trained(150, **NEVER_PAID)
+    for name, change in {"search": False, "novelty": 1, "exploration": "greedy"}.items():
+        fork = ecmem.resume("run", out=name, steps=300, progress=False, **{name: change})
+        assert not fork.agent.search.on
+    assert share_held(trained(300, out="warm", init="whole", **NEVER_PAID)) < 0.1
+    assert_same_run(ecmem.resume("run", steps=300, progress=False), whole)
