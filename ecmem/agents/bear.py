@@ -6,6 +6,9 @@ It must also stay nearer to the VAE's than the data's own actions do: a budget t
 data would let it leave an expert's altogether. The states' MMDs are joined by their root mean
 square. A plain mean would hide a policy that is far off in a few states, which are an expert's
 hardest.
+
+The VAE says only how hard the policy is pulled. It is pulled towards the data's own actions, since
+a copy of the VAE would add its errors to the VAE's.
 """
 
 from dataclasses import dataclass
@@ -65,11 +68,11 @@ class BEAR(Proposing):
         typical = self.vae.draw(tf.repeat(obs, count, axis=0), latents)
         typical = tf.reshape(typical, [rows, count, -1])
         actions = squashed_sample(self.policy(obs)[:, None], batch["noise"])[0]
-        distance = mmd(actions, typical, config.mmd_width)
-        usual = mmd(batch["action"][:, None], typical, config.mmd_width)
+        own, width = batch["action"][:, None], config.mmd_width
         values = tf.reduce_min(q_values(self.critics, obs, actions[:, 0]), axis=1)
-        loss = self.multiplier.value * distance - tf.reduce_mean(values)
-        return loss, distance - tf.minimum(config.mmd_budget, _SHARE_OF_USUAL * usual)
+        loss = self.multiplier.value * mmd(actions, own, width) - tf.reduce_mean(values)
+        budget = tf.minimum(config.mmd_budget, _SHARE_OF_USUAL * mmd(own, typical, width))
+        return loss, mmd(actions, typical, width) - budget
 
     def losses(self) -> list[Loss]:
         policy = Loss(

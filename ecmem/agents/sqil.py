@@ -22,7 +22,7 @@ from ecmem.memory.episodic import EpisodicMemory
 
 @dataclass(frozen=True)
 class SQILSettings(OverlaySettings):
-    own_weight: float = setting(0.1, "λ: the weight of the agent's own half of a batch.", above=0)
+    own_weight: float = setting(0.05, "λ: the weight of the agent's own half of a batch.", above=0)
     fixed_target: bool = setting(
         True, "Value a demonstration at 1 / (1 - gamma), without bootstrapping."
     )

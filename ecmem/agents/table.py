@@ -1,5 +1,6 @@
 """The agents by name, and the parts that each is composed of. Reading the table imports none."""
 
+import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,10 +23,14 @@ class Entry(NamedTuple):
     targets: str | None = None  # by default the algorithm's
     replay: Any = None
     reward: Any = None
+    with_many_actions: Mapping[str, Any] = MappingProxyType({})  # defaults, below `defaults`
 
 
 # fmt: off
 _TD3 = {"gamma": 0.995}  # at 0.99 a fall after some hundred steps costs too little
+# A critic of many actions overrates extreme ones. With few, this much care only slows learning.
+_FEW_ACTIONS = 6
+_CAREFUL = {"saturation_cost": 0.15, "exploration_noise": 0.1, "learning_rate": 1e-3}
 _WIDE = {"hidden": (256, 256), "prioritized": True, "policy_average": 0}
 _PAPER_ACTOR = {"exploration_noise": 0.1, "target_policy": True, "policy_smoothing": 0.0,
                 "policy_critic": "first", "saturation_cost": 0.001,
@@ -63,7 +68,8 @@ _SQIL = {"prioritized": False, "temperature": 0.05, "target_entropy": None, "lea
 _APEX = {"prioritized": True, "n_step": 3}
 
 BUILT_IN = {
-    "em-td3": Entry("TD3 with episodic targets", "td3:TD3", _TD3, targets="windows"),
+    "em-td3": Entry("TD3 with episodic targets", "td3:TD3", _TD3, targets="windows",
+                    with_many_actions=_CAREFUL),
     "em-ddpg": Entry("DDPG with episodic targets", "ddpg:DDPG", _DDPG, targets="windows"),
     "em-sac": Entry("SAC with episodic targets", "sac:SAC", _WIDE, targets="windows"),
     "em-dqn": Entry("DQN with episodic targets", "dqn:DQN", _DQN | {"blend": 0.7},
@@ -74,7 +80,7 @@ BUILT_IN = {
     "emac": Entry("Episodic memory actor-critic", "ddpg:DDPG",
                   _DDPG | {"priority_alpha": 0.5, "priority_beta": 0.0}, replay="emac:EMAC"),
     "vem": Entry("Offline: expectile values with memory sweeps", "vem:VEM", _VEM),
-    "td3": Entry("Twin delayed DDPG", "td3:TD3", _TD3),
+    "td3": Entry("Twin delayed DDPG", "td3:TD3", _TD3, with_many_actions=_CAREFUL),
     "td3-paper": Entry("TD3 with its paper's networks and settings", "td3:TD3", _TD3_PAPER),
     "ddpg": Entry("Deep deterministic policy gradient", "ddpg:DDPG", _DDPG),
     "noisy-td3": Entry("TD3 that explores by noisy layers", "noisy_td3:NoisyTD3",
@@ -125,8 +131,6 @@ def list_agents(name: str | None = None) -> list[dict[str, Any]]:
 
 
 def default_agent(action_space: Any) -> str:
-    import math
-
     from ecmem.core.actions import COUNTABLE, MOST_CHOICES, Switches
 
     if not isinstance(action_space, COUNTABLE):
@@ -191,7 +195,7 @@ def resolve(
     """
     entry = _entry_of(agent)
     if entry.algorithm:
-        recipe = _composed(entry, settings)
+        recipe = _composed(_suited(entry, action_space), settings)
     else:
         usual = "dqn" if default_agent(action_space) == "em-dqn" else "sac"
         name = {**entry.defaults, **settings}.get("base") or usual
@@ -200,11 +204,17 @@ def resolve(
             raise InputError(f"{agent} cannot have the base {name!r}; use {overlay.BASES}")
         parts = {"reward": overlay} if entry.reward else {"replay": overlay}
         both = base._replace(defaults={**base.defaults, **entry.defaults}, **parts)
-        recipe = _composed(both, {**settings, "base": name})
+        recipe = _composed(_suited(both, action_space), {**settings, "base": name})
     known = [*recipe.settings, *others]
     for key in (key for key in settings if key not in known):
         raise _unknown_setting(getattr(agent, "__name__", str(agent)), key, known)
     return recipe
+
+
+def _suited(entry: Entry, action_space: Any) -> Entry:
+    if math.prod(getattr(action_space, "shape", None) or ()) <= _FEW_ACTIONS:
+        return entry
+    return entry._replace(defaults={**entry.with_many_actions, **entry.defaults})
 
 
 def _unknown_setting(name: str, key: str, known: list[str]) -> InputError:

@@ -209,8 +209,9 @@ def test_bear_pays_for_its_mmd_within_its_budget_and_the_data_s_own(narrow, budg
         return np.mean([np.exp(-np.square(x - y).sum(axis=1) / 4) for x in xs for y in ys])
 
     mmd = np.sqrt(kernel(own, own) - 2 * kernel(own, typical) + kernel(typical, typical))
-    expected = 100 * mmd - q(agent.algorithm.critics, OBS, own[0]).min(axis=1).mean()
     action = np.float32(typical[0] if narrow else np.sign(ACTION))
+    from_data = np.sqrt(1 - 2 * kernel([action], own) + kernel(own, own))
+    expected = 100 * from_data - q(agent.algorithm.critics, OBS, own[0]).min(axis=1).mean()
     usual = np.sqrt(1 - 2 * kernel([action], typical) + kernel(typical, typical))
     loss, excess = step(agent, "policy", batch(action=action, noise=noise, latents=latents))
     assert_close(loss, expected)

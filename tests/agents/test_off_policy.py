@@ -1,4 +1,6 @@
+import json
 import pickle
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
+from ecmem.agents.table import resolve
 from tests.comparisons import snapshot
 from tests.probes import AS_IN_THE_PAPERS, STEER, TINY, Steer, python
 from tests.twins import ACTIONS, OBSERVATIONS, counting_memory
@@ -258,3 +261,21 @@ def test_a_worker_s_copy_in_numpy_explores_exactly_as_the_agent_does(name, setti
     for agent.steps, obs in enumerate(observations):
         light.steps = agent.steps
         np.testing.assert_equal(light.act(obs), agent.act(obs))
+
+
+@pytest.mark.parametrize("name", ["em-td3", "td3", "apex-td3"])
+def test_many_actions_get_more_careful_defaults_unless_they_are_named(name):
+    def settings(shape, agent=name, **named):
+        found = resolve(agent, named, spaces.Box(-1, 1, shape)).settings
+        return found["saturation_cost"], found["exploration_noise"], found["learning_rate"]
+
+    assert settings((6,)) == (0.01, 0.2, 2e-3)
+    assert settings((7,)) == settings((2, 4)) == (0.15, 0.1, 1e-3)
+    assert settings((7,), exploration_noise=0.2) == (0.15, 0.2, 1e-3)
+    assert settings((7,), "ddpg") == settings((6,), "ddpg")
+
+
+def test_a_run_with_many_actions_stores_the_defaults_that_it_took():
+    ecmem.train("Ant-v5", steps=0, out="run", eval_episodes=0, progress=False)
+    stored = json.loads(Path("run/config.json").read_text())
+    assert stored["saturation_cost"] == ecmem.load_run("run").config["saturation_cost"] == 0.15
