@@ -15,7 +15,7 @@ expert() {
   if [ -e "$run/config.json" ]; then
     python -m ecmem resume "$run" --quiet
   else
-    python -m ecmem train "${@:2}" --seed 1000 --threads 1 "${settings[@]/#/--set=}" --out "$run" --quiet
+    python -m ecmem train --seed 1000 "${@:2}" --threads 1 "${settings[@]/#/--set=}" --out "$run" --quiet
   fi
 }
 
@@ -30,6 +30,8 @@ pendulum() {
   record pendulum-expert pendulum --episodes 50
   record pendulum-10 pendulum --episodes 10
   record pendulum-random pendulum-untrained --episodes 50 --explore --seed 3000000
+  expert pendulum-other Pendulum-v1 --steps 10000 --seed 2000
+  record pendulum-other pendulum-other --episodes 30 --seed 2000000
 }
 
 cheetah() {

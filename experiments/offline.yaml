@@ -5,6 +5,8 @@ eval_every: 2500
 tasks:
   - {env: Pendulum-v1, name: "Pendulum, expert", group: pendulum,
      data: [experiments/data/pendulum-expert.pkl]}
+  - {env: Pendulum-v1, name: "Pendulum, other expert", group: pendulum, eval_episodes: 30,
+     data: [experiments/data/pendulum-other.pkl]}
   - env: Pendulum-v1
     name: Pendulum, mixed
     group: pendulum

@@ -163,7 +163,8 @@ def test_the_docs_say_what_the_code_and_the_results_do():
 )
 def test_committed_results_were_made_with_the_settings_that_their_files_give(file):
     late = "bsuite", "graph_jsp_env", "icu_sepsis"
-    for package in {"late": late, "late_n": late, "held_out": ["shimmy"]}.get(file.stem, ()):
+    needs = {"late": late, "late_n": late, "held_out": ["shimmy"], "search": ["shimmy"]}
+    for package in needs.get(file.stem, ()):
         pytest.importorskip(package)
     plan = read_plan(file, ROOT / "experiments/results" / file.stem)  # refuses other settings
     assert plan.stored().keys() == {job.name for job, _ in plan.finished()}
