@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FunctionType
 
 import pytest
+import yaml
 
 import ecmem
 from ecmem.agents.table import BUILT_IN
@@ -168,6 +169,15 @@ def test_committed_results_were_made_with_the_settings_that_their_files_give(fil
         pytest.importorskip(package)
     plan = read_plan(file, ROOT / "experiments/results" / file.stem)  # refuses other settings
     assert plan.stored().keys() == {job.name for job, _ in plan.finished()}
+
+
+def test_the_rivals_under_a_delay_meet_the_default_s_tasks_seeds_and_evaluations():
+    rivals, default = (
+        yaml.safe_load((ROOT / f"experiments/{name}.yaml").read_text())
+        for name in ("delay", "default")
+    )
+    assert rivals["tasks"] == [task for task in default["tasks"] if task["group"] == "delayed"]
+    assert all(rivals[key] == default[key] for key in ("seeds", "eval_every", "eval_episodes"))
 
 
 def test_every_public_name_and_member_has_a_docstring():

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy import ndarray
 
-from ecmem.agents.critics import ActorSettings, critique, norms, q_values
+from ecmem.agents.critics import ActorSettings, critique, norms, q_values, squared_errors
 from ecmem.core.actions import ActionScale
 from ecmem.core.batches import Batch
 from ecmem.core.settings import Settings, setting
@@ -99,8 +99,7 @@ class TD3(Algorithm):
 
     def critic_loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         errors = q_values(self.critics, batch["obs"], batch["action"]) - batch["target"]
-        loss = tf.reduce_mean(batch["weight"][:, None] * tf.square(errors))
-        return loss, tf.reduce_mean(tf.abs(errors), axis=1)
+        return squared_errors(errors, batch)
 
     def policy_loss(self, batch: Tensors) -> tuple[Tensor, None]:
         config = self.config

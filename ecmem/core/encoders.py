@@ -89,7 +89,10 @@ class ObservationEncoder:
         self._shift, self._scale = (x.astype(self._dtype) for x in (self._mean, variance**-0.5))
 
     def _damping(self) -> ndarray:
-        """For a reading that is often 0, the mean number of such readings in a step; else 1."""
+        """For a reading that is often 0, the size of the crowd of such readings; else 1.
+
+        Each counts by the lesser of the shares of steps that have it and that lack it.
+        """
         present = np.maximum(self._nonzero, 1) / max(self._count, 1)
         squares_of_a_flag = self._count * self._mean**2 * (1 / present - 1)  # of 0 and one value
         is_reading = self._squares > 1.001 * squares_of_a_flag

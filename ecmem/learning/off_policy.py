@@ -56,7 +56,7 @@ class OffPolicy(Learner):
 
         # Draw, bootstrap and sweep.
         batch = self.replay.draw(stored, count * config.batch_size)
-        if self._may_search:
+        if self._may_search and not self.warm_started:
             self.search.learn(batch, config.gamma)
         if ceiling := self.bootstrap.critic.ceiling:
             ceiling.learn(batch, config.gamma, self.updates)
@@ -156,6 +156,8 @@ class OffPolicy(Learner):
         sees_rewards = self.learns_rewards and (targets.draws_chains or not self.bootstrap.relabel)
         critic.ceiling = Ceiling() if settings.get("cap_values") and sees_rewards else None
         self.replay: Replay = self.recipe.replay.make(self.bootstrap)
+        guided = config.hindsight or self.bootstrap.relabel or parts.exploration
+        self._may_search = settings.get("search") and not (guided or self.recipe.demonstrated)
         self.search = Search()
         self.shard_count = self.replay.shard_count
         draws_plainly = self.replay.takes_hindsight and targets.draws_chains
@@ -204,14 +206,6 @@ class OffPolicy(Learner):
             self.memory.graph.forget_credit()
         if self.demonstrations:
             self.replay.prepare(self.demonstrations)
-
-    @property
-    def _may_search(self) -> bool:
-        """Only if nothing but the environment's rewards could guide it."""
-        config = self.config
-        guides = config.hindsight, config.novelty, config.relabel, config.exploration
-        shown = self.recipe.demonstrated or self.warm_started
-        return bool(self.settings.get("search")) and not (shown or any(guides))
 
     def act(self, obs: Any, deterministic: bool = False, mask: Any = None) -> Any:
         at_random = (self.warming_up or self.search.on) and not deterministic and mask is None
