@@ -28,9 +28,9 @@ class Entry(NamedTuple):
 
 # fmt: off
 _TD3 = {"gamma": 0.995}  # at 0.99 a fall after some hundred steps costs too little
-# A critic of many actions overrates extreme ones. With few, this much care only slows learning.
+# Noise on many actions adds up, and so do a critic's errors about them.
 _FEW_ACTIONS = 6
-_CAREFUL = {"saturation_cost": 0.15, "exploration_noise": 0.1, "learning_rate": 1e-3}
+_CAREFUL = {"exploration_noise": 0.1, "learning_rate": 1e-3}
 _WIDE = {"hidden": (256, 256), "prioritized": True, "policy_average": 0}
 _PAPER_ACTOR = {"exploration_noise": 0.1, "target_policy": True, "policy_smoothing": 0.0,
                 "policy_critic": "first", "saturation_cost": 0.001,

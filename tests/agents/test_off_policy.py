@@ -267,15 +267,15 @@ def test_a_worker_s_copy_in_numpy_explores_exactly_as_the_agent_does(name, setti
 def test_many_actions_get_more_careful_defaults_unless_they_are_named(name):
     def settings(shape, agent=name, **named):
         found = resolve(agent, named, spaces.Box(-1, 1, shape)).settings
-        return found["saturation_cost"], found["exploration_noise"], found["learning_rate"]
+        return found["exploration_noise"], found["learning_rate"]
 
-    assert settings((6,)) == (0.01, 0.2, 2e-3)
-    assert settings((7,)) == settings((2, 4)) == (0.15, 0.1, 1e-3)
-    assert settings((7,), exploration_noise=0.2) == (0.15, 0.2, 1e-3)
+    assert settings((6,)) == (0.2, 2e-3)
+    assert settings((7,)) == settings((2, 4)) == (0.1, 1e-3)
+    assert settings((7,), exploration_noise=0.2) == (0.2, 1e-3)
     assert settings((7,), "ddpg") == settings((6,), "ddpg")
 
 
 def test_a_run_with_many_actions_stores_the_defaults_that_it_took():
     ecmem.train("Ant-v5", steps=0, out="run", eval_episodes=0, progress=False)
     stored = json.loads(Path("run/config.json").read_text())
-    assert stored["saturation_cost"] == ecmem.load_run("run").config["saturation_cost"] == 0.15
+    assert stored["learning_rate"] == ecmem.load_run("run").config["learning_rate"] == 1e-3
