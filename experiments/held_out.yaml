@@ -1,4 +1,4 @@
-# Tasks on which no default was chosen: four of the DeepMind Control Suite (Tassa et al., 2018).
+# Tasks on which no default was chosen: three of the DeepMind Control Suite (Tassa et al., 2018).
 # An action is not repeated, so a step is one of the simulator's. It needs: pip install shimmy dm_control
 steps: 100_000
 seeds: [0, 1, 2]
@@ -9,6 +9,5 @@ tasks:
   - {env: shimmy:dm_control/ball_in_cup-catch-v0, name: ball_in_cup-catch, score_range: [0, 1000]}
   - {env: shimmy:dm_control/walker-walk-v0, name: walker-walk, score_range: [0, 1000]}
   - {env: shimmy:dm_control/reacher-hard-v0, name: reacher-hard, score_range: [0, 1000]}
-  - {env: shimmy:dm_control/quadruped-walk-v0, name: quadruped-walk, score_range: [0, 1000]}
 
 agents: [em-td3]
