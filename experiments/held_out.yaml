@@ -6,7 +6,7 @@ eval_every: 10_000
 eval_episodes: 5
 
 tasks:
-  - {env: shimmy:dm_control/ball_in_cup-catch-v0, name: ball_in_cup-catch, score_range: [0, 1000]}
+  - {env: shimmy:dm_control/cartpole-swingup_sparse-v0, name: cartpole-swingup_sparse, score_range: [0, 1000]}
   - {env: shimmy:dm_control/walker-walk-v0, name: walker-walk, score_range: [0, 1000]}
   - {env: shimmy:dm_control/reacher-hard-v0, name: reacher-hard, score_range: [0, 1000]}
 

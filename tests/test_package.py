@@ -165,7 +165,7 @@ def test_the_docs_say_what_the_code_and_the_results_do():
 def test_committed_results_were_made_with_the_settings_that_their_files_give(file):
     late = "bsuite", "graph_jsp_env", "icu_sepsis"
     needs = {"late": late, "late_n": late}
-    needs |= dict.fromkeys(("held_out", "search", "many_actions"), ("shimmy",))
+    needs |= dict.fromkeys(("held_out", "search", "wide"), ("shimmy",))
     for package in needs.get(file.stem, ()):
         pytest.importorskip(package)
     plan = read_plan(file, ROOT / "experiments/results" / file.stem)  # refuses other settings

@@ -57,7 +57,7 @@ class OffPolicy(Learner):
         # Draw, bootstrap and sweep.
         batch = self.replay.draw(stored, count * config.batch_size)
         if self._may_search and not self.warm_started:
-            self.search.learn(batch, config.gamma)
+            self.search.learn(batch, self.memory.graph, self.steps, config.gamma)
         if ceiling := self.bootstrap.critic.ceiling:
             ceiling.learn(batch, config.gamma, self.updates)
             ceiling.noisy = bool((credit := self.memory.graph.credit) and credit.finding.noisy)
