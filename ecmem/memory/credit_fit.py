@@ -34,6 +34,15 @@ def fit(graph: "Graph", before: CreditModel | None) -> Finding:
         return Finding(0.0, "no reward differs from another yet, so there is nothing to credit")
     rng = np.random.default_rng(graph.store.next_id)
     trial = _trial_steps(graph, rng)
+    finding = _linear_fit(graph, trial, before, rng)
+    if finding.model and _is_paid_at_once(graph, trial):
+        return Finding(0.0, "each step's own inputs tell its reward, so the rewards are prompt")
+    return finding
+
+
+def _linear_fit(
+    graph: "Graph", trial: Stretches, before: CreditModel | None, rng: np.random.Generator
+) -> Finding:
     some = rng.choice(len(graph), min(len(graph), 2048, graph.batch_rows()), replace=False)
     features = StepFeatures.scaled_to(*read.inputs(graph, some))
     rows = np.concatenate([x for _, x in read.in_blocks(graph, features, trial.slots)], dtype=float)
@@ -115,6 +124,22 @@ def _under_luck(
     return Finding(found.explained, reason, model)
 
 
+def _is_paid_at_once(graph: "Graph", steps: Stretches) -> bool:
+    """Whether rewards last from step to step, as no payments do, and a decision tree tells them.
+
+    The features cannot fit a sharp edge, such as a target's, and earlier steps then seem to help.
+    """
+    rewards, held = steps.rewards - steps.rewards.mean(), np.arange(len(steps.slots)) % 300 < 100
+    if held.all() or rewards[1:] @ rewards[:-1] <= 0.3 * rewards @ rewards:
+        return False
+    from sklearn.tree import DecisionTreeRegressor
+
+    inputs, rewards = np.hstack(read.inputs(graph, steps.slots)), rewards / rewards.std()
+    tree = DecisionTreeRegressor(random_state=0).fit(inputs[~held], rewards[~held])
+    errors = rewards[held] - tree.predict(inputs[held])
+    return bool(np.mean(errors**2) < 0.05 * rewards[held].var())
+
+
 def _is_scheduled(steps: Stretches) -> bool:
     """Whether rewards come after a regular wait, as no lag would have them."""
     paid = np.flatnonzero((steps.paid_at_once != 0) & (steps.ends == 0))
@@ -184,6 +209,10 @@ def _bags(graph: "Graph", model: CreditModel, rng: np.random.Generator, in_use: 
     slight = model.prompt is not None and share < 0.01
     if refusal := too_few(sizes, payments * (not slight)):
         return refusal
+    if _are_repeated(model.payments(steps, expected), steps.times, lasts[sizes > 1]):
+        return Assessment(
+            0.0, "a reward that comes after a wait goes on in the next step, so it is paid at once"
+        )
 
     features, stride = model.features, -(-sizes.sum() // FIT_STEPS)
     counts = -(-sizes // stride)
@@ -195,12 +224,18 @@ def _bags(graph: "Graph", model: CreditModel, rng: np.random.Generator, in_use: 
         sums[bags] += np.add.reduceat(block, starts, dtype=float)
     paying = np.concatenate([x for _, x in read.in_blocks(graph, features, last_steps.slots)])
     sums = paying + (sums - paying) * ((sizes - 1) / np.maximum(counts - 1, 1))[:, None]
-    parts = np.array_split(last_steps.slots, -(-len(sizes) // graph.batch_rows()))
-    arrivals = features.arrivals(np.concatenate([read.inputs(graph, x)[2] for x in parts]))
+    arrivals = features.arrivals(read.inputs(graph, last_steps.slots)[2])
     designs = features.design(sums), features.design(paying), arrivals
     ends = last_steps.ends == 2, last_steps.ends > 0
     found = assess(Bags(*designs, features.kinds, sizes, payments, *ends), in_use)
     return found._replace(luck=found.luck and bool(share > 0.5))
+
+
+def _are_repeated(surprises: ndarray, times: ndarray, lasts: ndarray) -> bool:
+    """Whether, by size, most of the `lasts`' surprises come again at once. A payment would not."""
+    first, second = surprises[lasts], np.r_[surprises[1:] * (times[1:] > 0), 0][lasts]
+    again = first[np.abs(second - first) < 0.3 * np.abs(first)]
+    return bool(again @ again > 0.5 * first @ first)
 
 
 def _judged_steps(

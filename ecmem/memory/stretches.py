@@ -38,6 +38,10 @@ def widened(graph: "Graph", slots: ndarray, before: int, after: int = 0) -> ndar
 
 def inputs(graph: "Graph", slots: ndarray) -> tuple[ndarray, ndarray, ndarray]:
     """Those steps' observations, actions and next observations, each [N, D]."""
+    if len(slots) > graph.batch_rows():  # images are large until they have been projected
+        halves = (inputs(graph, half) for half in np.array_split(slots, 2))
+        obs, actions, next_obs = map(np.concatenate, zip(*halves, strict=True))
+        return obs, actions, next_obs
     actions = graph.action_fields.nest(graph.store.read(graph.action_fields.fields, slots))
     obs, next_obs = (
         flat(graph.observation_space, graph.obs_fields.nest(read(slots)))

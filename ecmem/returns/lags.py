@@ -83,11 +83,11 @@ def fit_lag(
     begun = _lagged(np.ones((len(times), 1)), times, shares)
     timed = features.beside(Design(begun, np.zeros(1, int), np.ones(1)))
     alone = (rewards - timed.rows @ timed.fit(rewards, train))[test]
-    errors = min(errors, alone, key=np.linalg.norm)
-    before, after = min(np.mean(errors**2), variance), np.mean(remainders[test] ** 2)
+    rivals = errors, alone, rewards[test] - rewards[test].mean()
+    before, after = min(np.mean(x**2) for x in rivals), np.mean(remainders[test] ** 2)
     enough = max(min(0.05 * (variance - after), 0.3 * before), 0.01 * variance) / (1 + in_use)
-    rival = min(errors, rewards[test] - rewards[test].mean(), key=np.linalg.norm)
-    if before - after < enough or evidence(remainders[test], rival) < 3:
+    follows = (np.diff(np.flatnonzero(test)) == 1) & (times[test][1:] > 0)
+    if before - after < enough or not _tells_changes(remainders[test], rivals, follows):
         return None
 
     owed, settles = _lagged(earned, times, 1 - np.cumsum(shares)), np.zeros(2, bool)
@@ -97,6 +97,24 @@ def fit_lag(
     explained = 1 - after / variance
     kept = 1.0 if explained > 0.85 else explained**2
     return Lag(weights[:width], weights[width:], shares, kept, settles, explained)
+
+
+def _tells_changes(errors: ndarray, rivals: tuple[ndarray, ...], follows: ndarray) -> bool:
+    """Whether those errors are the smaller in what the error of the step before did not foretell.
+
+    Where states change smoothly, earlier steps tell the level of a prompt reward that the features
+    fit badly. Only a true lag tells when it will change. Errors that last are the sign of such a
+    misfit, so the more they do, the wider the margin must be, up to half.
+    """
+
+    def whitened(series: ndarray) -> tuple[ndarray, float]:
+        earlier, later = series[:-1][follows], series[1:][follows]
+        lasting = float(np.clip(earlier @ later / (earlier @ earlier + 1e-300), 0, 1))
+        return later - lasting * earlier, lasting
+
+    news, lasting = whitened(errors)
+    rival = min((whitened(x)[0] for x in rivals), key=np.linalg.norm)
+    return len(news) >= 30 and evidence(news, rival * np.sqrt(1 - lasting / 2)) > 3
 
 
 def _is_prompt(rows: ndarray, rewards: ndarray) -> bool:

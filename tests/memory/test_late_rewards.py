@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from gymnasium import spaces
+from scipy.signal import lfilter
 
 import ecmem
 from ecmem.envs.wrappers import DelayReward
@@ -230,3 +231,43 @@ def test_a_policy_that_is_foreseeable_does_not_make_prompt_rewards_look_late():
     features = StepFeatures.scaled_to(*steps)
     design = features.design(features(*steps, times < 0).astype(float))
     assert fit_lag(design, rewards, times, 1 * (times == 199), times >= 0, False) is None
+
+
+def circling(seed, width, count, length, unseen=0.0):
+    """A wheel that turns steadily. A step is paid 1 if it ends within `width` of the top.
+
+    `unseen` is the error with which the angle is read.
+    """
+    rng = np.random.default_rng(seed)
+    memory = ecmem.EpisodicMemory(count * length, spaces.Box(-9, 9, (3,)), spaces.Box(-2, 2, (1,)))
+    for _ in range(count):
+        pushes = rng.uniform(-1, 1, (length, 1))
+        speeds = rng.uniform(0.1, 0.11) + 0.002 * np.r_[0, np.cumsum(pushes)]
+        angles = np.pi + np.cumsum(speeds)
+        seen = angles + unseen * rng.normal()
+        memory.add_episode(
+            np.c_[np.cos(seen), np.sin(seen), speeds],
+            0.2 * pushes + np.sin(seen[:-1, None]),
+            np.cos(angles[1:]) > np.cos(width),
+            False,
+        )
+    return memory
+
+
+@pytest.mark.parametrize("seed", [2, 6])
+@pytest.mark.parametrize(
+    "wheel",
+    [(0.14, 60, 300), (0.45, 30, 1000), (0.14, 60, 300, 0.1), (1.0, 60, 300, 0.4)],
+    ids=["narrow", "wide", "narrow and misread", "wide and misread"],
+)
+def test_a_prompt_reward_with_a_sharp_edge_is_not_taken_for_a_late_one(wheel, seed):
+    assert_left_as_paid(circling(seed, *wheel))
+
+
+def test_a_true_lag_is_found_where_states_change_smoothly():
+    rng, memory = np.random.default_rng(0), ecmem.EpisodicMemory(6000, STATES, PUSHES)
+    for _ in range(30):
+        obs = lfilter([0.3], [1, -0.95], rng.normal(size=(201, 4)), axis=0)
+        memory.add_episode(obs, rng.uniform(-1, 1, (200, 2)), lagged(obs[1:, 0], 10), False)
+    truth = memory.get(memory.ids())["next_obs"][:, 0]
+    assert np.corrcoef(memory.redistribute(), truth)[0, 1] > 0.99
