@@ -9,6 +9,7 @@ remainder is noise, most of it is dropped. Where the steps' states only foretell
 the actions' part moves, and the rest stays on the paying step.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -114,7 +115,16 @@ def assess(bags: Bags, in_use: bool = False) -> Assessment:
         )
 
     is_as_good = explained > max(NEARLY_ALL, foretold - 0.01) and _is_by_the_clock(bags)
-    if is_as_good or _earlier_steps_matter(by_sums, by_last, explained, in_use):
+    may_foretell = 0.02 < foretold < 0.99 and bool(actions.any())
+    by_causes = cache(lambda: held_out(causes, ones))
+
+    def states_only_foretell() -> bool:
+        doubted = may_foretell and not even and explained < 0.98
+        return doubted and _earlier_steps_matter(by_causes(), by_sums, 0.0, False)
+
+    if is_as_good or (
+        _earlier_steps_matter(by_sums, by_last, explained, in_use) and not states_only_foretell()
+    ):
         weights = fit(sums, scale)
         if not _is_little((sums.rows - bags.lasts.rows)[late] @ weights, sums.rows[late] @ weights):
             remainders = payments - sums.rows @ weights
@@ -129,16 +139,15 @@ def assess(bags: Bags, in_use: bool = False) -> Assessment:
                 f"on held-out episodes, where the paying step explains {foretold:.0%}",
                 model,
             )
-    elif 0.02 < foretold < 0.99 and actions.any():
-        by_causes = held_out(causes, ones)
-        if _earlier_steps_matter(by_causes, by_last, 0.0, in_use):
+    elif may_foretell:
+        raised = 1 - float(by_causes() @ by_causes() / (by_luck @ by_luck))
+        if raised > foretold + 0.01 and _earlier_steps_matter(by_causes(), by_last, 0.0, in_use):
             weights = np.zeros(len(actions))
             weights[actions] = unit * fit(causes, ones)[: actions.sum()]
-            explained = max(1 - float(by_causes @ by_causes / (by_luck @ by_luck)), 0.0)
             return Assessment(
-                explained,
+                raised,
                 f"the states foretell {foretold:.0%} of {found}, and earlier actions raise that "
-                f"to {explained:.0%}, so only the actions' part is moved to them",
+                f"to {raised:.0%}, so only the actions' part is moved to them",
                 RewardModel(weights, 1.0, spread=False),
             )
     if foretold > 0.1:

@@ -152,6 +152,21 @@ def test_steps_that_only_foretell_a_cure_are_not_paid_for():
     assert "stays where it was paid" in memory.explain().reason
 
 
+@pytest.mark.parametrize(("effect", "moved"), [(0.3, True), (0.04, False)])
+def test_what_actions_add_to_a_forecast_is_moved_unless_it_is_slight(effect, moved):
+    rng, memory = np.random.default_rng(0), ecmem.EpisodicMemory(20_000, STATES, PUSHES)
+    for _ in range(1500):
+        health, length = rng.normal(), rng.integers(2, 20)
+        obs = rng.normal([health, 0, 0, 0], size=(length + 1, 4))
+        doses = rng.uniform(-1, 1, (length, 2))
+        score = obs[:-1, 0].mean() + effect * doses[:, 0].sum() + rng.normal(0, 0.2)
+        memory.add_episode(obs, doses, at_the_end(np.zeros(length), score), True)
+    credit, steps = memory.redistribute(), memory.get(memory.ids())
+    earlier = ~steps["terminated"]
+    expected = moved * effect * steps["action"][earlier, 0]
+    np.testing.assert_allclose(credit[earlier], expected, atol=0.1 * moved)
+
+
 def test_explain_names_what_carries_the_credit_and_changes_nothing():
     memory, _ = filled(LATE["a lump and running costs"][0], count=100)
     report = memory.explain()
