@@ -140,6 +140,7 @@ def test_the_losses_equal_their_formulas(name, monkeypatch):
         agent.state_dict()["weights"],
     )
     rows = {"obs": obs, "action": action, "target": target, "weight": weight}
+    rows |= {"reward": target[:, 0], "terminated": np.ones(32, bool)}
     monkeypatch.setattr(agent.replay, "draw", lambda *_: rows)
     first_before = q(agent.algorithm.critics[:1], obs, np.tanh(output))
     figures = agent.run_round()
