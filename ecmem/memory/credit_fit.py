@@ -204,12 +204,13 @@ def _bags(graph: "Graph", model: CreditModel, rng: np.random.Generator, in_use: 
     fitting = np.searchsorted(np.cumsum(sizes[chosen]), FIT_STEPS, "right")
     chosen = chosen[: np.clip(fitting, _FEWEST_BAGS, _MOST_BAGS)]
     lasts, sizes, last_steps = lasts[chosen], sizes[chosen], steps.only(lasts[chosen])
-    payments = model.payments(last_steps, expected[lasts])
+    surprises = model.payments(steps, expected)
+    payments = surprises[lasts]
     share = payments @ payments / max(sizes.sum() * steps.rewards.var(), 1e-300)  # of the variance
     slight = model.prompt is not None and share < 0.01
     if refusal := too_few(sizes, payments * (not slight)):
         return refusal
-    if _are_repeated(model.payments(steps, expected), steps.times, lasts[sizes > 1]):
+    if _are_repeated(surprises, steps.times, lasts[sizes > 1]):
         return Assessment(
             0.0, "a reward that comes after a wait goes on in the next step, so it is paid at once"
         )

@@ -103,9 +103,7 @@ def assess(bags: Bags, in_use: bool = False) -> Assessment:
     if not by_luck.any():
         return Assessment(0.0, "nearly all late payments are equal; more episodes would help")
     by_last = min(held_out(rival, ones), by_luck, key=np.linalg.norm)
-    explained, foretold = (
-        max(1 - float(x @ x / (by_luck @ by_luck)), 0.0) for x in (by_sums, by_last)
-    )
+    explained, foretold = _share_told(by_sums, by_luck), _share_told(by_last, by_luck)
     found = f"{len(late):,} late payments"
     if _is_timed_prize(sizes[late], payments[late]):
         return Assessment(
@@ -140,7 +138,7 @@ def assess(bags: Bags, in_use: bool = False) -> Assessment:
                 model,
             )
     elif may_foretell:
-        raised = 1 - float(by_causes() @ by_causes() / (by_luck @ by_luck))
+        raised = _share_told(by_causes(), by_luck)
         if raised > foretold + 0.01 and _earlier_steps_matter(by_causes(), by_last, 0.0, in_use):
             weights = np.zeros(len(actions))
             weights[actions] = unit * fit(causes, ones)[: actions.sum()]
@@ -197,6 +195,11 @@ def _rival(bags: Bags, even: bool) -> Design:
     if even or not states.rows.size:
         return rival
     return rival.beside(states._replace(rows=states.rows / bags.sizes[:, None]))
+
+
+def _share_told(errors: ndarray, by_luck: ndarray) -> float:
+    """Of the payments' variance, by a model with those errors."""
+    return max(1 - float(errors @ errors / (by_luck @ by_luck)), 0.0)
 
 
 def _earlier_steps_matter(errors: ndarray, others: ndarray, explained: float, in_use: bool) -> bool:
