@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ecmem.core.settings import Settings, setting
     from ecmem.diagnostics.maps import Map, embed
     from ecmem.diagnostics.plotting import plot
-    from ecmem.diagnostics.report import report
+    from ecmem.diagnostics.report.writing import report
     from ecmem.grids.experiment import experiment
     from ecmem.grids.table import Table
     from ecmem.learning.agent import Agent, AgentConfig
@@ -87,7 +87,7 @@ _HOMES = {
     "agents.table": ("list_agents", "make_agent", "register_agent"),
     "diagnostics.maps": ("Map", "embed"),
     "diagnostics.plotting": ("plot",),
-    "diagnostics.report": ("report",),
+    "diagnostics.report.writing": ("report",),
     "grids.experiment": ("experiment",),
     "grids.table": ("Table",),
     "core.errors": ("DataWarning", "DivergenceError", "InputError", "InputWarning"),

@@ -72,7 +72,7 @@ def explain(options: Namespace) -> None:
     else:
         explanation = _load_memory(options.source, options).explain()
     if out:
-        from ecmem.diagnostics.report import write_explanation
+        from ecmem.diagnostics.credit_page import write_explanation
 
         write_explanation(explanation, out)
     say(explanation)

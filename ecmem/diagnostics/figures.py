@@ -1,5 +1,7 @@
 """The look that every figure shares, and saving one. No display is needed."""
 
+import base64
+import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -61,3 +63,10 @@ def save_figure(figure: Figure, destination: Path | BinaryIO) -> None:
                 figure.savefig(file, format=suffix)
         else:
             figure.savefig(destination, format="svg")
+
+
+def data_url(figure: Figure) -> str:
+    """The figure as SVG, in a form that an HTML page can hold."""
+    buffer = io.BytesIO()
+    save_figure(figure, buffer)
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

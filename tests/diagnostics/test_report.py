@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ecmem
-from ecmem.diagnostics import symptoms
+from ecmem.diagnostics.report import symptoms
 from tests.probes import STEER, TINY
 
 

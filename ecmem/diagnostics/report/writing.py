@@ -1,7 +1,5 @@
 """One self-contained HTML page about runs and their memories."""
 
-import base64
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,17 +9,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy import ndarray
 
-from ecmem.core.errors import InputError, whole_number
+from ecmem.core.errors import whole_number
 from ecmem.core.files import PathLike, as_path, write_text
-from ecmem.diagnostics import symptoms
+from ecmem.diagnostics.credit_page import credit_data, html_path
 from ecmem.diagnostics.curve_figures import draw_curves
 from ecmem.diagnostics.curves import Curve, curves_of
 from ecmem.diagnostics.explorer import page_data, render
-from ecmem.diagnostics.figures import COLOURS, new_figure, save_figure
+from ecmem.diagnostics.figures import COLOURS, data_url, new_figure
 from ecmem.diagnostics.finding import FoundRun, Runs, as_list, find_all, find_folders
 from ecmem.diagnostics.maps import embed, run_or_memory
+from ecmem.diagnostics.report import symptoms
 from ecmem.memory.episodic import EpisodicMemory
-from ecmem.memory.redistribution.explanation import Explanation
 from ecmem.runs.folder import RunFolder
 from ecmem.runs.progress import Row, interval_of, rows_in
 from ecmem.runs.run import Run
@@ -39,7 +37,7 @@ def report(runs: Runs, out: PathLike, *, rows: int = 2000, trust: bool = False) 
         trust: whether a run's config may name code that you have not run before. Without it, the
             map of such a run has no critic.
     """
-    file = _html_path(out)
+    file = html_path(out)
     rows = whole_number("rows", rows)
     given = as_list(runs)
     found = find_all(given)
@@ -58,33 +56,11 @@ def report(runs: Runs, out: PathLike, *, rows: int = 2000, trust: bool = False) 
 
     images = {}
     for name, curves in (("return", returns), ("value_bias", biases)):
-        images[name] = _data_url(draw_curves(curves, y=f"eval_{name}")) if curves else None
+        images[name] = data_url(draw_curves(curves, y=f"eval_{name}")) if curves else None
     groups = {(curve.task, curve.label) for curve in returns}
     averaged = len(groups) < len(returns)
     write_text(file, render("report.html", images=images, averaged=averaged, runs=sections))
     return file
-
-
-def write_explanation(explanation: Explanation, out: PathLike) -> None:
-    """Write the page of `ecmem explain`."""
-    file = _html_path(out)
-    write_text(file, render("explanation.html", credit=_credit(explanation, pictures=4)))
-
-
-def _html_path(out: PathLike) -> Path:
-    file = as_path(out)
-    if file.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"cannot write a report to {file}; end its name in .html")
-    return file
-
-
-def _credit(explanation: Explanation, pictures: int) -> dict[str, object]:
-    """What credit.html shows, with pictures of the newest episodes in which something was paid."""
-    paid = [number for number, (rewards, _) in enumerate(explanation.episodes) if rewards.any()]
-    if len(paid) > 1:
-        paid.pop()  # the last may be open
-    urls = [_data_url(explanation.plot(number)) for number in paid[-pictures:]]
-    return {**vars(explanation), "pictures": urls}
 
 
 def _curves(runs: list[FoundRun], column: str) -> list[Curve]:
@@ -141,7 +117,7 @@ def _add_memory(section: dict[str, Any], source: Run | EpisodicMemory, rows: int
     chart = embed(source, rows=rows)
     section["summary"] = memory.summary()
     section["map"] = page_data(chart, frames=100)
-    section["credit"] = _credit(source.explain(), pictures=2)
+    section["credit"] = credit_data(source.explain(), pictures=2)
     if isinstance(source, Run) and source.options.held_out is not None:
         section["credit"]["findings"] = source.findings()
     section["symptoms"] += symptoms.of_values(chart)
@@ -151,7 +127,7 @@ def _add_memory(section: dict[str, Any], source: Run | EpisodicMemory, rows: int
         values = chart.memory_columns.get(name)
         if values is not None and np.ptp(values) > 1e-3 * values.max():
             panels[title] = values
-    section["histograms"] = _data_url(_draw_histograms(panels)) if panels else None
+    section["histograms"] = data_url(_draw_histograms(panels)) if panels else None
 
 
 def _differences(config: dict[str, Any], all_configs: list[dict[str, Any]]) -> dict[str, Any]:
@@ -188,9 +164,3 @@ def _draw_histograms(panels: dict[str, ndarray]) -> Figure:
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter("")
     return figure
-
-
-def _data_url(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    save_figure(figure, buffer)
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""`ecmem.report`: how good runs are, which is best, and what looks wrong."""
