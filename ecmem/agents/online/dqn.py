@@ -27,6 +27,10 @@ from ecmem.networks.layers import Layers
 from ecmem.policy.heads import ValueHead
 from ecmem.policy.network import PolicyDesign
 
+# How far a never-allowed action's value is held below a taken one's.
+_MARGIN_SHARE = 0.1
+_MIN_MARGIN = 0.01
+
 
 @dataclass(frozen=True)
 class DQNConfig(Settings):
@@ -162,16 +166,15 @@ class DQN(Algorithm):
         return -tf.reduce_sum(target_probs * tf.nn.log_softmax(taken), axis=1), errors
 
     def forbidden_action_losses(self, outputs: Tensor, batch: Tensors) -> Tensor:
-        """A hinge loss [N] that holds a state's never-allowed actions below its worst allowed one.
+        """A hinge loss [N] that holds a state's never-allowed actions below the one that was taken.
 
-        With it the policy also does well where it is given no mask.
+        With it the policy also does well where it is given no mask. The taken action's value has a
+        target to hold it. That of an untried action has none: it would sink with those that were
+        pushed below it, and they would be pushed further, without end.
         """
-        values = self.expected(outputs)
-        worst_allowed = -tf.reduce_max(
-            self.only_allowed(-values, batch[MASK]), axis=1, keepdims=True
-        )
-        worst_allowed = tf.stop_gradient(worst_allowed)
-        excess = tf.nn.relu(values - worst_allowed + 0.1 * tf.abs(worst_allowed) + 0.01)
+        taken = tf.stop_gradient(self.expected(_pick(outputs, batch["action"])))[:, None]
+        ceiling = taken - _MARGIN_SHARE * tf.abs(taken) - _MIN_MARGIN
+        excess = tf.nn.relu(self.expected(outputs) - ceiling)
         return tf.reduce_sum(tf.where(batch["never"], tf.square(excess), 0.0), axis=1)
 
     def critic_loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:

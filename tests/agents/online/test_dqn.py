@@ -143,3 +143,17 @@ def test_discrete_actions_get_em_dqn_which_solves_a_lake_by_its_graph():
 def test_what_it_cannot_do_is_refused_at_once(actions, settings, message):
     with pytest.raises(ecmem.InputError, match=message):
         ecmem.make_agent("em-dqn", OBSERVATIONS, actions, **settings)
+
+
+def test_a_never_allowed_action_is_held_below_the_taken_one_and_follows_no_untried_one_down():
+    """Following the worst allowed action made both sink for ever, and Taxi's policy with them."""
+    algorithm = agent_for().algorithm
+    # In each row, the first action was taken, the second is allowed, and the third never is.
+    values = np.float32([[-10, -10, -10], [-10, -500, -10], [-10, -500, -12], [10, -500, 10]])
+    batch = {
+        "action": np.zeros(4, np.int32),
+        "action_mask": np.tile([True, True, False], (4, 1)),
+        "never": np.tile([False, False, True], (4, 1)),
+    }
+    losses = algorithm.forbidden_action_losses(values[..., None], batch)
+    np.testing.assert_allclose(losses, [1.01**2, 1.01**2, 0, 1.01**2], rtol=1e-5)
