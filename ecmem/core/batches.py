@@ -31,6 +31,11 @@ def joined(batches: Sequence[Any]) -> Any:
     return np.concatenate(batches)
 
 
+def all_true(flags: np.ndarray | np.bool_) -> bool:
+    """As `flags.all()`, which on the few booleans of one step takes ten times as long."""
+    return 0 not in flags.tobytes()
+
+
 def same_rows(one: object, other: object) -> np.ndarray:
     """For two batches of N rows, whether each row is equal in all of their arrays: [N]."""
     equal = []

@@ -14,7 +14,7 @@ def flatten(space: spaces.Space, batch: Any, dtype: DTypeLike = np.float32) -> n
     if isinstance(space, spaces.Dict):
         parts = [flatten(part, batch[key], dtype) for key, part in space.items()]
         return np.concatenate(parts, axis=1)
-    rows = np.reshape(batch, (len(batch), math.prod(space.shape or ())))
+    rows = np.asarray(batch).reshape(len(batch), math.prod(space.shape or ()))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         counts = counts.astype(np.int64)

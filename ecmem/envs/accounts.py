@@ -76,6 +76,8 @@ class Account:
 
     def payable(self, pay: Pay) -> Pay:
         """Of the newest step's payments, those that are not for steps which were written off."""
+        if not self._written_off:
+            return pay
         return tuple(
             (steps_ago, amount)
             for steps_ago, amount in pay

@@ -38,10 +38,10 @@ def program_of(trace: Trace, recompile: bool = False) -> Program:
     if recompile or key not in _compiled:
         _require_room(_MAPPINGS_FOR_A_PROGRAM, _BYTES_FOR_A_PROGRAM)
         _compiled[key] = trace
-        return trace
     first = _compiled[key].inference_fn
     variables = trace.captured_inputs
-    return lambda *inputs: first.call_with_captures(inputs, {}, variables)
+    # To bind the inputs to the function's signature would take as long as a small update does.
+    return lambda *inputs: first.call_preflattened([*inputs, *variables])
 
 
 def require_room_for_an_agent() -> None:

@@ -81,7 +81,8 @@ class Noisy:
         return self.base.mode()
 
     def sample(self, rng: np.random.Generator) -> ndarray:
-        return rng.normal(self.base.sample(rng), self.std)
+        actions = self.base.sample(rng)
+        return actions + self.std * rng.standard_normal(actions.shape)
 
     def prob(self, encoded: ndarray) -> ndarray:
         if not self.std:
@@ -103,7 +104,8 @@ class ClippedGaussian:
         return np.clip(self.mean, -1, 1).astype(np.float32)
 
     def sample(self, rng: np.random.Generator) -> ndarray:
-        return np.clip(rng.normal(self.mean, np.exp(self.log_std)), -1, 1).astype(np.float32)
+        drawn = self.mean + np.exp(self.log_std) * rng.standard_normal(self.mean.shape)
+        return drawn.clip(-1, 1).astype(np.float32)
 
     def prob(self, encoded: ndarray) -> ndarray:
         return _clipped_gaussian_prob(encoded, self.mean, np.exp(self.log_std), self.codec)

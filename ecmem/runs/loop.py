@@ -143,11 +143,8 @@ class Loop:
         metrics = self._learn()
         self._is_in_agent = False
 
-        credit_in_use = metrics.get("credit_in_use")
-        if credit_in_use not in (None, self._metrics.get("credit_in_use")):
-            self._tell_of_credit(credit_in_use)
-        self._tell_of_switches(metrics)
-        self._metrics |= metrics
+        if metrics:
+            self._keep_metrics(metrics)
         self._log.count_step(agent.steps - steps_before)
         self._tell("on_step", self._run, agent.steps)
         if metrics:
@@ -194,13 +191,17 @@ class Loop:
     def _learn(self) -> dict[str, float]:
         return self._agent.update() or {}
 
-    def _tell_of_switches(self, metrics: dict[str, float]) -> None:
-        """Write a line in the log for each switch that the agent has just changed."""
+    def _keep_metrics(self, metrics: dict[str, float]) -> None:
+        """Keep a round's metrics, and write a line in the log for each switch that it changed."""
+        credit_in_use = metrics.get("credit_in_use")
+        if credit_in_use not in (None, self._metrics.get("credit_in_use")):
+            self._tell_of_credit(credit_in_use)
         for column, value in metrics.items():
             if value != self._metrics.get(column, 0):
                 text = self._agent.describe_switch(column, bool(value))
                 if text:
                     self._log.note(f"step {self._agent.steps}: {text}")
+        self._metrics |= metrics
 
     def _tell_of_credit(self, in_use: float | None) -> None:
         credit = None if self._agent.shards else self._agent.memory.graph.credit
@@ -209,15 +210,18 @@ class Loop:
 
     def _limit_reached(self) -> bool:
         config = self._config
-        rows = self._run.progress[self._run.compared_from :]
-        latest = rows[-1].get("eval_return", math.nan) if rows else math.nan
         return (
             self._tell.stop
             or (config.steps is not None and self._agent.steps >= config.steps)
             or (config.episodes is not None and self._run.episodes >= config.episodes)
             or (config.minutes is not None and self._seconds() >= 60 * config.minutes)
-            or (config.stop_return is not None and latest >= config.stop_return)
+            or (config.stop_return is not None and self._latest_return() >= config.stop_return)
         )
+
+    def _latest_return(self) -> float:
+        """That of the last evaluation on today's task, or NaN."""
+        rows = self._run.progress[self._run.compared_from :]
+        return rows[-1].get("eval_return", math.nan) if rows else math.nan
 
     def _end(self, interrupted: bool) -> None:
         step = self._agent.steps

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy import ndarray
 
-from ecmem.core.batches import rows_of
+from ecmem.core.batches import all_true, rows_of
 from ecmem.core.compiled import kernel
 from ecmem.core.fields import Columns, Field
 from ecmem.memory.storage.store import Store
@@ -58,7 +58,7 @@ class Links:
         """Whether `obs` is the next observation of the tail in `slot`."""
         final_row = self._store.columns["tail"][slot]
         for name, column in self.final_obs.items():
-            if np.count_nonzero(column[final_row] != obs[name]):
+            if not all_true(column[final_row] == obs[name]):
                 return False
         return True
 
