@@ -95,6 +95,7 @@ _GEM = _PAPER_ACTOR | {
     "target_rule": "twin-floor",
 }
 _DQN = {"learning_rate": 1e-3, "warmup_steps": 1000, "updates_per_step": 0.5, "tau": 0.02}
+_SDQN = {"learning_rate": 1e-3, "warmup_steps": 1000, "updates_per_step": 0.5, "tau": 0.02}
 _WITH_DEMONSTRATIONS = {"warmup_steps": 0, "n_step": 10, "prioritized": True, "policy_average": 0}
 _DQFD = (
     _DQN
@@ -155,6 +156,12 @@ BUILT_IN = {
     "em-dqn": Entry(
         "DQN with episodic targets", "online.dqn:DQN", _DQN | _EPISODIC, targets="windows"
     ),
+    "em-sdqn": Entry(
+        "Sequential DQN with episodic targets",
+        "online.sdqn:SDQN",
+        _SDQN | _EPISODIC,
+        targets="windows",
+    ),
     "gem": Entry("Generalizable episodic memory", "episodic.gem:GEM", _GEM),
     "mfec": Entry("Model-free episodic control", "episodic.mfec:MFEC"),
     "nec": Entry("Neural episodic control", "episodic.nec:NEC", _NEC, "writing"),
@@ -175,6 +182,7 @@ BUILT_IN = {
     ),
     "sac": Entry("Soft actor-critic", "online.sac:SAC", _WIDE),
     "dqn": Entry("Deep Q-network, and its later forms", "online.dqn:DQN", _DQN),
+    "sdqn": Entry("Sequential DQN, for actions of several parts", "online.sdqn:SDQN", _SDQN),
     "vac": Entry(
         "Vanilla actor-critic",
         "online.vac:VAC",
@@ -240,6 +248,9 @@ BUILT_IN = {
     "apex-td3": Entry("Ape-X over TD3", None, _APEX | {"base": "td3"}, replay="online.apex:ApeX"),
 }
 
+_FEW_COMBINATIONS = 16  # of several choices; each of so few can be valued on its own
+_FEW_VALUES = 5  # of a whole number; noise on an action seldom gets from one of so few to the next
+
 _LEARNERS = {
     "off-policy": "ecmem.learning.off_policy:OffPolicy",
     "on-policy": "ecmem.learning.on_policy:OnPolicy",
@@ -267,12 +278,26 @@ def list_agents(name: str | None = None) -> list[dict[str, Any]]:
 
 def default_agent(action_space: "Space | None") -> str:
     """The agent that `auto` stands for, where there is an environment."""
-    from ecmem.core.actions import COUNTABLE, MAX_CHOICES, Switches
+    from gymnasium import spaces
+
+    if _can_be_listed(action_space, _FEW_COMBINATIONS):
+        return "em-dqn"
+    if isinstance(action_space, spaces.Box):
+        gaps = action_space.high.astype(float) - action_space.low
+        has_few_values = ((gaps > 0) & (gaps < _FEW_VALUES)).any()
+        return "em-sdqn" if action_space.dtype.kind != "f" and has_few_values else "em-td3"
+    of_parts = spaces.MultiDiscrete | spaces.MultiBinary | spaces.Dict | spaces.Tuple
+    return "em-sdqn" if isinstance(action_space, of_parts) else "em-td3"
+
+
+def _can_be_listed(action_space: "Space | None", combinations: int) -> bool:
+    """Whether it is one choice, or several that have at most so many combinations."""
+    from ecmem.core.actions import COUNTABLE, Switches
 
     if not isinstance(action_space, COUNTABLE):
-        return "em-td3"
+        return False
     counts = Switches(action_space).counts
-    return "em-dqn" if len(counts) == 1 or math.prod(counts) <= MAX_CHOICES else "ppo"
+    return len(counts) == 1 or math.prod(counts) <= combinations
 
 
 def register_agent(name: str, agent: "str | type", *, summary: str = "", **defaults: Any) -> None:
@@ -363,7 +388,11 @@ def _overlaid(
     action_space: "Space | None",
 ) -> "Recipe":
     """The recipe of an overlay's base, with the overlay's part and its defaults."""
-    usual_base = "dqn" if default_agent(action_space) == "em-dqn" else "sac"
+    from ecmem.core.actions import MAX_CHOICES
+
+    usual_base = "sdqn" if default_agent(action_space) == "em-sdqn" else "sac"
+    if _can_be_listed(action_space, MAX_CHOICES):
+        usual_base = "dqn"
     name = {**entry.defaults, **settings}.get("base") or usual_base
     base = _entry_of(name)
     overlay = _located(entry.reward or entry.replay)

@@ -79,18 +79,20 @@ class ActionCodec(Protocol):
 class ActionScale(ActionCodec):
     """The codec of a bounded `Box`: each of its `size` dimensions runs from -1 to 1.
 
+    In a `Box` of whole numbers, an action is rounded as it is decoded.
+
     Args:
         space: the environment's action space.
     """
 
     def __init__(self, space: spaces.Space) -> None:
-        _refuse_whole_numbers(space)
         if not isinstance(space, spaces.Box):
             raise InputError(
                 f"this agent needs continuous (Box) actions, not {space}; for Discrete ones use "
-                "em-dqn or dqn, or else map a Box onto them with the wrapper TransformAction"
+                "em-dqn or dqn, and for those of several parts em-sdqn"
             )
         self._space = space
+        self.is_whole = not np.issubdtype(space.dtype, np.floating)
         self.low = space.low.astype(np.float64).ravel()
         self.high = space.high.astype(np.float64).ravel()
         if not np.all(np.maximum(abs(self.low), abs(self.high)) < _NO_LIMIT):
@@ -122,6 +124,8 @@ class ActionScale(ActionCodec):
             action: one encoded action [size], or a batch [..., size].
         """
         scaled = self.middle + self.radius * action
+        if self.is_whole:
+            scaled = np.rint(scaled)
         bounded = np.minimum(np.maximum(scaled, self.low), self.high)
         return bounded.astype(self._space.dtype).reshape(action.shape[:-1] + self._space.shape)
 
@@ -143,10 +147,10 @@ class Switches(ActionCodec):
     """The codec of a countable space as one choice for each dimension, among `counts` options."""
 
     def __init__(self, space: spaces.Space) -> None:
-        _refuse_whole_numbers(space)
         if not isinstance(space, COUNTABLE):
             raise InputError(
-                f"this agent needs Discrete actions, not {space}; for a Box use em-td3 or td3"
+                f"this agent needs Discrete actions, not {space}; for a Box use em-td3 or td3, "
+                "and for a Dict or a Tuple em-sdqn"
             )
         self._space = space
         if isinstance(space, spaces.MultiBinary):
@@ -208,7 +212,7 @@ class Choices(ActionCodec):
         if len(self.switches.counts) > 1 and self.size > MAX_CHOICES:
             raise InputError(
                 f"{space} has {self.size:,} actions, and this agent values each; "
-                f"beyond {MAX_CHOICES:,}, use ppo"
+                f"beyond {MAX_CHOICES:,}, use em-sdqn or ppo"
             )
         self._options = np.indices(self.switches.counts).reshape(-1, self.size).T
         # Where in a mask each action's options lie: [size, dimensions].
@@ -257,14 +261,6 @@ class Choices(ActionCodec):
 
     def distance(self, one: ndarray, other: ndarray) -> ndarray:
         return (one != other).astype(float)
-
-
-def _refuse_whole_numbers(space: spaces.Space) -> None:
-    if isinstance(space, spaces.Box) and not np.issubdtype(space.dtype, np.floating):
-        raise InputError(
-            f"no built-in agent takes a Box of whole numbers, such as {space}; with the wrapper "
-            "TransformAction, offer a MultiDiscrete space, or a Box of floats that you round"
-        )
 
 
 def draw_among(allowed: ndarray, rng: np.random.Generator) -> ndarray:

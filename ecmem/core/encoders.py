@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from ecmem import migrations
 from ecmem.core.features import flatten
+from ecmem.core.spaces import leaf_spaces
 
 MAX_DEVIATIONS = 10.0  # a standardised feature is clipped to this
 
@@ -55,7 +56,7 @@ class ObservationEncoder:
         self.images: list[Image] = []
         image_leaves = []
         other_leaves = []
-        for path, leaf in _leaves(space):
+        for path, leaf in leaf_spaces(space):
             image = image_of(leaf, convolutions == "channels-last") if convolutions else None
             if image:
                 self.images.append(image)
@@ -180,9 +181,3 @@ def image_of(space: spaces.Space, channels_last: bool = False) -> Image | None:
 def _planar(channels: int, height: int, width: int) -> bool:
     """Whether the first of three axes can be the channels, and the last could hardly be."""
     return channels < min(height, width) and (channels < _MIN_SIDE or height == width)
-
-
-def _leaves(space: spaces.Space) -> list[tuple[tuple[str, ...], spaces.Space]]:
-    if not isinstance(space, spaces.Dict):
-        return [((), space)]
-    return [((key, *path), leaf) for key, part in space.items() for path, leaf in _leaves(part)]

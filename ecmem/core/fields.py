@@ -1,7 +1,7 @@
 """Typed fields, which check values on their way into a store."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,6 +99,14 @@ def tuple_keys(count: int) -> list[str]:
     return [f"_index_{index}" for index in range(count)]
 
 
+def with_tuples(value: Any) -> Any:
+    """A value or a batch as Gymnasium has it: with a tuple for each dict of `tuple_keys`."""
+    if not isinstance(value, dict):
+        return value
+    parts = {key: with_tuples(part) for key, part in value.items()}
+    return tuple(parts.values()) if list(parts) == tuple_keys(len(parts)) else parts
+
+
 class SpaceFields:
     """The fields that hold a space's values: one, or one for each leaf of a `Dict`."""
 
@@ -134,6 +142,15 @@ class SpaceFields:
     def batch_of_one(self, value: Any) -> Any:
         """One value of the space, checked, as a batch [1, ...]."""
         return self.nest({name: row[None] for name, row in self.flatten(value).items()})
+
+    def batch_of(self, values: Sequence[Any]) -> Any:
+        """N values of the space, checked, as a batch [N, ...]."""
+        rows = [self.flatten(value) for value in values]
+        columns = {}
+        for name, field in self.fields.items():
+            column = np.array([row[name] for row in rows], field.dtype)
+            columns[name] = column.reshape(len(rows), *field.shape)
+        return self.nest(columns)
 
     def nest(self, columns: Columns) -> Any:
         """The inverse of `flatten`."""

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from ecmem.core.errors import InputError
 from ecmem.core.fields import Field, tuple_keys
 
+Path = tuple[str, ...]  # the keys that lead to a space within a `Dict`
+
 
 def describe(space: Any) -> dict[str, Any]:
     """A space of Gymnasium or of the old Gym, in builtin values and arrays.
@@ -62,6 +64,21 @@ def build(description: dict[str, Any]) -> spaces.Space:
 def as_gymnasium(space: object) -> spaces.Space:
     """A space of Gymnasium or of the old Gym as Gymnasium's, with each `Tuple` as a `Dict`."""
     return build(describe(space))
+
+
+def subspaces(space: spaces.Space) -> dict[str, spaces.Space]:
+    """The spaces of a `Dict` or a `Tuple`, by the keys that they are held under; or else none."""
+    if isinstance(space, spaces.Tuple):
+        return dict(zip(tuple_keys(len(space)), space.spaces, strict=True))
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {}
+
+
+def leaf_spaces(space: spaces.Space) -> list[tuple[Path, spaces.Space]]:
+    """The spaces within one that are no `Dict` or `Tuple`, in its order, each with its path."""
+    parts = subspaces(space)
+    if not parts:
+        return [((), space)]
+    return [((key, *path), leaf) for key in parts for path, leaf in leaf_spaces(parts[key])]
 
 
 def shapes_of(space: spaces.Space) -> Any:

@@ -14,7 +14,6 @@ from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from numpy import ndarray
 
-from ecmem.core.actions import COUNTABLE
 from ecmem.core.errors import InputError
 from ecmem.core.masks import MASK_KEYS, checked_mask, flat_mask, mask_in, mask_size, permits
 from ecmem.envs.chance import GlobalGenerators
@@ -138,7 +137,7 @@ class MaskReader(Listener):
         """Where masks are ignored: one that allows all, if the agent would else find its own."""
         outermost = self._chain[0].layer
         space = _action_space(outermost)
-        if _shows_mask(outermost) and isinstance(space, COUNTABLE):
+        if _shows_mask(outermost) and mask_size(space):
             return np.ones(mask_size(space), bool)
         return None
 
@@ -147,7 +146,7 @@ class MaskReader(Listener):
         for place, holder in (("info", info), ("observation", obs)):
             given = None if self._ignored else mask_in(holder)
             if given is not None:
-                shown[place] = flat_mask(given)
+                shown[place] = flat_mask(given, _action_space(self._chain[depth].layer))
         self._shown[depth] = shown
 
     def _shown_now(self, depth: int, ask: bool) -> Shown:
@@ -165,7 +164,7 @@ class MaskReader(Listener):
             answer = _row_of(answer, self._member, tap.layer)
         if answer is None:
             return self._shown[depth]
-        return self._shown[depth] | {_METHOD: flat_mask(answer)}
+        return self._shown[depth] | {_METHOD: flat_mask(answer, _action_space(tap.layer))}
 
     def _require_reachable(self, shown: list[Shown]) -> None:
         """Refuse a mask that lies in, or behind, layers that no tap reaches."""
@@ -223,7 +222,7 @@ class MaskReader(Listener):
             wrapper = self._chain[outer].layer
             inner_space = _action_space(self._chain[outer + 1].layer)
             mapped = _mapped_actions(wrapper, self._member)
-            if mapped is not None and isinstance(inner_space, COUNTABLE):
+            if mapped is not None and mask_size(inner_space):
                 mask = np.array([permits(mask, action, inner_space) for action in mapped])
             elif _action_space(wrapper) != inner_space:
                 return None

@@ -11,9 +11,9 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorRewardWrapper
 from gymnasium.wrappers import vector
 
-from ecmem.core.actions import COUNTABLE
 from ecmem.core.errors import InputError
-from ecmem.core.masks import MASK_KEYS, mask_size
+from ecmem.core.masks import MASK_KEYS, mask_pieces, mask_size
+from ecmem.core.spaces import as_gymnasium, leaf_spaces
 from ecmem.core.spaces import describe as describe_space
 from ecmem.envs import wrappers as own
 from ecmem.envs.legacy import FromGym
@@ -99,15 +99,26 @@ def _columns_once_flattened(env: AnyEnv) -> np.ndarray | None:
     """Where Gymnasium's `flatten` puts the mask [M] of that environment's observations, if any."""
     space = getattr(env, "single_observation_space", env.observation_space)
     actions = getattr(env, "single_action_space", env.action_space)
-    if not (isinstance(space, spaces.Dict) and isinstance(actions, COUNTABLE)):
+    if not (isinstance(space, spaces.Dict) and mask_size(actions)):
         return None
     start = 0
     for key, part in space.items():
         size = spaces.flatdim(part)
         if key in MASK_KEYS and size == mask_size(actions):
-            return np.arange(start, start + size)
+            return start + _in_the_actions_order(part, actions)
         start += size
     return None
+
+
+def _in_the_actions_order(shown: spaces.Space, actions: spaces.Space) -> np.ndarray:
+    """The entries [M] of a flattened mask, whose pieces may lie in another order."""
+    columns = {}
+    start = 0
+    for path, leaf in leaf_spaces(shown):
+        columns[path] = start + np.arange(spaces.flatdim(leaf))
+        start += spaces.flatdim(leaf)
+    pieces = mask_pieces(as_gymnasium(shown), actions)
+    return np.concatenate([columns[path] for path, _ in pieces])
 
 
 def _affine_map_of(layer: wrappers.RescaleObservation) -> dict[str, np.ndarray]:

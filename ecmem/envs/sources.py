@@ -16,13 +16,15 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 from numpy import ndarray
-from numpy.typing import ArrayLike
 
+from ecmem.core.batches import rows_of
 from ecmem.core.errors import InputError, InputWarning
+from ecmem.core.fields import with_tuples
 from ecmem.core.late_rewards import Pay, is_pending, pay_in
 from ecmem.core.masks import MASKS, permits
 from ecmem.envs import state as env_state
 from ecmem.envs.accounts import Account
+from ecmem.envs.action_batches import ActionBatches
 from ecmem.envs.action_masks import SealedLayers
 from ecmem.envs.chance import GlobalGenerators
 from ecmem.envs.members import Episode, Member
@@ -31,7 +33,7 @@ from ecmem.envs.taps import Listener, Outcome, Tap, TappedEnv, VectorTap
 from ecmem.envs.vectors import declared_autoreset, final_obs_in, info_of, step_info_in
 
 # Gives an action for each member of a source, from its `observations`, `masks` and `streams`.
-Chooser = Callable[["Source"], ArrayLike]
+Chooser = Callable[["Source"], Any]
 
 # In `Source.statistics`: the `max_delay` and the `wait` of the source's accounts.
 PAYMENT_DELAYS = "payment_delays"
@@ -105,10 +107,11 @@ class Source(ABC):
         self._first_stream = first_stream
         self._tapped = TappedEnv(env)
         self.width = len(self._tapped.chains)
+        self._batches = ActionBatches(self.action_space, self.width)
         sealed = SealedLayers(self._tapped.chains[0][-1].layer)
         self._members = [Member(self._tapped, index, sealed) for index in range(self.width)]
         self._replay: dict[str, Any] = {}
-        self._chosen: ndarray | None = None  # actions whose step has yet to succeed
+        self._chosen: Any = None  # actions whose step has yet to succeed
         self._safe_state: dict[str, Any] | None = None  # while a start or a replay is unfinished
 
     @property
@@ -145,7 +148,7 @@ class Source(ABC):
         If the last step failed, its actions are taken again, and `choose` is not asked.
         """
         if self._chosen is None:
-            actions = np.array(choose(self), self.action_space.dtype)
+            actions = self._batches.of(choose(self))
             self._require_allowed(actions)
             self._chosen = actions
         transitions = self._apply(self._chosen, finite)
@@ -214,8 +217,7 @@ class Source(ABC):
     def _replay_actions(self, state: dict[str, Any]) -> bool:
         """Whether the environment took all of the saved actions."""
         self._begin(state["seed"], copy.deepcopy(state["wrappers"]))
-        history = np.frombuffer(state["actions"], self.action_space.dtype)
-        for actions in history.reshape(-1, self.width, *self.action_space.shape):
+        for actions in self._batches.from_bytes(state["actions"]):
             if not (self.observations and self._are_allowed(actions)):
                 return False
             self._apply(actions, finite=False)
@@ -256,22 +258,22 @@ class Source(ABC):
             member.mask = mask
             member.steps_since_start = 0
 
-    def _are_allowed(self, actions: ndarray) -> bool:
-        for member, action in zip(self._members, actions, strict=True):
-            if member.mask is not None and not permits(member.mask, action, self.action_space):
+    def _are_allowed(self, actions: Any) -> bool:
+        for index, mask in enumerate(self.masks):
+            if mask is not None and not permits(mask, rows_of(actions, index), self.action_space):
                 return False
         return True
 
-    def _require_allowed(self, actions: ndarray) -> None:
+    def _require_allowed(self, actions: Any) -> None:
         if not self._are_allowed(actions):
             raise InputError(
                 "the agent chose an action that the action mask forbids; its `act` must obey the "
                 "keyword `mask`"
             )
 
-    def _apply(self, actions: ndarray, finite: bool) -> list[Transition]:
+    def _apply(self, actions: Any, finite: bool) -> list[Transition]:
         with self._generators:
-            moves = self._step(actions.copy())
+            moves = self._step(self._batches.of(actions))
         late = {}
         for index, (outcome, *_) in enumerate(moves):
             if outcome is not None:
@@ -283,11 +285,12 @@ class Source(ABC):
                     _require_finite("next_obs", outcome.obs)
 
         # From here on nothing fails.
-        self._replay["actions"] += actions.tobytes()
+        self._replay["actions"] += self._batches.to_bytes(actions)
         transitions = []
         for index, move in enumerate(moves):
             if move.outcome is not None:
-                transitions.append(self._entered(index, actions[index], move, *late[index]))
+                action = with_tuples(rows_of(actions, index))
+                transitions.append(self._entered(index, action, move, *late[index]))
             self._members[index].mask = move.mask
         has_ended = any(move.obs is None for move in moves)
         self.observations = [] if has_ended else [move.obs for move in moves]
@@ -339,7 +342,7 @@ class Source(ABC):
         """Reset the environment, and return each member's observation."""
 
     @abstractmethod
-    def _step(self, actions: ndarray) -> list[_Move]:
+    def _step(self, actions: Any) -> list[_Move]:
         """Step the environment with each member's action."""
 
 
@@ -350,8 +353,9 @@ class SingleSource(Source):
         obs, _ = self._tapped.reset(seed=seed)
         return [_copied(obs)]
 
-    def _step(self, actions: ndarray) -> list[_Move]:
-        obs, reward, terminated, truncated, info = self._tapped.step(actions[0])
+    def _step(self, actions: Any) -> list[_Move]:
+        action = with_tuples(rows_of(actions, 0))
+        obs, reward, terminated, truncated, info = self._tapped.step(action)
         outcome = Outcome(_copied(obs), reward, bool(terminated), bool(truncated), info)
         mask = self._members[0].masks.mask(outcome.terminated, outcome.truncated)
         if terminated or truncated:
@@ -403,8 +407,8 @@ class VectorSource(Source):
         self._just_ended = np.zeros(self.width, bool)
         return self._split(batch)
 
-    def _step(self, actions: ndarray) -> list[_Move]:
-        batch, rewards, terminated, truncated, infos = self._tapped.step(actions)
+    def _step(self, actions: Any) -> list[_Move]:
+        batch, rewards, terminated, truncated, infos = self._tapped.step(with_tuples(actions))
         outcomes = [
             Outcome(
                 obs, float(rewards[i]), bool(terminated[i]), bool(truncated[i]), info_of(infos, i)

@@ -18,6 +18,7 @@ from ecmem.exploration.search import Search
 from ecmem.memory.graph import Graph
 from ecmem.policy.base import Observations, Policy, count_rows
 from ecmem.policy.distributions import Distribution, EpsilonGreedy, Noisy, Opaque, Uniform
+from ecmem.policy.sequential import InTurn
 
 SEARCH_COLUMN = "exploration_search"
 
@@ -210,7 +211,7 @@ class EpsilonDecay(Explorer):
 
     def distribution(self, now: Situation) -> Distribution:
         by_value = now.distribution()
-        assert isinstance(by_value, EpsilonGreedy)
+        assert isinstance(by_value, EpsilonGreedy | InTurn)
         by_value.epsilon = self.epsilon(now.step)
         return by_value
 

@@ -1,5 +1,6 @@
 """An agent's whole `Policy`: the greedy one, and the one that explores."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -7,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.core.fields import Field
+from ecmem.core.fields import SpaceFields
 from ecmem.core.naming import load_function
 from ecmem.exploration.explorers import Explorer, Situation
 from ecmem.policy.base import Decision, Observations, Policy
@@ -93,18 +94,22 @@ class ExploringPolicy(Policy):
         obs: Observations,
         greedy: Decision,
         rng: np.random.Generator,
-    ) -> ndarray:
+    ) -> Any:
         """What the user's function makes of each greedy action: checked, and within the bounds."""
         space = self.codec.space
-        result = Field.of("exploration's result", space)
-        actions = np.empty_like(greedy.action)
-        for row in range(len(actions)):
+        chosen = []
+        for row in range(len(greedy.encoded)):
             action = action_at(greedy.action, row)
-            chosen = custom(action, observation_at(obs, row), self._clock.steps, rng)
-            actions[row] = result.check(chosen)
-        if isinstance(space, spaces.Box):
-            return np.clip(actions, space.low, space.high)
-        return actions
+            result = custom(action, observation_at(obs, row), self._clock.steps, rng)
+            chosen.append(copy.deepcopy(result))  # it may write its next result over this one
+        return _within_bounds(SpaceFields("exploration's result", space).batch_of(chosen), space)
+
+
+def _within_bounds(actions: Any, space: spaces.Space) -> Any:
+    """A batch of that space's actions, with each amount clipped to its `Box`."""
+    if isinstance(space, spaces.Dict):
+        return {key: _within_bounds(actions[key], part) for key, part in space.items()}
+    return np.clip(actions, space.low, space.high) if isinstance(space, spaces.Box) else actions
 
 
 def load_exploration(value: object) -> UsersExploration | None:

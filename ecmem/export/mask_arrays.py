@@ -2,14 +2,11 @@
 
 import json
 import math
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ecmem.core.actions import COUNTABLE, Switches
-from ecmem.core.encoders import ObservationEncoder
-from ecmem.core.masks import MASK_KEYS, mask_size
+from ecmem.core.masks import MASK_KEYS, mask_pieces, mask_size, option_counts
 from ecmem.export.policy_arrays import About, Arrays, position
 from ecmem.learning.agent import Agent
 
@@ -25,30 +22,30 @@ def mask_arrays(agent: Agent, flat_columns: list[int] | None) -> Arrays:
         flat_columns: the entries of a flattened `Dict` observation that are its mask, if any.
     """
     space = agent.observation_space
-    if not isinstance(agent.action_space, COUNTABLE):
+    counts = option_counts(agent.action_space)
+    if not counts:
         return {}
     if isinstance(space, spaces.Dict):
-        pieces = _pieces_in_dict(space, mask_size(agent.action_space))
+        pieces = _pieces_in_dict(space, agent.action_space)
     elif flat_columns:
         pieces = [{"path": [], "size": spaces.flatdim(space), "columns": flat_columns}]
     else:
         pieces = []
     if not pieces:
         return {}
-    counts = Switches(agent.action_space).counts
     parts = np.repeat(np.eye(len(counts), dtype=np.float32), counts, axis=0)
     return {"shown_mask": json.dumps(pieces), "mask_parts": parts}
 
 
-def _pieces_in_dict(space: spaces.Dict, options: int) -> list[About]:
-    """The pieces of a mask of that many options, as `masks_shown_in` reads them from a `Dict`."""
+def _pieces_in_dict(space: spaces.Dict, action_space: spaces.Space) -> list[About]:
+    """The pieces of a mask of those actions, as `masks_shown_in` reads them from a `Dict`."""
     key = next((key for key in MASK_KEYS if key in space.spaces), None)
-    leaves = ObservationEncoder(space, convolutions=False).leaves
-    shapes: dict[tuple[str, ...], Any] = {
-        path: leaf.shape for path, leaf in leaves if path[0] == key
-    }
+    if key is None:
+        return []
+    options = mask_size(action_space)
+    shapes = {(key, *path): leaf.shape for path, leaf in mask_pieces(space[key], action_space)}
     pieces: list[About] = []
-    for path, shape in sorted(shapes.items()):
+    for path, shape in shapes.items():
         size = math.prod(shape)
         is_stacked = len(shapes) == 1 and shape[1:] == (options,)
         first = size - options if is_stacked else 0  # of stacked frames the newest counts

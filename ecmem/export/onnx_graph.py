@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 def to_onnx(arrays: dict[str, Any]) -> "ModelProto":
     """Its input is `obs`, or one for each part of a `Dict` or a `Tuple`. Its output is `action`.
 
+    Actions of a `Dict` or a `Tuple` have an output for each space in it, such as `action/dose`.
     A policy that has met action masks takes `mask` too, and one that uses history takes `state`,
     which is zeros at an episode's start, and gives `next_state`. Either input may be left out.
     """
     about = json.loads(arrays["about"])
     add = Graph()
     inputs = {input_name(each["path"]): each for each in about["inputs"]}
-    outputs = {"action": about}
+    outputs = _outputs(about)
     defaults = {}
     mask = allowed_options(add, arrays)
     size = len(arrays["keep"])
@@ -31,19 +32,33 @@ def to_onnx(arrays: dict[str, Any]) -> "ModelProto":
         inputs["state"] = outputs["next_state"] = {"dtype": float, "shape": [size]}
         defaults["state"] = np.full((1, size), -1.0)  # no episode has had -1 steps
     else:
-        add.output("action", _act(add, arrays, list(inputs), mask))
+        for name, actions in _act(add, arrays, list(inputs), mask).items():
+            add.output(name, actions)
     if about["masked"]:
         inputs["mask"] = {"dtype": bool, "shape": [about["masked"]]}
         defaults["mask"] = np.ones((1, about["masked"]), bool)
     return add.model(inputs, outputs, defaults, arrays.get("schema"))
 
 
-def _act(add: Graph, arrays: dict[str, Any], names: list[str], mask: str | None) -> str:
-    """The actions of one network, from the parts of an observation that have those names."""
+def _outputs(about: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """By its name, what is known of each output that holds actions."""
+    if "outputs" not in about:
+        return {"action": about}
+    return {"/".join(["action", *map(str, each["path"])]): each for each in about["outputs"]}
+
+
+def _act(add: Graph, arrays: dict[str, Any], names: list[str], mask: str | None) -> dict[str, str]:
+    """One network's actions by output, from the parts of an observation that have those names."""
     about = json.loads(arrays["about"])
     hidden = _dense_layers(add, arrays, about, _inputs(add, arrays, names))
-    actions = add.reshape(_action(add, arrays, about, hidden, mask), *about["shape"])
-    return add.cast(actions, about["dtype"])
+    values = _action(add, arrays, about, hidden, mask)
+    if np.any(arrays.get("whole")):
+        values = add("Where", arrays["whole"], add("Round", values), values)
+    actions = {}
+    for name, output in _outputs(about).items():
+        own = _columns(add, values, *output["columns"]) if "columns" in output else values
+        actions[name] = add.cast(add.reshape(own, *output["shape"]), output["dtype"])
+    return actions
 
 
 def _act_by_history(add: Graph, arrays: dict[str, Any], names: list[str], mask: str | None) -> None:
@@ -63,11 +78,14 @@ def _act_by_history(add: Graph, arrays: dict[str, Any], names: list[str], mask: 
     informed = _act(add, part_of(arrays, "informed"), [shown], mask)
 
     is_given = add("GreaterOrEqual", steps, zero)
-    both = [add.cast(each, float) for each in (informed, _act(add, arrays, names, mask))]
-    actions = add("Where", add.reshape(is_given, *[1] * len(about["shape"])), *both)
-    add.output("action", add.cast(actions, about["dtype"]))
+    memoryless = _act(add, arrays, names, mask)
+    for name, output in _outputs(about).items():
+        both = [add.cast(each[name], float) for each in (informed, memoryless)]
+        actions = add("Where", add.reshape(is_given, *[1] * len(output["shape"])), *both)
+        add.output(name, add.cast(actions, output["dtype"]))
 
-    event = add("Concat", event, _inputs(add, part_of(arrays, "taken"), [informed]), axis=1)
+    taken = _inputs(add, part_of(arrays, "taken"), list(informed.values()))
+    event = add("Concat", event, taken, axis=1)
     added = add("Gather", event, arrays["adds"], axis=1)
     added = add("Where", add("LessOrEqual", steps, arrays["until"]), added, zero)
     kept = add("Mul", add("Gather", state, arrays["origin"], axis=1), arrays["keep"])
@@ -131,6 +149,10 @@ def _action(
         scaled = add("Add", add("Mul", unit, arrays["radius"]), arrays["middle"])
         return add("Min", add("Max", scaled, arrays["low"]), arrays["high"])
 
+    if about["head"] == "in turn":
+        levels = add.cast(_choose_in_turn(add, arrays, about, output, mask), float)
+        scaled = add("Add", add("Mul", levels, arrays["step"]), arrays["low"])
+        return add("Min", scaled, arrays["high"])
     if about["head"] == "each":
         output = _only_allowed(add, output, mask)
         ends = np.cumsum(about["counts"])
@@ -142,6 +164,34 @@ def _action(
         output = add("MatMul", add("Softmax", logits, axis=2), arrays["support"])
     output = _only_allowed(add, output, mask, arrays["mask_columns"])
     return add("Gather", arrays["actions"], add("ArgMax", output, axis=1, keepdims=0))
+
+
+def _choose_in_turn(
+    add: Graph, arrays: dict[str, Any], about: dict[str, Any], output: str, mask: str | None
+) -> str:
+    """Each part's best level [N, P], given those before it."""
+    kernel = arrays["head/kernel"]
+    context_size, score_count = kernel.shape
+    context = _columns(add, output, score_count, score_count + context_size)
+    levels = []
+    for place, (start, stop) in enumerate(about["turns"]):
+        own = _columns(add, output, start, stop)
+        scores = add("Add", own, add("MatMul", add("Relu", context), kernel[:, start:stop]))
+        earlier = arrays["head/earlier"][start:stop]
+        basis = arrays.get(f"basis_{place}")
+        if basis is not None:
+            scores = add("MatMul", scores, basis.T)
+            earlier = basis @ earlier
+        if mask is not None and stop <= about["options"]:
+            scores = _only_allowed(add, scores, _columns(add, mask, start, stop))
+        level = add("ArgMax", scores, axis=1, keepdims=0)
+        context = add("Add", context, add("Gather", earlier, level))
+        levels.append(add.reshape(level, 1))
+    return add("Concat", *levels, axis=1)
+
+
+def _columns(add: Graph, rows: str, start: int, stop: int) -> str:
+    return add("Gather", rows, np.arange(start, stop), axis=1)
 
 
 def _only_allowed(

@@ -1,7 +1,9 @@
 """A greedy policy as plain arrays. `ecmem.policy.standalone` shows what each one means."""
 
+import itertools
 import json
 import math
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -9,11 +11,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from ecmem.core.action_parts import ActionParts
 from ecmem.core.actions import ActionScale, Choices, Switches
 from ecmem.core.encoders import MAX_DEVIATIONS, Image, ObservationEncoder
 from ecmem.core.errors import InputError
 from ecmem.core.features import flatten
-from ecmem.core.fields import tuple_keys
+from ecmem.core.fields import tuple_keys, with_tuples
 from ecmem.core.masks import NEXT_MASK, mask_size
 from ecmem.exploration.policy import ExploringPolicy
 from ecmem.history.policy import Remembering
@@ -23,11 +26,19 @@ from ecmem.policy import heads
 from ecmem.policy.base import Policy
 from ecmem.policy.network import NetworkPolicy, PolicyDesign
 from ecmem.policy.perceptron import NumpyPerceptron
+from ecmem.policy.sequential import SequentialHead
 
 Arrays = dict[str, Any]
 About = dict[str, Any]  # what is no array; it is stored as JSON
 
 _NO_LIMIT = 1e30  # JSON has no infinity
+_EXPORTED_HEADS = (
+    heads.TanhHead,
+    heads.ClippedGaussianHead,
+    heads.CategoricalHead,
+    heads.ValueHead,
+    SequentialHead,
+)
 
 
 class Outside(NamedTuple):
@@ -99,6 +110,8 @@ def _network_arrays(agent: Agent, greedy: Policy, outside: Outside) -> Arrays:
     extra_inputs = network.architecture.sizes[0] - policy.encoder.size
     arrays["kernel_0"] = arrays["kernel_0"][: len(arrays["kernel_0"]) - extra_inputs]
 
+    arrays.update({f"head/{name}": values for name, values in network.weights.head.items()})
+
     has_met_masks = NEXT_MASK in agent.memory.columns
     about = {
         "inputs": _add_inputs(arrays, policy.encoder, network.weights.filters, outside),
@@ -117,8 +130,7 @@ def _network_policy(policy: Policy) -> NetworkPolicy:
     """That policy, which must be one network and one of the heads that export."""
     if isinstance(policy, AlgorithmPolicy) and policy.network and policy.algorithm.policy_head:
         policy = NetworkPolicy(PolicyDesign(_declared_head(policy)), policy.encoder, policy.network)
-    exported = heads.TanhHead, heads.ClippedGaussianHead, heads.CategoricalHead, heads.ValueHead
-    if not (isinstance(policy, NetworkPolicy) and isinstance(policy.design.head, exported)):
+    if not (isinstance(policy, NetworkPolicy) and isinstance(policy.design.head, _EXPORTED_HEADS)):
         raise InputError("this agent acts by search, and not by one network that could be exported")
     return policy
 
@@ -195,6 +207,8 @@ def _add_one_hot(arrays: Arrays, index: int, options: Switches) -> None:
 def _add_head(arrays: Arrays, head: heads.Head, last: int, outside: Outside) -> About:
     """`last` is the depth of the last layer, into which any linear part of the head is folded."""
     last_layer = f"kernel_{last}", f"bias_{last}"
+    if isinstance(head, SequentialHead):
+        return _add_turns(arrays, head, ActionParts(outside.action_space))
     if isinstance(head, heads.CategoricalHead):
         arrays["first"] = head.codec.first.astype(np.int64)
         return {"head": "each", "counts": head.codec.counts}
@@ -210,7 +224,39 @@ def _add_head(arrays: Arrays, head: heads.Head, last: int, outside: Outside) -> 
     for name in last_layer:  # without any deviations
         arrays[name] = arrays[name][..., : math.prod(head.codec.space.shape or ())]
     arrays.update(middle=bounds.middle, radius=bounds.radius, low=bounds.low, high=bounds.high)
+    arrays["whole"] = np.full(bounds.size, bounds.is_whole)
     return {"head": "tanh" if isinstance(head, heads.TanhHead) else "clip"}
+
+
+def _add_turns(arrays: Arrays, head: SequentialHead, outer: ActionParts) -> About:
+    """A part's value is low + step·level, in the bounds of `outer`, beneath any RescaleAction."""
+    gaps = np.maximum(np.array(head.codec.levels.counts) - 1, 1)
+    arrays.update(low=outer.low, high=outer.high, whole=outer.is_whole)
+    arrays["step"] = (outer.high - outer.low) / gaps
+    for place, turn in enumerate(head.turns):
+        if turn.basis is not None:
+            arrays[f"basis_{place}"] = turn.basis
+    about: About = {"head": "in turn", "turns": [(turn.start, turn.stop) for turn in head.turns]}
+    about["options"] = mask_size(head.codec.space)
+    if isinstance(outer.space, spaces.Dict):
+        about["layout"] = with_tuples(_layout_of(outer.space, itertools.count()))
+        about["outputs"] = [
+            {
+                "path": [position(key) for key in leaf.path],
+                "columns": (leaf.places.start, leaf.places.stop),
+                "shape": leaf.space.shape,
+                "dtype": str(leaf.space.dtype),
+            }
+            for leaf in outer.leaves
+        ]
+    return about
+
+
+def _layout_of(space: spaces.Space[Any], numbers: Iterator[int]) -> Any:
+    """A `Dict`'s nesting, with the next of those numbers in the place of each space within it."""
+    if isinstance(space, spaces.Dict):
+        return {key: _layout_of(part, numbers) for key, part in space.items()}
+    return next(numbers)
 
 
 def position(key: str) -> str | int:

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from ecmem.core.actions import Switches
+from ecmem.core.action_parts import ActionParts
 from ecmem.core.batches import STEP, Batch, rows_of
 from ecmem.core.errors import InputError, InputWarning, whole_number
 from ecmem.core.fields import SpaceFields
@@ -30,6 +30,7 @@ from ecmem.core.masks import (
 )
 from ecmem.core.settings import Settings, require_known, setting
 from ecmem.core.spaces import as_gymnasium
+from ecmem.envs.action_batches import ActionBatches
 from ecmem.exploration.policy import ExploringPolicy
 from ecmem.memory.copying import copy_steps
 from ecmem.memory.episodic import EpisodicMemory
@@ -486,6 +487,8 @@ class _RowByRow(Policy):
                 for row in range(rows)
             ]
         space = self._agent.action_space
+        if isinstance(space, spaces.Dict):
+            return Opaque(SpaceFields("action", space).batch_of(actions))
         return Opaque(np.array(actions, space.dtype).reshape(rows, *(space.shape or ())))
 
 
@@ -514,8 +517,7 @@ def action_of(
         InputWarning,
         stacklevel=1,
     )
-    switches = Switches(agent.action_space)
+    codec = ActionParts(agent.action_space)
     rng = None if deterministic else agent.rng
-    return switches.decode(
-        switches.obey(switches.encode(np.array([action])), allowed[None], rng)[0]
-    )
+    batch = ActionBatches(agent.action_space, width=1).of([action])
+    return action_at(codec.decode(codec.obey(codec.encode(batch), allowed[None], rng)), 0)

@@ -157,7 +157,8 @@ class Learner(ActsByPolicy, Agent):
     ) -> int:
         annotate = self.parts.annotate
         if annotate and columns.keys() <= _OWN_KEYWORDS:  # or else a worker has annotated it
-            step = {"obs": self.obs_fields.batch_of_one(obs), "action": np.asarray(action)[None]}
+            actions = self.memory.graph.action_fields.batch_of_one(action)
+            step = {"obs": self.obs_fields.batch_of_one(obs), "action": actions}
             columns.update({name: rows[0] for name, rows in annotate(self, step).items()})
         if not self.learns_rewards:
             reward = 0.0

@@ -114,6 +114,20 @@ class NetworkMaker:
         network = self._network(setting, design.latents, outputs, design.norm, design.noisy)
         return self.keep(POLICY, network)
 
+    def policy_with_head_weights(self) -> Perceptron:
+        """The network of a `design_policy` whose head has weights. It is always a built-in one."""
+        assert self.design, "the algorithm has no design_policy"
+        if self._unused:
+            raise InputError(
+                f"this agent's layers are ecmem's own; leave {min(self._unused)} out, or use em-dqn"
+            )
+        config = self.agent.config
+        like = self.design.architecture(self.encoder, config.hidden)
+        network = Perceptron(
+            like.sizes, like.norm, self.rng, config.precision, images=like.images, head=like.head
+        )
+        return self.keep(POLICY, network)
+
     def critics(
         self, count: int, extra_inputs: int, norm: Norm = "rms", key: str = "critics"
     ) -> list[Layers]:

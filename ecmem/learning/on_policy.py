@@ -45,7 +45,13 @@ class ActorCritic(Algorithm):
     ) -> PolicyDesign:
         if isinstance(action_space, COUNTABLE):
             return PolicyDesign(CategoricalHead(action_space), "none")
-        return PolicyDesign(ClippedGaussianHead(action_space), "none")
+        head = ClippedGaussianHead(action_space)
+        if head.codec.is_whole:
+            raise InputError(
+                f"this agent needs the very action that it drew, and {action_space} would round "
+                "it; for whole numbers use em-td3 or em-sdqn"
+            )
+        return PolicyDesign(head, "none")
 
     def make_networks(self) -> None:
         self.agent = self.make.agent  # type: ignore[assignment]

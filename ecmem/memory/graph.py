@@ -9,7 +9,6 @@ from gymnasium import spaces
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from ecmem.core.actions import COUNTABLE
 from ecmem.core.batches import Batch, rows_of, same_rows
 from ecmem.core.errors import InputError, hint, number_within, whole_number
 from ecmem.core.fields import Columns, Field, SpaceFields, as_numbers
@@ -325,7 +324,7 @@ class Graph:
 
     def declare_masks(self, names: Container[str]) -> None:
         """Add the columns for action masks, if `names` shows that steps come with masks."""
-        if NEXT_MASK in names and isinstance(self.action_space, COUNTABLE):
+        if NEXT_MASK in names and mask_size(self.action_space):
             for name in MASKS:
                 if name not in self.extras:
                     self.add_column(name, (bool, (mask_size(self.action_space),)))

@@ -29,14 +29,16 @@ class Perceptron(Layers):
         precision: str = "float32",
         noisy: bool = False,
         images: Sequence[Image] = (),
+        head: Sequence[tuple[str, Shape]] = (),
     ) -> None:
-        self.architecture = Architecture(tuple(sizes), norm, noisy, tuple(images))
+        self.architecture = Architecture(tuple(sizes), norm, noisy, tuple(images), tuple(head))
         self.norm = norm
         self.precision = precision
         self.front = Convolutions(self.architecture, rng)
         self.layers = [_new_layer(shapes, rng) for shapes in self.architecture.layer_shapes()]
         self.variables = [variable for layer in self.layers for variable in layer.values()]
-        self.variables += self.front.variables
+        self.head = _new_layer(dict(head), rng) if head else {}
+        self.variables += [*self.front.variables, *self.head.values()]
         self.trainable = self.variables
 
     def __call__(self, inputs: Tensor, noise: Tensor = None) -> Tensor:
@@ -65,7 +67,9 @@ class Perceptron(Layers):
     def another(self) -> "Perceptron":
         like = self.architecture
         rng = np.random.default_rng(0)
-        return Perceptron(like.sizes, like.norm, rng, self.precision, like.noisy, like.images)
+        return Perceptron(
+            like.sizes, like.norm, rng, self.precision, like.noisy, like.images, like.head
+        )
 
     def for_acting(self, device: str) -> NumpyPerceptron:
         copy = NumpyPerceptron(self.architecture)
@@ -78,6 +82,7 @@ def _new_layer(shapes: dict[str, Shape], rng: np.random.Generator) -> dict[str, 
     bound = shapes["kernel"][0] ** -0.5
     noise = _FIRST_NOISE * bound
     constants = {"gain": 1.0, "shift": 0.0, "kernel_noise": noise, "bias_noise": noise}
+    constants["earlier"] = 0.0  # an action's parts begin independent of one another
     variables = {}
     for name, shape in shapes.items():
         if name in constants:

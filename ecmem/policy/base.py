@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -18,13 +19,13 @@ class Decision:
     """A policy's answer for a batch of N observations.
 
     Attributes:
-        action: the environment's actions [N, ...].
+        action: the environment's actions [N, ...]; of a `Dict` or a `Tuple`, a dict of such.
         state: what the policy remembers [N, S], for its next call; None if it remembers nothing.
         encoded: the same actions, as the policy's codec has them.
         distribution: what they were drawn from.
     """
 
-    action: ndarray
+    action: Any
     state: ndarray | None
     encoded: ndarray
     distribution: Distribution

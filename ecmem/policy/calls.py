@@ -1,5 +1,6 @@
 """Calling a `Policy` with observations and masks as users have them: one, or a batch."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ from gymnasium import spaces
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
+from ecmem.core.batches import rows_of
 from ecmem.core.errors import InputError
-from ecmem.core.fields import SpaceFields, as_numbers, rows_in, tuple_keys
-from ecmem.core.masks import checked_mask, flat_mask, masks_shown_in
+from ecmem.core.fields import SpaceFields, as_numbers, rows_in, with_tuples
+from ecmem.core.masks import checked_mask, flat_mask, mask_pieces, masks_shown_in
+from ecmem.core.spaces import subspaces
 from ecmem.policy.base import Observations, Policy
 
 
@@ -50,7 +53,7 @@ class Request:
     ) -> tuple[Any, ndarray | None]:
         """The policy's action or actions, and its next state."""
         decision = policy(self.obs, state, self.mask, rng)
-        action = action_at(decision.action, 0) if self.single else decision.action
+        action = action_at(decision.action, 0) if self.single else with_tuples(decision.action)
         return action, decision.state
 
     def state_for(
@@ -73,19 +76,17 @@ class Request:
         return np.where(starts, fresh, state)
 
 
-def action_at(actions: ndarray, row: int) -> Any:
+def action_at(actions: Any, row: int) -> Any:
     """One action of a batch [N, ...], as `env.step` takes it."""
+    if isinstance(actions, dict):
+        return with_tuples({key: action_at(part, row) for key, part in actions.items()})
     action = actions[row]
     return int(action) if isinstance(action, np.integer) else action
 
 
 def observation_at(obs: Observations, row: int) -> Any:
     """One observation of a batch, as the environment gave it."""
-    if not isinstance(obs, dict):
-        return obs[row]
-    parts = {key: observation_at(part, row) for key, part in obs.items()}
-    is_tuple = list(parts) == tuple_keys(len(parts))
-    return tuple(parts.values()) if is_tuple else parts
+    return with_tuples(rows_of(obs, row))
 
 
 def _checked_masks(mask: object, rows: int, space: spaces.Space) -> ndarray | None:
@@ -101,19 +102,25 @@ def _checked_masks(mask: object, rows: int, space: spaces.Space) -> ndarray | No
     return np.array([checked_mask(each, space) for each in distinct])[places.ravel()]
 
 
-def _as_array(mask: object, space: spaces.Space) -> ndarray:
+def _as_array(mask: Any, space: spaces.Space) -> ndarray:
     """One mask as [M], or several as [N, M].
 
-    For a space of several parts, a tuple has each part's own mask, as in Gymnasium: [count], or
-    [N, count] for a batch. A list or an array has a mask for each row, which may be such a tuple.
+    For a space of several parts, a tuple or a dict has each part's own mask, as in Gymnasium:
+    [count], or [N, count] for a batch. A list or an array has a mask for each row, in any form.
     """
-    if isinstance(mask, tuple) and not isinstance(space, spaces.Discrete) and np.ndim(mask[0]):
-        parts = [as_numbers("an action mask", part) for part in mask]
+    is_by_parts = isinstance(mask, tuple) and not np.isscalar(mask[0])
+    if isinstance(mask, Mapping) or (is_by_parts and not isinstance(space, spaces.Discrete)):
+        pieces = mask
+        if subspaces(space) or isinstance(mask, Mapping):
+            pieces = [piece for _, piece in mask_pieces(mask, space)]
+        parts = [as_numbers("an action mask", piece) for piece in pieces]
+        if not parts:
+            return flat_mask(mask, space)
         if len({part.shape[:-1] for part in parts}) > 1:
             raise InputError("the parts of an action mask have different numbers of rows")
         return np.concatenate(parts, axis=-1)
     if isinstance(mask, ndarray) and mask.dtype == object:  # as a vector environment's `info` has
         mask = mask.tolist()
-    if isinstance(mask, list) and any(isinstance(row, tuple) for row in mask):
-        mask = [flat_mask(row) for row in mask]
+    if isinstance(mask, list) and any(isinstance(row, tuple | Mapping) for row in mask):
+        mask = [flat_mask(row, space) for row in mask]
     return as_numbers("an action mask", mask)

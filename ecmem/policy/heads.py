@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,22 @@ class Head(ABC):
     Attributes:
         codec: of the actions.
         outputs: the width of the network's output.
+        weight_shapes: those of any weights of its own, which are learnt and kept as the network's.
     """
 
     codec: ActionCodec
     outputs: int
+    weight_shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({})
 
     @abstractmethod
     def __call__(self, output: ndarray, mask: ndarray | None) -> Distribution:
         """The distribution over the actions that `mask` [N, M] allows."""
+
+    def with_weights(
+        self, output: ndarray, mask: ndarray | None, weights: dict[str, ndarray]
+    ) -> Distribution:
+        """The same, for a head that has `weight_shapes`."""
+        raise NotImplementedError("this head has no weights")
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:  # noqa: B027
         """Take from an agent's `state_dict` what the head has learnt itself, if anything."""

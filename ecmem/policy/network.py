@@ -44,7 +44,8 @@ class PolicyDesign:
     def architecture(self, encoder: ObservationEncoder, hidden: tuple[int, ...]) -> Architecture:
         """That of the built-in network for this policy."""
         sizes = (encoder.size + self.latents, *hidden, self.head.outputs)
-        return Architecture(sizes, self.norm, self.noisy, tuple(encoder.images))
+        head = tuple(self.head.weight_shapes.items())
+        return Architecture(sizes, self.norm, self.noisy, tuple(encoder.images), head)
 
 
 class NetworkPolicy(Policy):
@@ -70,7 +71,12 @@ class NetworkPolicy(Policy):
         if self.design.noisy and rng is not None:
             assert isinstance(self.network, NumpyPerceptron)
             noise = self.network.architecture.draw_noise(rng)
-        return self.design.head(self.network(inputs, noise), mask)
+        head = self.design.head
+        output = self.network(inputs, noise)
+        if head.weight_shapes:
+            assert isinstance(self.network, NumpyPerceptron)
+            return head.with_weights(output, mask, self.network.weights.head)
+        return head(output, mask)
 
     def _latents(self, rows: int, rng: np.random.Generator | None) -> ndarray:
         shape = rows, self.design.latents

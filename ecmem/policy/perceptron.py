@@ -41,12 +41,14 @@ class Architecture:
         sizes: the widths of its input, its hidden layers and its output.
         norm: what comes before each ReLU. "rms" has no parameters, and "layer" is LayerNorm.
         noisy: whether each weight also has a learnt deviation (Fortunato et al., 2018).
+        head: the name and the shape of each weight that it keeps for a policy's head.
     """
 
     sizes: tuple[int, ...]
     norm: Norm
     noisy: bool = False
     images: tuple[Image, ...] = ()
+    head: tuple[tuple[str, Shape], ...] = ()
 
     @cached_property
     def pixels(self) -> int:
@@ -81,9 +83,10 @@ class Architecture:
                 channels = layer.filters
 
     def shapes(self) -> list[Shape]:
-        """Of all weights, in the order in which they are saved: dense layers, then filters."""
+        """Of all weights, as they are saved: dense layers, filters, the head's."""
         dense = [shape for layer in self.layer_shapes() for shape in layer.values()]
-        return dense + [shape for pair in self.filter_shapes() for shape in pair]
+        filters = [shape for pair in self.filter_shapes() for shape in pair]
+        return dense + filters + [shape for _, shape in self.head]
 
     def draw_noise(self, rng: np.random.Generator) -> ndarray:
         """Factorised noise for a noisy network: a number for each layer's inputs and outputs."""
@@ -96,6 +99,7 @@ class Weights(NamedTuple):
     packed: ndarray  # all of them, in one vector
     layers: list[dict[str, ndarray]]
     filters: list[list[tuple[ndarray, ndarray, int]]]  # for each image: kernel, bias and stride
+    head: dict[str, ndarray]
 
 
 class NumpyPerceptron:
@@ -121,7 +125,8 @@ class NumpyPerceptron:
             [(next(parts), next(parts), layer.stride) for layer in convolutions_for(image)]
             for image in self.architecture.images
         ]
-        self.weights = Weights(packed, layers, filters)
+        head = {name: next(parts) for name, _ in self.architecture.head}
+        self.weights = Weights(packed, layers, filters, head)
 
     def __call__(self, inputs: ndarray, noise: ndarray | None = None) -> ndarray:
         """The output [N, outputs] for inputs [N, D], under any of `Architecture.draw_noise`."""

@@ -11,11 +11,11 @@ To use each episode's history, begin with a state of zeros, and pass on the one 
     state = np.zeros((len(batch_of_obs), len(arrays["keep"])))
     actions, state = act(arrays, batch_of_obs, state=state)
 
-ecmem itself acts through `dense_layers`, `convolutions` and `with_state` too.
+ecmem itself acts through `dense_layers`, `convolutions`, `choose_in_turn` and `with_state` too.
 """
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -26,6 +26,8 @@ NORM_EPSILON = 1e-6
 
 def act(arrays: dict[str, Any], obs: Any, mask: Any = None, state: Any = None) -> Any:
     """The environment's actions [N, ...] for observations [N, ...], or a dict or tuple of them.
+
+    The actions of a `Dict` or a `Tuple` space are a dict or a tuple of arrays.
 
     `mask` [N, M] has a flag for each option of each discrete part of the actions, laid end to end.
     By default it is the one that the observations hold, if any. Given a `state` [N, S], it returns
@@ -38,9 +40,25 @@ def act(arrays: dict[str, Any], obs: Any, mask: Any = None, state: Any = None) -
         return _act_by_history(arrays, obs, mask, np.asarray(state, np.float32))
     layers = [_layer(arrays, depth) for depth in range(about["layers"])]
     output = dense_layers(layers, about["norm"], _inputs(arrays, obs))
-    actions = _action(arrays, about, output, mask)
-    actions = actions.reshape(-1, *about["shape"]).astype(about["dtype"])
+    values = _action(arrays, about, output, mask)
+    if "whole" in arrays:
+        values = np.where(arrays["whole"], np.rint(values), values)
+    if "layout" in about:
+        actions = _nested(about["layout"], about["outputs"], values)
+    else:
+        actions = values.reshape(-1, *about["shape"]).astype(about["dtype"])
     return actions if state is None else (actions, state)
+
+
+def _nested(layout: Any, outputs: list[dict[str, Any]], values: ndarray) -> Any:
+    """All parts' values [N, P] in a `Dict`'s or `Tuple`'s layout, which numbers the `outputs`."""
+    if isinstance(layout, dict):
+        return {key: _nested(part, outputs, values) for key, part in layout.items()}
+    if isinstance(layout, list):
+        return tuple(_nested(part, outputs, values) for part in layout)
+    about = outputs[layout]
+    own = values[:, slice(*about["columns"])]
+    return own.reshape(len(values), *about["shape"]).astype(about["dtype"])
 
 
 def part_of(arrays: dict[str, Any], name: str) -> dict[str, Any]:
@@ -138,6 +156,48 @@ def convolutions(
     return hidden.reshape(len(pixels), int(np.prod(hidden.shape[1:])))
 
 
+class Turn(NamedTuple):
+    """One part of an action: its columns among the scores, and for an amount any `basis` [L, K]."""
+
+    start: int
+    stop: int
+    basis: ndarray | None
+
+
+def choose_in_turn(
+    turns: list[Turn],
+    weights: dict[str, ndarray],
+    output: ndarray,
+    mask: ndarray | None,
+    taken: ndarray | None = None,
+) -> ndarray:
+    """Each part's best level [N, P], given the levels that the parts before it take.
+
+    Those take their best ones too, except where `taken` [N, P] has a level in place of -1.
+    """
+    output = output[:, None]  # as in `dense_layers`, each row is a product of its own
+    context = output[:, :, turns[-1].stop : -1]
+    best = np.empty((len(output), len(turns)), np.int64)
+    for place, (start, stop, basis) in enumerate(turns):
+        kernel = weights["kernel"][:, start:stop]
+        scores = output[:, :, start:stop] + np.maximum(context, 0) @ kernel
+        if basis is not None:
+            scores = scores @ basis.T
+        if mask is not None and stop <= mask.shape[-1]:  # a mask covers the first parts
+            level = _best(_only(scores[:, 0], mask[..., start:stop]))
+        else:
+            level = scores[:, 0].argmax(axis=1)
+        best[:, place] = level
+        if taken is not None:
+            level = np.where(taken[:, place] < 0, level, taken[:, place])
+        earlier = weights["earlier"][start:stop]
+        if basis is None:
+            context = context + earlier[level, None]
+        else:
+            context = context + basis[level, None] @ earlier
+    return best
+
+
 def _layer(arrays: dict[str, Any], depth: int) -> dict[str, ndarray]:
     names = [name for name in ("kernel", "bias", "gain", "shift") if f"{name}_{depth}" in arrays]
     return {name: arrays[f"{name}_{depth}"] for name in names}
@@ -162,6 +222,14 @@ def _action(arrays: dict[str, Any], about: dict[str, Any], output: ndarray, mask
     if about["head"] in ("tanh", "clip"):
         unit = np.tanh(output) if about["head"] == "tanh" else output
         return np.clip(arrays["middle"] + arrays["radius"] * unit, arrays["low"], arrays["high"])
+    if about["head"] == "in turn":
+        turns = [
+            Turn(start, stop, arrays.get(f"basis_{place}"))
+            for place, (start, stop) in enumerate(about["turns"])
+        ]
+        mask = None if mask is None else np.asarray(mask)
+        levels = choose_in_turn(turns, part_of(arrays, "head"), output, mask)
+        return np.minimum(arrays["low"] + arrays["step"] * levels, arrays["high"])
     if about["head"] == "each":  # a choice for each dimension
         parts = np.split(_only(output, mask), np.cumsum(about["counts"])[:-1], axis=1)
         return arrays["first"] + np.stack([_best(part) for part in parts], axis=1)

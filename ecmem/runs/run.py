@@ -42,6 +42,7 @@ from ecmem.memory.loading import load_memory
 from ecmem.memory.redistribution.explanation import Explanation, of_a_run
 from ecmem.policy.base import Observations, Policy
 from ecmem.policy.calls import Request
+from ecmem.policy.sequential import SequentialHead
 from ecmem.runs.agent_on_demand import AgentOnDemand
 from ecmem.runs.config import Config, RunConfig
 from ecmem.runs.evaluator import carried_over, evaluate, remarks_on, step_limit
@@ -239,8 +240,10 @@ class Run:
         if self._has_checked_masks or MASK not in memory.columns or not len(memory):
             return
         self._has_checked_masks = True
-        if isinstance(memory.observation_space, Discrete):  # it learns each state's mask
-            return
+        design = self.resolved.agent.design_policy(memory.action_space)
+        chooses_in_turn = design is not None and isinstance(design.head, SequentialHead)
+        if isinstance(memory.observation_space, Discrete) and not chooses_in_turn:
+            return  # it learns each state's mask
         steps = memory.get(memory.ids()[-_STEPS_TO_CHECK:])
         forbidden = ~allowed(steps[MASK])
         shown = self._masks_in(steps["obs"])

@@ -15,7 +15,7 @@ from ecmem.networks.xla import Compiled, Fused
 from tests.comparisons import snapshot
 from tests.probes import STEER, TINY, UNEVEN, ThreeWays, steering
 
-DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec", "nec")
+DISCRETE = ("dqn", "em-dqn", "sdqn", "em-sdqn", "apex-dqn", "dqfd", "mfec", "nec")
 RAINBOW = {"dueling": True, "noisy": True, "categorical": True, "value_min": -16, "value_max": 0}
 SMALL = TINY | {"learning_rate": 3e-3, "epsilon_steps": 300, "model_hidden": (32,), "lookahead": 4}
 SMALL |= {"rollouts": 30, "policy_steps": 5, "pretrain_updates": 20, "discriminator_hidden": (32,)}

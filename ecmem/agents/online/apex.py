@@ -19,6 +19,7 @@ from ecmem.learning.drawing import MIN_PRIORITY, Bootstrap, Replay
 from ecmem.learning.values.targets import NStep
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.sampling import read_ahead
+from ecmem.policy.calls import action_at
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class ApeXSettings(OverlaySettings):
 
 class ApeX(Replay):
     Config = ApeXSettings
-    BASES = "dqn, td3, ddpg, sac or their em- twins"
+    BASES = "dqn, sdqn, td3, ddpg, sac or their em- twins"
     default_workers = 2
     takes_hindsight = False
     suits = staticmethod(draws_plainly)
@@ -56,8 +57,11 @@ class ApeX(Replay):
         def explore(action: Any, obs: Any, step: int, rng: np.random.Generator) -> Any:
             if isinstance(actions, ActionScale):
                 return actions.decode(rng.normal(actions.encode(action[None])[0], amount))
-            assert isinstance(actions, Choices)
-            return actions.decode(rng.integers(actions.size)) if rng.random() < amount else action
+            if rng.random() >= amount:
+                return action
+            if isinstance(actions, Choices):
+                return actions.decode(rng.integers(actions.size))
+            return action_at(actions.decode(actions.draw(1, None, rng)), 0)
 
         return explore
 
