@@ -1,5 +1,6 @@
 """Colour scales that show a column's structure, for figures and for the explorer alike."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import matplotlib as mpl
@@ -8,6 +9,7 @@ from matplotlib.colors import Colormap, ListedColormap
 from numpy import ndarray
 
 from ecmem.diagnostics.figures import COLOURS
+from ecmem.tables.dates import moments_of
 
 SCALES = ("auto", "linear", "rank")
 
@@ -27,17 +29,21 @@ class Shading(NamedTuple):
         return f"{title}, coloured by rank" if self.by_rank else title
 
 
-def shading(values: ndarray, signed: bool = False, scale: str = "auto") -> Shading:
+def shading(
+    values: ndarray, signed: bool = False, scale: str = "auto", of_dates: bool = False
+) -> Shading:
     """The colours of `values` [N], on one of `SCALES`. A few whole numbers are taken as classes.
 
-    With `signed`, zero is in the middle, and equal sizes are equally strong.
+    With `signed`, zero is in the middle, and equal sizes are equally strong. With `of_dates`, the
+    values are days since 1970.
     """
+    label = _date if of_dates else _label
     values = values.astype(float)
     known = values[np.isfinite(values)]
     distinct = np.unique(known)
     are_few_and_whole = len(distinct) <= _MAX_CLASSES and not np.any(distinct % 1)
     if len(distinct) < 2 or are_few_and_whole:
-        return _by_class(values, distinct)
+        return _by_class(values, distinct, [label(value) for value in distinct])
 
     # The scale is piecewise linear: it takes each of `levels` to the same entry of `places`.
     sizes = np.abs(known) if signed else known
@@ -56,16 +62,28 @@ def shading(values: ndarray, signed: bool = False, scale: str = "auto") -> Shadi
         places = (1 + _mirrored(places)) / 2
 
     tick_places = np.linspace(0, 1, 5).tolist()
-    ticks = [(place, _label(np.interp(place, places, levels))) for place in tick_places]
+    ticks = [(place, label(np.interp(place, places, levels))) for place in tick_places]
     palette = mpl.colormaps["coolwarm" if signed else "viridis"]
     return Shading(np.interp(values, levels, places), palette, ticks, by_rank)
 
 
-def _by_class(values: ndarray, classes: ndarray) -> Shading:
+def shading_of_labels(places: ndarray, labels: Sequence[str]) -> Shading:
+    """The colours of `places` [N] among the `labels`. Of many, the rarer ones share a colour."""
+    classes, counts = np.unique(places[np.isfinite(places)], return_counts=True)
+    if len(classes) <= _MAX_CLASSES:
+        return _by_class(places, classes, [labels[int(place)] for place in classes])
+    commonest = np.sort(classes[np.argsort(-counts, kind="stable")[: _MAX_CLASSES - 1]])
+    names = [labels[int(place)] for place in commonest]
+    is_rare = np.isfinite(places) & ~np.isin(places, commonest)
+    places = np.where(is_rare, len(labels), places)
+    return _by_class(places, np.r_[commonest, len(labels)], [*names, "others"])
+
+
+def _by_class(values: ndarray, classes: ndarray, names: list[str]) -> Shading:
     count = max(len(classes), 1)
     middles = (np.searchsorted(classes, values) + 0.5) / count
     shades = np.where(np.isfinite(values), middles, np.nan)
-    ticks = [((index + 0.5) / count, _label(value)) for index, value in enumerate(classes)]
+    ticks = [((index + 0.5) / count, name) for index, name in enumerate(names)]
     return Shading(shades, ListedColormap(COLOURS[:count]), ticks)
 
 
@@ -78,6 +96,10 @@ def _are_crowded(values: ndarray, span: float) -> bool:
 def _mirrored(rising: ndarray) -> ndarray:
     """[0, a, b] as [-b, -a, 0, a, b]."""
     return np.r_[-rising[1:][::-1], rising]
+
+
+def _date(days: float) -> str:
+    return str(moments_of(np.array(days)).astype("M8[D]"))
 
 
 def _label(value: float) -> str:

@@ -24,7 +24,7 @@ TITLES = {
     "credit": "Credit",
     "reach": "Rewards ahead that the target reaches",
     "priority": "Priority",
-    "age": "Age (steps)",
+    "age": "Steps stored since",
     "time": "Step of the trajectory",
     "trajectory": "Trajectory",
 }
@@ -73,7 +73,7 @@ def step_columns(steps: Batch, memory: EpisodicMemory) -> dict[str, ndarray]:
     columns: dict[str, ndarray] = {}
     for key in ("terminated", "truncated", *memory.columns, "action", "obs"):
         name = f"extra/{key}" if key in _RESERVED else key
-        columns.update(_numbers_in(name, steps[key]))
+        columns.update(numbers_in(name, steps[key]))
     schema = Schema.of(memory)
     if not (schema and schema.stated):
         return columns
@@ -101,11 +101,11 @@ def _by_the_log_s_names(steps: Batch, schema: Schema) -> dict[str, dict[str, nda
     return named
 
 
-def _numbers_in(name: str, rows: ndarray | Batch) -> Iterator[tuple[str, ndarray]]:
+def numbers_in(name: str, rows: ndarray | Batch) -> Iterator[tuple[str, ndarray]]:
     """A column [N] for each number in `rows` [N, ...], named as obs[3] or obs/KEY[3]."""
     if isinstance(rows, dict):
         for key, part in rows.items():
-            yield from _numbers_in(f"{name}/{key}", part)
+            yield from numbers_in(f"{name}/{key}", part)
     elif rows.ndim == 1:
         yield name, rows
     elif rows.ndim == 2 or rows[0].size <= _MAX_NUMBERS:

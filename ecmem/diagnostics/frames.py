@@ -2,9 +2,8 @@
 
 import base64
 import io
-import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -22,24 +21,63 @@ from ecmem.runs.video import frame_of
 _MAX_SIDE = 176  # pixels
 _MAX_RESETS = 5000  # in the search for the seeds of stored episodes
 _MAX_TRIES = 3  # of the seeds that give an episode's first observation
+_NO_SEED = "no seed that was tried begins an episode where its stored trajectory begins"
+_NOT_REPEATED = (
+    "playing its actions again did not repeat its episode, with the seeds that were tried"
+)
 
 
-def frames_of(memory: EpisodicMemory, run: Run | None, ids: ndarray) -> dict[int, str]:
-    """A JPEG, as a data URL, by the id of each of those steps for which one can be had."""
+class _Start(NamedTuple):
+    episode: int
+    seed: int
+
+
+class Frames(NamedTuple):
+    """The pictures of some steps, and why the others have none.
+
+    Attributes:
+        pictures: a JPEG, as a data URL, by a step's id.
+        failures: the ids of the steps that were tried in vain, by the reason.
+        otherwise: the reason for any other step.
+    """
+
+    pictures: dict[int, str]
+    failures: dict[str, list[int]]
+    otherwise: str
+
+
+def frames_of(memory: EpisodicMemory, run: Run | None, ids: ndarray) -> Frames:
+    """The frames of those steps for which one can be had."""
     if not len(ids):
-        return {}
+        return _none("the page was written with frames=0")
+    frames = _none(f"the page was written with frames={len(ids)}, and other steps came first")
     image = image_of(memory.observation_space)
     if image and image.channels in (1, 3):
         stacks = memory.get(ids)["obs"].reshape(len(ids), *image)
-        return dict(zip(ids.tolist(), map(_data_url, _as_rgb(stacks[:, -1])), strict=True))
-    if run is None or run.options.workers:
-        return {}
+        urls = map(_data_url, _as_rgb(stacks[:, -1]))
+        return frames._replace(pictures=dict(zip(ids.tolist(), urls, strict=True)))
+    if run is None:
+        return _none("this map is of a memory alone, with no environment to draw it")
+    if run.options.held_out is not None:
+        return _none("the run learnt from data alone, with no environment to draw it")
+    if run.options.workers:
+        return _none("episodes that workers played are not played again")
     try:
         with run.drawn_source(evaluating=False) as source:
-            return dict(_replayed(source, run, set(ids.tolist())))
-    except (InputError, NotImplementedError) as error:
-        logging.getLogger("ecmem").info("the map has no frames: %s", error)
-        return {}
+            if source.width > 1:
+                return _none("episodes of a vector environment are not played again")
+            if not source.env.render_mode:
+                return _none("the environment has no render mode rgb_array")
+            _replay(source, run, set(ids.tolist()), frames)
+    except InputError as error:
+        return _none(f"asking the environment for pictures failed, since {error}")
+    except NotImplementedError:
+        return _none("the environment does not implement render")
+    return frames
+
+
+def _none(reason: str) -> Frames:
+    return Frames({}, {}, reason)
 
 
 def _as_rgb(frames: ndarray) -> ndarray:
@@ -48,25 +86,28 @@ def _as_rgb(frames: ndarray) -> ndarray:
     return np.broadcast_to(scaled, (*frames.shape[:3], 3)).astype(np.uint8)
 
 
-def _replayed(source: Source, run: Run, wanted: set[int]) -> Iterator[tuple[int, str]]:
-    """The ids and frames of those `wanted` steps whose episodes can be played again exactly."""
-    if source.width > 1 or not source.env.render_mode:
-        return
+def _replay(source: Source, run: Run, wanted: set[int], frames: Frames) -> None:
+    """Play the `wanted` steps' episodes again, and add each to the pictures or to the failures."""
     seeds = _seeds_by_first_observation(source, run)
-    for ids in run.memory.trajectories():
+    trajectories = run.memory.trajectories()
+    for likely_episode, ids in enumerate(trajectories, start=run.episodes + 1 - len(trajectories)):
         shown = wanted.intersection(ids.tolist())
         if not shown:
             continue
         steps = run.memory.get(ids[ids <= max(shown)])
-        first_observation = _as_bytes(run, rows_of(steps["obs"], 0))
-        for seed in seeds[first_observation][:_MAX_TRIES]:
-            frames = _played(source, run, seed, steps, shown)
-            if frames is not None:
-                yield from frames.items()
+        candidates = seeds[_as_bytes(run, rows_of(steps["obs"], 0))]
+        candidates.sort(key=lambda start: abs(start.episode - likely_episode))
+        for start in candidates[:_MAX_TRIES]:
+            pictures = _played(source, run, start.seed, steps, shown)
+            if pictures is not None:
+                frames.pictures.update(pictures)
                 break
+        else:
+            reason = _NOT_REPEATED if candidates else _NO_SEED
+            frames.failures.setdefault(reason, []).extend(shown)
 
 
-def _seeds_by_first_observation(source: Source, run: Run) -> defaultdict[bytes, list[int]]:
+def _seeds_by_first_observation(source: Source, run: Run) -> defaultdict[bytes, list[_Start]]:
     """A memory does not keep its episodes' seeds, so reset with those that the run has used."""
     options = run.options
     count = min(run.episodes + 1, _MAX_RESETS // options.num_envs)
@@ -79,7 +120,7 @@ def _seeds_by_first_observation(source: Source, run: Run) -> defaultdict[bytes, 
         for stream in range(options.num_envs):
             seed = episode_seed(options.seed, stream, episode)
             source.start(seed)
-            seeds[_as_bytes(run, source.observations[0])].append(seed)
+            seeds[_as_bytes(run, source.observations[0])].append(_Start(episode, seed))
     return seeds
 
 

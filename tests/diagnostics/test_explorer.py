@@ -1,9 +1,8 @@
-"""The explorer, in a real browser."""
+"""The explorer's map, in a real browser."""
 
 import base64
 import io
 import shutil
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -17,59 +16,29 @@ from selenium.webdriver.support.wait import WebDriverWait
 import ecmem
 from ecmem.cli.main import main
 from tests.diagnostics.conftest import LABEL
+from tests.diagnostics.pages import PHONE, Page
 from tests.probes import drift
 from tests.twins import counting_memory
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("maps")]
 
 
-class Page:
-    def __init__(self, browser, path):
-        self.browser = browser
-        browser.get(Path(path).absolute().as_uri())
-        self.canvas = self.one("canvas")
-        browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", self.canvas)
-
-    def all(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def one(self, selector):
-        return self.all(selector)[0]
-
-    def offset(self, row):
-        """From the canvas's middle."""
-        script = "const {plane} = explorers[0], [x, y] = plane.placeOf(arguments[0]);"
-        script += "return [x - plane.width / 2, y - plane.height / 2].map(Math.round)"
-        return np.array(self.browser.execute_script(script, row))
-
-    def at(self, offset):
-        return ActionChains(self.browser, 0).move_to_element_with_offset(
-            self.canvas, *map(int, offset)
-        )
-
-    def step(self):
-        return int(self.one(".step h3").text.split()[1])
-
-    def picture(self):
-        self.browser.execute_script("explorers[0].draw()")
-        return np.asarray(Image.open(io.BytesIO(self.canvas.screenshot_as_png)).convert("L"), int)
-
-
 def test_a_click_shows_a_step_with_its_values_frame_neighbours_and_trajectory(browser, swung):
     chart = ecmem.embed(swung)
-    chart.save("map.html", frames=60)
+    chart.save("map.html", frames=80)
     page = Page(browser, "map.html")
     page.at(page.offset(205)).click().perform()
     row = page.step()
     assert np.abs(page.offset(row) - page.offset(205)).max() <= 2
-    shown = dict(line.get_property("innerText").split() for line in page.all(".step tr"))
-    step, agent = chart.memory.get([row]), chart.run.agent
+    shown = dict(page.lines(".step"))
+    step = chart.memory.get([row])
+    agent = chart.run.agent
     assert float(shown["obs[2]"]) == pytest.approx(step["obs"][0, 2], rel=1e-4)
     assert float(shown["action[0]"]) == pytest.approx(step["action"][0, 0], rel=1e-4)
-    assert float(shown["value"]) == pytest.approx(agent.values(step)[0], rel=1e-3)
-    assert int(shown["trajectory"]) == row // 20 + 1
+    assert float(shown["Critic's value"]) == pytest.approx(agent.values(step)[0], rel=1e-3)
+    assert page.one(".step h3").text == f"trajectory {row // 20 + 1}, step {row % 20 + 1} of 20"
     gaps = np.linalg.norm(chart.features - chart.features[row], axis=1)
-    assert [int(x.text) for x in page.all(".neighbours button")] == np.argsort(gaps)[1:7].tolist()
+    assert page.listed(".neighbours") == np.argsort(gaps)[1:7].tolist()
 
     env = gymnasium.make("Pendulum-v1", render_mode="rgb_array").unwrapped
     env.reset()
@@ -88,10 +57,10 @@ def test_a_click_shows_a_step_with_its_values_frame_neighbours_and_trajectory(br
     page.canvas.send_keys("[[")
     assert page.one("output").text == "step 0"
     assert not np.array_equal(page.offset(0), before)
-    shown = dict(line.get_property("innerText").split() for line in page.all(".step tr"))
+    shown = dict(page.lines(".step"))
     with chart.run.snapshots.restored(agent, 0):
         first = agent.values(chart.memory.get([page.step()]))[0]
-    assert float(shown["value"]) == pytest.approx(first, rel=1e-3)
+    assert float(shown["Critic's value at training step 0"]) == pytest.approx(first, rel=1e-3)
     Select(page.one(".colour")).select_by_value("reward")
     page.one(".largest button").click()
     assert page.step() == np.abs(chart.columns["reward"]).argmax()
@@ -121,7 +90,8 @@ def test_a_large_map_is_zoomed_panned_recoloured_and_lassoed_in_either_theme(bro
     page.one("#theme").click()
     assert (light[5, 5] > 240, page.picture()[5, 5] < 40) == (True, True)
 
-    low, high = page.offset(50 * 250 + 100), page.offset(100 * 250 + 150)
+    low = page.offset(50 * 250 + 100)
+    high = page.offset(100 * 250 + 150)
     lasso = page.at(low).key_down(Keys.SHIFT).click_and_hold()
     for corner in ([high[0], low[1]], high, [low[0], high[1]]):
         lasso.move_to_element_with_offset(page.canvas, *map(int, corner))
@@ -129,8 +99,8 @@ def test_a_large_map_is_zoomed_panned_recoloured_and_lassoed_in_either_theme(bro
     ids = np.array(page.one("textarea").get_property("value").split(", "), int)
     ends = [(ids // 250).min(), (ids // 250).max(), (ids % 250).min(), (ids % 250).max()]
     np.testing.assert_allclose(ends, [50, 100, 100, 150], atol=1)
-    means = {line.text.split()[0]: line.text.split()[1] for line in page.all(".region tr")}
-    assert float(means["time"]) == pytest.approx((ids % 250).mean(), abs=0.5)
+    means = {title: mean for title, mean, *_ in page.lines(".region")}
+    assert float(means["Step of the trajectory"]) == pytest.approx((ids % 250).mean(), abs=0.5)
     assert browser.get_log("browser") == []
 
 
@@ -138,43 +108,51 @@ def test_steps_in_one_place_are_clicked_in_turn_and_what_is_missing_is_said(brow
     halves = lambda batch: np.c_[batch["id"] % 2, batch["id"] % 2]  # noqa: E731
     chart = ecmem.embed(counting_memory([8]), halves, "pca")
     chart.save("map.html", np.r_[np.nan, np.arange(7)])
-    page, seen = Page(browser, "map.html"), set()
+    page = Page(browser, "map.html")
+    seen = set()
     for _ in range(4):
         page.at(page.offset(0)).click().perform()
         seen.add(page.step())
     assert (seen, page.one(".several").text[:7]) == ({0, 2, 4, 6}, "4 steps")
     assert page.one(".unknown span").text == "1"
-    assert page.one(".frameless").is_displayed()
+    assert "a memory alone" in page.one(".frameless").text
 
 
-def test_a_trajectory_is_shown_and_played_in_full_though_the_map_has_part_of_it(browser, swung):
-    chart = ecmem.embed(swung, method="pca", rows=np.arange(0, 200, 4))
-    chart.save("map.html", training=False, frames=0)
+def test_the_disc_of_coinciding_steps_grows_with_them_and_shows_each_colour_s_share(browser):
+    places = np.repeat([[0, 0], [4, 0], [8, 1]], [1, 8, 200], axis=0)
+    chart = ecmem.embed(counting_memory([209], 209), lambda _: places, "tsne")
+    chart.save("map.html", np.r_[np.zeros(159), np.ones(50)])
     page = Page(browser, "map.html")
-    page.canvas.send_keys(Keys.RIGHT)
-    steps = chart.memory.get(np.arange(180, 200))
-    line = page.one("polyline[data-column=value]").get_dom_attribute("points")
-    heights = [float(point.split(",")[1]) for point in line.split()]
-    assert np.corrcoef(heights, chart.run.agent.values(steps))[0, 1] < -0.999
-    paid = page.one("span[data-column=reward] output").text
-    assert float(paid) == pytest.approx(steps["reward"][16], rel=1e-4)
-
-    panel = page.one(".timeline svg")
-    left = round(-0.29 * panel.size["width"])
-    ActionChains(browser, 0).move_to_element_with_offset(panel, left, 0).click().perform()
-    assert page.step() == 184
-    record = (
-        "window.seen = []; const {timeline} = explorers[0], show = timeline.show.bind(timeline);"
-    )
-    browser.execute_script(record + "timeline.show = (x) => (seen.push(timeline.ids[x]), show(x))")
-    page.one(".play").click()
-    WebDriverWait(browser, 30, 0.05).until(lambda _: page.one(".play").text != "Pause")
-    assert browser.execute_script("return seen") == list(range(185, 200))
-    assert page.one(".skipped").text.startswith("15 of its steps are not on the map")
-    assert browser.get_log("browser") == []
+    browser.execute_script("explorers[0].plane.writeCounts = () => {}")  # which would cover them
+    picture = page.picture("RGB")
+    areas = []
+    for row in (0, 1, 9):
+        x, y = page.offset(row) + np.array(picture.shape[1::-1]) // 2
+        patch = picture[y - 21 : y + 22, x - 21 : x + 22]
+        areas.append([np.all(patch == rgb, axis=2).sum() for rgb in ([0, 114, 178], [213, 94, 0])])
+    one, eight, many = np.sum(areas, axis=1)
+    assert 0 < 3 * one < eight < many / 2
+    assert areas[2][1] / many == pytest.approx(1 / 4, abs=0.03)
+    assert page.one(".coinciding span").text == "208"
+    page.at(page.offset(9) + np.array([15, 0])).click().perform()
+    assert page.one(".several").text.startswith("200 steps")
 
 
-def test_the_keyboard_takes_a_region_and_the_page_stays_true_when_narrow_or_returned_to(browser):
+def test_a_resize_keeps_the_zoom_and_the_place_in_the_middle(browser):
+    chart = ecmem.embed(counting_memory([100]), lambda x: np.c_[x["id"] % 10, x["id"] // 10], "pca")
+    chart.save("map.html")
+    page = Page(browser, "map.html")
+    page.canvas.send_keys("+++")
+    page.at([0, 0]).click_and_hold().move_by_offset(*map(int, -page.offset(44))).release().perform()
+    page.resize(PHONE)
+    np.testing.assert_allclose(page.offset(44), 0, atol=1)
+    zoomed = np.linalg.norm(page.offset(0) - page.offset(99))
+    page.one(".reset").click()
+    whole = np.linalg.norm(page.offset(0) - page.offset(99))
+    assert zoomed / whole == pytest.approx(1.4**3, rel=0.02)
+
+
+def test_the_keyboard_takes_a_region_and_the_page_stays_true_when_returned_to(browser):
     chart = ecmem.embed(counting_memory([40]), lambda x: np.c_[x["id"], x["id"] % 3], "pca")
     chart.save("map.html", 2.0 ** np.arange(40))
     page = Page(browser, "map.html")
@@ -191,8 +169,6 @@ def test_the_keyboard_takes_a_region_and_the_page_stays_true_when_narrow_or_retu
     browser.back()
     chosen = Select(page.one(".colour")).first_selected_option.text
     assert page.one(".legend p").text.startswith(chosen)
-    browser.execute_script("document.body.style.width = '340px'")
-    assert browser.execute_script("return document.body.scrollWidth <= document.body.clientWidth")
 
 
 def test_the_report_opens_offline_with_an_explorer_for_each_memory(browser, swung):

@@ -1,23 +1,15 @@
-// The explorer of one map: it ties the canvas (plane.js) and the timeline (timeline.js) to the
-// controls and panels. A row is an index into the map's steps. explorer.py writes the data.
+// The explorer of one map: it ties the canvas, the timeline, the step's panel and the finder to one
+// picked step, which is all that any of them shows. steps.js says what a step and a row are.
 const NO_VALUE = 255;
 const PLAY_MILLISECONDS = 70;
 const GLIDE_MILLISECONDS = 400;
 const MAX_CLICK_PIXELS = 5; // a pointer that moves further is dragging
+const ZOOM_FACTOR = 1.4;
+const SUMMARISED_FIELDS = 8; // of a group, for a region
+const GROUP_TITLES = { action: "Action", inputs: "Inputs", figures: "The memory's figures", other: "Also stored" };
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
-// A typed array of that kind, from base 64.
-function unpack(text, Kind) {
-  const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  return new Kind(bytes.buffer);
-}
-
-function unpackColumn(column) {
-  return { ...column, values: unpack(column.values, Float32Array), shades: unpack(column.shades, Uint8Array) };
-}
-
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
-const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 
 const channelsOf = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
 
@@ -32,47 +24,45 @@ function lightened(hex, share) {
   return "#" + levels.map((level) => level.toString(16).padStart(2, "0")).join("");
 }
 
-function shown(value) {
-  if (Number.isNaN(value)) return "none";
-  return Number.isInteger(value) ? String(value) : String(Number(value.toPrecision(5)));
-}
-
-function fillTable(table, rows) {
-  table.replaceChildren();
-  for (const [name, ...cells] of rows) {
-    const line = table.insertRow();
-    line.appendChild(document.createElement("th")).textContent = name;
-    for (const cell of cells) line.insertCell().textContent = cell;
+// A field's mean and deviation over some `values`, and its mean over `all`; for labels, the commonest.
+function summaryOf(field, values, all) {
+  const known = values.filter(Number.isFinite);
+  if (field.labels.length && known.length) {
+    const groups = [...Map.groupBy(known, (value) => value).values()];
+    const [commonest] = groups.reduce((one, other) => (other.length > one.length ? other : one));
+    const shareIn = (some) => `${Math.round(100 * mean(some.map((value) => Number(value === commonest))))}%`;
+    return [`${field.title} ${field.labels[commonest]}`, shareIn(values), "", shareIn(all)];
   }
+  const middle = mean(known);
+  const deviation = Math.sqrt(mean(known.map((value) => (value - middle) ** 2)));
+  const overall = mean(all.filter(Number.isFinite));
+  const written = (value) => (field.form === "date" ? inWords(field, value).slice(0, 10) : rounded(value, 3));
+  return [field.title, written(middle), rounded(deviation, 3), written(overall)];
 }
 
 class Explorer {
   constructor(root) {
     this.find = (selector) => root.querySelector(selector);
     const data = JSON.parse(this.find("script").text);
-    this.ids = unpack(data.ids, Float64Array);
-    this.frames = data.frames;
-    this.finalColumns = data.columns.map(unpackColumn);
-    this.columns = this.finalColumns;
-    this.layouts = data.layouts.map((each) => ({
-      ...each,
-      columns: each.columns.map(unpackColumn),
-      points: unpack(each.points, Float32Array),
-      neighbours: unpack(each.neighbours, Int32Array),
-    }));
-    this.owners = this.columns.find((each) => each.name === "trajectory").values;
-    this.trajectories = Map.groupBy(this.ids.keys(), (row) => this.owners[row]);
-    // Drawn in a fixed shuffle, or the newest steps would cover the rest.
-    const hash = (row) => (row * 7919) % 1009;
-    this.order = Uint32Array.from(this.ids.keys()).sort((one, other) => hash(one) - hash(other));
-    this.plane = new Plane(this.find("canvas"), this.layouts.map((each) => each.points));
-    this.rows = new Map([...this.ids].map((id, row) => [id, row]));
-    this.timeline = new Timeline(this.find(".timeline"), data.timeline, (moments) => this.goToFirstOnMap(moments));
-    this.row = -1; // the one that is picked
+    this.steps = new Steps(data);
+    this.layouts = data.layouts.map((each) => {
+      const points = Float32Array.from(unpack(each.points));
+      return { ...each, points, stacks: stacksOf(points), fields: each.fields.map(unpackField), neighbours: unpack(each.neighbours) };
+    });
+    this.step = -1; // the one that is picked
     this.region = null; // the rows that are selected
     this.lasso = null; // the places that it has passed, while it is drawn
     this.player = null; // the timer of a playback
 
+    const goTo = (step) => {
+      this.pause();
+      this.goTo(step);
+      this.plane.canvas.focus({ preventScroll: true });
+    };
+    this.plane = new Plane(this.find("canvas"), this.layouts.map((each) => each.points));
+    this.timeline = new Timeline(this.find(".timeline"), this.steps, goTo);
+    this.panel = new StepPanel(this.find(".step"), this.steps, data, goTo);
+    this.finder = new Finder(this.find(".finder"), this.steps, data.ranked, goTo);
     this.setUpTools(data.color);
     this.setUpPointer();
     this.find("canvas").addEventListener("keydown", (event) => this.onKey(event));
@@ -89,15 +79,23 @@ class Explorer {
   setUpTools(firstColour) {
     const select = this.find(".colour");
     const slider = this.find(".training input");
-    for (const { title, name } of this.columns) select.add(new Option(title, name, false, name === firstColour));
-    select.addEventListener("change", () => this.recolour());
+    for (const [group, label] of Object.entries(GROUP_TITLES)) {
+      const options = this.steps.group(group).map(({ name, title }) => new Option(title, name, false, name === firstColour));
+      if (options.length) select.appendChild(element("optgroup", "", { label })).append(...options);
+    }
+    select.addEventListener("change", () => {
+      this.recolour();
+      this.finder.followColour();
+    });
     this.find(".training").hidden = this.layouts.length < 2;
     slider.max = this.layouts.length - 1;
     slider.addEventListener("input", () => this.slideTo(slider.valueAsNumber));
-    this.find(".reset").addEventListener("click", () => {
-      this.plane.showAll();
-      this.requestDraw();
-    });
+    for (const [selector, key] of Object.entries({ ".zoom-in": "+", ".zoom-out": "-", ".reset": "0" })) {
+      this.find(selector).addEventListener("click", () => {
+        this.actionOf(key)();
+        this.requestDraw();
+      });
+    }
     this.find(".clear").addEventListener("click", () => this.takeRegion([]));
     this.find(".copy").addEventListener("click", () => navigator.clipboard.writeText(this.find(".region textarea").value));
     this.find(".play").addEventListener("click", () => this.togglePlay());
@@ -153,15 +151,16 @@ class Explorer {
     const corners = [[0, 0], [plane.width, 0], [plane.width, plane.height], [0, plane.height]];
     const actions = {
       " ": () => this.togglePlay(),
-      "+": () => plane.zoom(1.4),
-      "=": () => plane.zoom(1.4),
-      "-": () => plane.zoom(1 / 1.4),
+      "+": () => plane.zoom(ZOOM_FACTOR),
+      "=": () => plane.zoom(ZOOM_FACTOR),
+      "-": () => plane.zoom(1 / ZOOM_FACTOR),
       0: () => plane.showAll(),
       "[": () => this.slideTo(this.layoutIndex - 1),
       "]": () => this.slideTo(this.layoutIndex + 1),
-      n: () => this.goTo(this.neighbours()[0] ?? this.row),
+      n: () => this.goTo(this.neighbours()?.[0] ?? this.step),
       a: () => this.takeRegion(plane.rowsInside(corners)),
       escape: () => {
+        this.pause();
         this.pick(-1);
         this.takeRegion([]);
       },
@@ -175,135 +174,126 @@ class Explorer {
 
   // Across is along a trajectory, and down is to the start of the next one.
   moveBy(across, down) {
-    if (this.player) this.togglePlay();
-    if (this.row < 0) {
-      this.goTo(this.ids.length - 1);
+    const { steps, step } = this;
+    this.pause();
+    if (step < 0) {
+      this.goTo(steps.drawn.at(-1));
     } else if (across) {
-      this.goTo(this.along(across) ?? this.row);
+      this.goTo(steps.along(step, across) ?? step);
     } else {
-      const numbers = [...this.trajectories.keys()];
-      const next = numbers[numbers.indexOf(this.owners[this.row]) + down];
-      this.goTo(this.trajectories.get(next)?.[0] ?? this.row);
+      const next = steps.trajectories[steps.trajectoryOf(step).place + down];
+      this.goTo(next?.members[0] ?? step);
     }
   }
 
-  // The rows of the picked step's trajectory.
-  members() {
-    return this.trajectories.get(this.owners[this.row]) ?? [];
+  // The picked step's row, if it is on the map.
+  row() {
+    return this.steps.rows.get(this.step);
   }
 
-  along(steps) {
-    return this.members()[this.members().indexOf(this.row) + steps];
-  }
-
+  // The steps that are nearest to the picked one, or null if it is not on the map.
   neighbours() {
+    const row = this.row();
+    if (row === undefined) return null;
     const { neighbours } = this.layouts[this.layoutIndex];
-    const each = neighbours.length / this.ids.length;
-    return this.row < 0 ? [] : [...neighbours.subarray(each * this.row, each * (this.row + 1))];
+    const each = neighbours.length / this.steps.drawn.length;
+    return [...neighbours.subarray(each * row, each * (row + 1))].map((other) => this.steps.drawn[other]);
   }
 
-  goTo(row) {
-    if (row >= 0) this.plane.bringIntoView(row);
-    this.pick(row);
+  // The fields that differ at the slider's snapshot. Their values are by row.
+  earlierFields() {
+    return this.layoutIndex < this.layouts.length - 1 ? this.layouts[this.layoutIndex].fields : [];
   }
 
-  goToFirstOnMap(moments) {
-    const rows = moments.map((moment) => this.rows.get(this.timeline.ids[moment]));
-    this.goTo(rows.find((row) => row !== undefined));
+  goTo(step) {
+    this.pick(step);
+    if (this.row() !== undefined) this.plane.bringIntoView(this.row());
   }
 
   // Each further click on the same place takes the next of the steps that lie there.
   pickAmong(rows) {
-    this.pick(rows[(rows.indexOf(this.row) + 1) % rows.length] ?? -1);
-    if (rows.length > 1) this.find(".several").textContent = `${rows.length} steps lie here. Click again for the next.`;
+    const place = (rows.indexOf(this.row()) + 1) % rows.length;
+    this.pause();
+    this.pick(this.steps.drawn[rows[place]] ?? -1);
+    if (rows.length > 1) this.find(".several").textContent = `${counted(rows.length)} steps lie here. Click again for the next.`;
   }
 
-  buttonTo(row, label) {
-    const button = Object.assign(document.createElement("button"), { type: "button", textContent: label });
-    button.addEventListener("click", () => {
-      this.goTo(row);
-      this.plane.canvas.focus();
-    });
-    return button;
-  }
-
-  pick(row) {
-    this.row = row;
+  pick(step) {
+    this.step = step;
+    const row = this.row();
+    const when = `at training step ${this.layouts[this.layoutIndex].step?.toLocaleString("en")}`;
+    const earlier = row === undefined ? [] : this.earlierFields();
     this.find(".several").textContent = "";
-    this.find(".step").hidden = row < 0;
-    this.find(".hint").hidden = row >= 0 || Boolean(this.region);
-    this.timeline.show(this.timeline.ids.indexOf(this.ids[row]));
+    this.find(".hint").hidden = step >= 0 || Boolean(this.region);
+    this.timeline.show(step);
+    this.panel.show(step, this.neighbours(), earlier.map(({ title, values }) => [`${title} ${when}`, rounded(values[row])]));
     this.requestDraw();
-    if (row < 0) return;
-    this.find(".step h3").textContent = `Step ${this.ids[row]}`;
-    fillTable(this.find(".step table"), this.columns.map(({ name, values }) => [name, shown(values[row])]));
-    const picture = this.find(".step img");
-    picture.hidden = !(row in this.frames);
-    if (row in this.frames) picture.src = this.frames[row];
-    this.find(".frameless").hidden = row in this.frames;
-    this.find(".neighbours").replaceChildren(...this.neighbours().map((other) => this.buttonTo(other, this.ids[other])));
-    const absent = this.timeline.members.length - this.members().length;
-    const skipped = this.timeline.skipped();
-    let note = "";
-    if (absent) note += `${absent} of its steps are not on the map, and are played below it alone. `;
-    if (skipped) note += `${skipped} of its steps are not on this page, and are skipped.`;
-    this.find(".skipped").textContent = note;
-  }
-
-  playTo(moment) {
-    const row = this.rows.get(this.timeline.ids[moment]);
-    if (row === undefined) this.timeline.show(moment);
-    else this.goTo(row);
   }
 
   togglePlay() {
-    const starting = !this.player && this.row >= 0;
-    clearInterval(this.player);
-    this.player = null;
-    this.find(".play").textContent = starting ? "Pause" : "Play its trajectory";
-    if (!starting) return;
-    const { timeline } = this;
-    const isOver = () => this.row < 0 || timeline.next() === undefined;
-    if (isOver()) this.playTo(timeline.members[0]);
+    if (this.player) this.pause();
+    else if (this.step >= 0) this.play();
+  }
+
+  play() {
+    const next = () => this.steps.along(this.step, 1);
+    if (next() === undefined) this.goTo(this.steps.trajectoryOf(this.step).members[0]);
     const advance = () => {
-      if (isOver()) this.togglePlay();
-      else this.playTo(timeline.next());
+      if (next() === undefined) this.pause();
+      else this.goTo(next());
     };
     this.player = setInterval(advance, PLAY_MILLISECONDS);
+    this.find(".play").textContent = "Pause";
+  }
+
+  pause() {
+    clearInterval(this.player);
+    this.player = null;
+    this.find(".play").textContent = "Play";
+  }
+
+  // A field's value in each row, at the slider's snapshot.
+  valuesOnMap({ name, values }) {
+    const earlier = this.earlierFields().find((field) => field.name === name);
+    return Array.from(this.steps.drawn, (step, row) => (earlier ? earlier.values[row] : values[step]));
   }
 
   takeRegion(rows) {
+    const { steps } = this;
     this.region = rows.length ? rows : null;
     this.find(".region").hidden = !this.region;
-    this.find(".hint").hidden = this.row >= 0 || Boolean(this.region);
-    const summary = ({ name, values }) => {
-      const own = rows.map((row) => values[row]).filter(Number.isFinite);
-      const middle = mean(own);
-      const deviation = Math.sqrt(mean(own.map((value) => (value - middle) ** 2)));
-      const overall = mean(values.filter(Number.isFinite));
-      const cells = [middle, deviation, overall].map((value) => shown(Number(value.toPrecision(3))));
-      return [name, ...cells];
-    };
-    const trajectories = new Set(rows.map((row) => this.owners[row])).size;
-    this.find(".region h3").textContent = `${rows.length} steps of ${trajectories} trajectories`;
-    const summarised = this.columns.filter(({ name }) => name !== "trajectory").slice(0, 12);
-    fillTable(this.find(".region table"), [["", "mean", "std", "all steps"], ...summarised.map(summary)]);
-    this.find(".region textarea").value = rows.map((row) => this.ids[row]).join(", ");
+    this.find(".hint").hidden = this.step >= 0 || Boolean(this.region);
     this.recolour();
+    if (!this.region) return;
+    const taken = rows.map((row) => steps.drawn[row]);
+    const trajectories = new Set(taken.map((step) => steps.owners[step])).size;
+    this.find(".region h3").textContent = `${counted(rows.length)} steps of ${counted(trajectories)} trajectories`;
+    const own = ["action", "inputs"].flatMap((group) => steps.group(group).slice(0, SUMMARISED_FIELDS));
+    const figures = steps.group("figures").filter(({ name }) => name !== "trajectory");
+    const lines = [...own, ...figures].map((field) => {
+      const all = this.valuesOnMap(field);
+      return summaryOf(field, rows.map((row) => all[row]), all);
+    });
+    fillTable(this.find(".region table"), [["", "mean", "std", "map"], ...lines]);
+    this.find(".region textarea").value = taken.map((step) => steps.ids[step]).join(", ");
   }
 
   slideTo(index) {
     this.layoutIndex = Math.min(Math.max(index, 0), this.layouts.length - 1);
-    const { step, points, quality, columns } = this.layouts[this.layoutIndex];
-    this.columns = this.finalColumns.map((last) => columns.find(({ name }) => name === last.name) ?? last);
+    const { step, points, stacks, quality } = this.layouts[this.layoutIndex];
+    const stacked = stacks.reduce((sum, rows) => sum + rows.length, 0);
+    this.find(".coinciding").hidden = !stacked;
+    this.find(".coinciding span").textContent = counted(stacked);
     this.find(".earlier").hidden = this.layoutIndex === this.layouts.length - 1;
     this.find(".training input").value = this.layoutIndex;
     this.find(".training output").textContent = `step ${step?.toLocaleString("en")}`;
     this.find(".quality").textContent =
       `Trustworthiness ${quality.trustworthiness ?? "unknown"}; neighbours predict the return with R² ${quality.return_r2 ?? "unknown"}.`;
+    this.plane.setStacks(stacks);
     this.glideTo(points);
-    this.pick(this.row);
+    this.pick(this.step);
     this.takeRegion(this.region ?? []);
+    this.finder.rank();
   }
 
   glideTo(points) {
@@ -321,14 +311,15 @@ class Explorer {
   }
 
   recolour() {
-    const { shades, ticks, values, legend, palette: onWhite } = this.columns[this.find(".colour").selectedIndex];
+    const field = this.steps.field(this.find(".colour").value);
+    const earlier = this.earlierFields().find(({ name }) => name === field.name);
+    const { shades, ticks, legend, palette: onWhite } = earlier ?? field;
     const palette = onWhite.map((hex) => lightened(hex, Number(themed("--lighten"))));
+    const unknown = shades.filter((shade) => shade === NO_VALUE).length;
+    this.finder.setColour(field, earlier?.values);
     this.find(".legend p").textContent = legend;
-    const known = [...values.keys()].filter((row) => Number.isFinite(values[row]));
-    this.find(".unknown").hidden = known.length === values.length;
-    this.find(".unknown span").textContent = values.length - known.length;
-    const largest = known.sort((one, other) => Math.abs(values[other]) - Math.abs(values[one])).slice(0, 6);
-    this.find(".largest").replaceChildren(...largest.map((row) => this.buttonTo(row, shown(values[row]))));
+    this.find(".unknown").hidden = !unknown;
+    this.find(".unknown span").textContent = counted(unknown);
     const pixelsByShade = (alpha) => {
       const pixels = palette.map((hex) => pixelOf(hex, alpha));
       pixels[NO_VALUE] = pixelOf(themed("--none"), alpha);
@@ -338,10 +329,11 @@ class Explorer {
     const usual = this.region ? pixelsByShade(45) : full;
     this.colours = Uint32Array.from(shades, (shade) => usual[shade]);
     for (const row of this.region ?? []) this.colours[row] = full[shades[row]];
+    for (const rows of this.plane.stacks) rows.sort((one, other) => shades[one] - shades[other] || this.colours[one] - this.colours[other]);
     this.find(".scale").style.background = `linear-gradient(to right, ${palette.join(", ")})`;
-    this.find(".ticks").replaceChildren(
-      ...ticks.map(([place, label]) => Object.assign(document.createElement("span"), { textContent: label, style: `left: ${100 * place}%` })),
-    );
+    // Ticks are evenly spaced: from end to end on a scale, and in the middles of classes.
+    this.find(".ticks").classList.toggle("to-the-ends", ticks[0]?.[0] === 0);
+    this.find(".ticks").replaceChildren(...ticks.map(([, label]) => element("span", label, { title: label })));
     this.requestDraw();
   }
 
@@ -350,31 +342,28 @@ class Explorer {
   }
 
   draw() {
-    const { plane, row } = this;
-    const ink = themed("--ink");
-    const mark = themed("--mark");
+    const { plane } = this;
     this.drawing = 0;
-    plane.paint(this.colours, this.order);
-    if (this.lasso) plane.line([...this.lasso, this.lasso[0]], mark, 1.5);
-    if (row < 0) return;
-    const places = this.members().map((each) => plane.placeOf(each));
-    const at = this.members().indexOf(row);
-    plane.line(places, ink, 1, 0.3);
-    const nearby = places.slice(Math.max(at - 8, 0), at + 9);
+    plane.paint(this.colours);
+    if (this.step >= 0) this.markPicked(themed("--ink"), themed("--mark"));
+    plane.writeCounts(themed("--ink"), themed("--paper"));
+    if (this.lasso) plane.line([...this.lasso, this.lasso[0]], themed("--mark"), 1.5);
+  }
+
+  // The picked step, its neighbours, and as much of its trajectory as is on the map.
+  markPicked(ink, mark) {
+    const { plane, steps, step } = this;
+    const placesOf = (some) => some.filter((each) => steps.rows.has(each)).map((each) => plane.placeOf(steps.rows.get(each)));
+    const { members } = steps.trajectoryOf(step);
+    const at = members.indexOf(step);
+    plane.line(placesOf(members), ink, 1, 0.3);
+    const nearby = placesOf(members.slice(Math.max(at - 8, 0), at + 9));
     plane.line(nearby, ink, 1.5);
     nearby.slice(1).forEach((place, index) => plane.arrow(nearby[index], place, ink));
-    for (const other of this.neighbours()) plane.ring(other, 5, mark, 1.5);
-    plane.ring(row, 9, mark, 3);
+    if (this.row() === undefined) return;
+    for (const other of this.neighbours()) plane.ring(steps.rows.get(other), 2, mark, 1.5);
+    plane.ring(this.row(), 6, mark, 3);
   }
 }
 
-function setTheme(dark) {
-  document.documentElement.classList.toggle("dark", dark);
-  document.dispatchEvent(new Event("themechange"));
-}
-
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-setTheme(prefersDark.matches);
-prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
-document.querySelector("#theme").addEventListener("click", () => setTheme(!document.documentElement.classList.contains("dark")));
 const explorers = [...document.querySelectorAll(".explorer")].map((root) => new Explorer(root));
