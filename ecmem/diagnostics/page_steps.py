@@ -81,7 +81,7 @@ def rows_to_hold(
 
     for row in _by_interest(columns, trajectories):
         members = trajectories.around(row, count=min(_MAX_SLICE, max(room, 1)))
-        room -= np.count_nonzero(~held[members])
+        room -= int(np.count_nonzero(~held[members]))
         held[members] = True
         if room <= 0:
             break
