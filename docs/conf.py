@@ -1,6 +1,9 @@
 """Sphinx's settings, for the pages that docs/gather.py lays out."""
 
 import re
+from pathlib import Path
+
+from docutils import nodes
 
 import ecmem
 
@@ -20,6 +23,7 @@ napoleon_use_ivar = True
 html_theme = "furo"
 html_static_path = ["static"]
 html_css_files = ["site.css"]
+html_search_scorer = str(Path(__file__).with_name("scorer.js"))
 html_show_copyright = html_show_sourcelink = False
 
 
@@ -30,5 +34,13 @@ def literal_blocks(app, what, name, thing, options, lines):
     lines[:] = marked.split("\n")
 
 
+def mark_prose_tables(app, doctree):
+    """On a phone, site.css gives a last column of sentences a line of its own."""
+    for table in doctree.findall(nodes.table):
+        if any(len(row[-1].astext()) > 60 for row in table.findall(nodes.row)):
+            table["classes"].append("prose")
+
+
 def setup(app):
+    app.connect("doctree-read", mark_prose_tables)
     app.connect("autodoc-process-docstring", literal_blocks, priority=1)

@@ -35,8 +35,17 @@ INDEX = {
     "docs/history.md": ["partial observability", "POMDP", "recurrent policy", "LSTM"],
     "docs/settings.md": ["learning rate", "batch size", "discount factor", "hyperparameters"],
     "docs/logs.md": ["offline learning", "off-policy evaluation"],
+    "docs/experiments.md": [
+        *("vary", "list of values", "grid search", "parameter sweep", "hyperparameter sweep"),
+        *("hyperparameter search", "ablation", "compare agents"),
+    ],
 }
-PACKAGE = ["ecmem", "examples", "pyproject.toml", "setup.py", "README.md", "LICENSE"]
+# The download has all that the Makefile's targets read.
+PROJECT = [
+    *("ecmem", "examples", "tests", "docs", "experiments", "plots", ".ci"),
+    *("Makefile", "pyproject.toml", "setup.py", "requirements.lock"),
+    *("README.md", "CONTRIBUTING.md", "CHANGELOG.md", "LICENSE", "CITATION.cff"),
+]
 
 
 def toctree(*lines: str) -> str:
@@ -59,8 +68,19 @@ def agent(name: str, summary: str) -> str:
     rows = [("setting", "default", "meaning")]
     for each in ecmem.list_agents(name):
         rows.append((f"`{each['name']}`", f"`{json.dumps(each['default'])}`", each["meaning"]))
-    header = "---\nnosearch: true\n---\n"  # or each setting would be found once for each agent
-    return f"{header}# {name}\n\n{summary}.\n\n{table(rows)}\n"
+    # The table is not searched, or each setting would be found once for each agent.
+    settings = f"```{{container}} no-search\n{table(rows)}\n```"
+    page = f"# {name}\n\n{summary}. [Agents](../agents.md) has its method.\n\n{settings}\n"
+    return with_index(page, [name, f"{name} settings", f"{name} hyperparameters"])
+
+
+def with_index(page: str, phrases: list[str]) -> str:
+    """The page, to be found first by any of those phrases. See scorer.js."""
+    title, body = page.split("\n", 1)
+    words = dict.fromkeys(re.findall(r"\w+", " ".join(phrases)))
+    keywords = json.dumps({"myst": {"html_meta": {"keywords": ", ".join(words)}}})
+    entries = ", ".join(f"!{phrase}" for phrase in phrases)
+    return f"---\n{keywords}\n---\n{title}\n\n```{{index}} {entries}\n```\n{body}"
 
 
 def written_pages() -> dict[str, str]:
@@ -70,9 +90,7 @@ def written_pages() -> dict[str, str]:
         name = file.relative_to(ROOT).as_posix()
         text = file.read_text(encoding="utf-8")
         if name in INDEX:
-            title, body = text.split("\n", 1)
-            entries = ", ".join(f"!{words}" for words in INDEX[name])
-            text = f"{title}\n\n```{{index}} {entries}\n```\n{body}"
+            text = with_index(text, INDEX[name])
         text = re.sub(r"(examples/\w+)\.py\)", r"\1.md)", text)
         found[name] = text.replace("README.md", "index.md")
     return found
@@ -112,7 +130,7 @@ def settings_pages(overview: str) -> dict[str, str]:
     agents = {row["name"]: row["summary"] for row in ecmem.list_agents()}
     found = {f"docs/settings/{name}.md": agent(name, summary) for name, summary in agents.items()}
     links = ", ".join(f"[{name}](settings/{name}.md)" for name in agents)
-    overview = overview.replace("<!-- settings", f"One agent's: {links}.\n\n<!-- settings", 1)
+    overview = overview.replace("\n## ", f"\nOne agent's: {links}.\n\n## ", 1)
     found["docs/settings.md"] = overview + toctree(*(f"settings/{name}" for name in agents))
     return found
 
@@ -126,6 +144,10 @@ def pages() -> dict[str, str]:
     return found
 
 
+def unless_compiled(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if Path(member.name).name == "__pycache__" else member
+
+
 def main(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     unwanted = shutil.ignore_patterns("__pycache__")
@@ -134,8 +156,8 @@ def main(folder: Path) -> None:
     for name in ("LICENSE", "CITATION.cff"):
         shutil.copy(ROOT / name, folder)
     with tarfile.open(folder / "ecmem.tar.gz", "w:gz") as archive:
-        for name in PACKAGE:
-            archive.add((folder if (folder / name).exists() else ROOT) / name, f"ecmem/{name}")
+        for name in PROJECT:
+            archive.add(ROOT / name, f"ecmem/{name}", filter=unless_compiled)
     for name, text in pages().items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")

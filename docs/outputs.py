@@ -17,7 +17,7 @@ def run(file: Path, folder: str) -> None:
         (EXAMPLES / f"output/{file.stem}.txt").write_bytes(printed)
     else:
         notebook = nbformat.read(file, 4)
-        NotebookClient(notebook, record_timing=False).execute(cwd=folder)
+        NotebookClient(notebook, record_timing=False, coalesce_streams=True).execute(cwd=folder)
         nbformat.write(notebook, file)
 
 

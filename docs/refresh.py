@@ -3,62 +3,20 @@
 Such a part lies between the lines `<!-- KIND ARGUMENT -->` and `<!-- end -->`.
 """
 
-import json
 import re
 import sys
-from collections import Counter, defaultdict
 from pathlib import Path
-
-import ecmem
-from ecmem.agents.table import BUILT_IN, MAIN_SETTINGS
-from ecmem.runs.config import RunConfig
 
 DOCS = Path(__file__).resolve().parent
 sys.path.append(str(DOCS.parent))  # for docs.figures, and an experiment's own agents
 
-from docs import figures  # noqa: E402
-from docs.figures import table  # noqa: E402
+from docs import figures, settings_tables  # noqa: E402
 
-
-def shown(value) -> str:
-    return f"`{json.dumps(value)}`"
-
-
-def main_settings(_: str) -> str:
-    of_a_run = RunConfig().documented()
-    continuous, discrete = (
-        {row["name"]: row for row in of_a_run + ecmem.list_agents(agent)}
-        for agent in ("em-td3", "em-dqn")
-    )
-    rows = [("setting", "`em-td3`", "`em-dqn`", "meaning")]
-    for name in MAIN_SETTINGS:
-        defaults = [shown(x[name]["default"]) if name in x else "" for x in (continuous, discrete)]
-        rows.append((f"`{name}`", *defaults, (discrete | continuous)[name]["meaning"]))
-    return table(rows)
-
-
-def settings(_: str) -> str:
-    header = ("setting", "default", "meaning")
-    rows = [(f"`{x['name']}`", shown(x["default"]), x["meaning"]) for x in RunConfig().documented()]
-    sections, defaults = [f"## Of a run\n\n{table([header, *rows])}"], defaultdict(dict)
-    for agent in BUILT_IN:
-        for row in ecmem.list_agents(agent):
-            defaults[row["name"], row["meaning"]][agent] = shown(row["default"])
-    by_owners = defaultdict(list)
-    for (name, meaning), values in defaults.items():
-        usual, *others = (value for value, _ in Counter(values.values()).most_common())
-        cells = [f"{x} ({', '.join(k for k, v in values.items() if v == x)})" for x in others]
-        by_owners[tuple(values)].append((f"`{name}`", "; ".join([usual, *cells]), meaning))
-    for owners, rows in sorted(by_owners.items(), key=lambda pair: -len(pair[0])):
-        rest = [agent for agent in BUILT_IN if agent not in owners]
-        title = ", ".join(owners)
-        if len(rest) < len(owners):
-            title = "every agent" + (f" but {', '.join(rest)}" if rest else "")
-        sections.append(f"## Of {title}\n\n{table([header, *rows])}")
-    return "\n\n".join(sections)
-
-
-KINDS = {"settings": settings, "main_settings": main_settings} | {
+KINDS = {
+    "main_settings": settings_tables.main_settings,
+    "settings": settings_tables.of_a_topic,
+    "other_settings": settings_tables.of_particular_agents,
+} | {
     name: getattr(figures, name)
     for name in (
         "measured",

@@ -101,29 +101,31 @@ def test_mlflow_gets_the_settings_and_every_row(monkeypatch):
 
 
 def run_tutorial(sizes=""):
-    """Run it in a kernel, and return em-td3's final return in its first run and in its grid."""
+    """em-td3's return in the first run and in the grid, and the changed agent's added speed."""
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
     first_cell = next(cell for cell in notebook.cells if cell.cell_type == "code")
     first_cell.source += f"\n{sizes}"
-    last_cell = "print(correlation, run.progress[-1]['eval_return'], table[1].score.value)"
+    last_cell = "print(correlation, run.progress[-1]['eval_return'], table[1].score.value,"
+    last_cell += " speeds['changed'] - abs(speeds['default']))"
     notebook.cells.append(nbformat.v4.new_code_cell(last_cell))
     NotebookClient(notebook).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 5
-    correlation, first_return, grid_score = map(float, outputs[-1].text.split())
+    correlation, first_return, grid_score, added_speed = map(float, outputs[-1].text.split())
     assert correlation > 0.9
-    return first_return, grid_score
+    return first_return, grid_score, added_speed
 
 
 @pytest.mark.slow
 def test_the_shortened_tutorial_s_grid_repeats_its_first_run():
     """2,400 steps are too few to swing the pendulum up, but both runs have the seed 0."""
-    first_return, grid_score = run_tutorial("STEPS = 2400\nSEEDS = [0]")
+    first_return, grid_score, _ = run_tutorial("STEPS = 2400\nSEEDS = [0]")
     assert grid_score == pytest.approx(first_return, rel=1e-4)
 
 
 @pytest.mark.thorough
 def test_the_whole_tutorial_swings_the_pendulum_up():
-    first_return, grid_score = run_tutorial()
+    first_return, grid_score, added_speed = run_tutorial()
+    assert added_speed > 3
     assert first_return > -400  # chance scores about -1,200
     assert grid_score > -400

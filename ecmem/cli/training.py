@@ -93,7 +93,7 @@ def resume(options: Namespace) -> None:
 
 def experiment_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="tasks, agents and seeds, in YAML or JSON")
+    add("file", metavar="FILE", help="tasks, agents, seeds and settings to vary, in YAML or JSON")
     add("--out", required=True, metavar="DIR", help="the folder of runs; finished ones are skipped")
     add("--workers", type=at_least(1), metavar="N", help="runs at a time (default: one a core)")
     add("--address", metavar="HOST:PORT", help="a Ray cluster to spread the runs over")

@@ -20,6 +20,7 @@ def experiment(
     table_only: bool = False,
     metric: str | None = None,
     summary: str | None = None,
+    progress: bool = True,
 ) -> Table:
     """Train every agent on every task with every seed, and return the table of their scores.
 
@@ -36,6 +37,7 @@ def experiment(
         metric: the column of progress.csv that is scored, or "success", in place of the grid's.
         summary: how that column gives a run's score, in place of the grid's: its "final" value,
             its "best", or "auc", its mean over training.
+        progress: whether each finished run is named on standard error. One that fails always is.
     """
     changes = {}
     if metric:
@@ -43,7 +45,7 @@ def experiment(
     if summary:
         changes["summary"] = summary
     plan = read_plan(grid if isinstance(grid, Mapping) else as_path(grid), as_path(out), **changes)
-    failed = [] if table_only else run_all(plan, workers, address)
+    failed = [] if table_only else run_all(plan, workers, address, progress)
     plan.gather()
     table = tabulate(plan)
     if table:

@@ -33,17 +33,18 @@ _MAX_RUNS = 10  # of one process, since TensorFlow never frees what it has compi
 _GATHERING_SHARE = 0.02  # the most of the time that goes to rewriting the tables of results
 
 
-def run_all(plan: Plan, workers: int | None = None, address: str | None = None) -> list[Job]:
+def run_all(plan: Plan, workers: int | None, address: str | None, progress: bool) -> list[Job]:
     """Run or resume what is not finished, `workers` at a time, and return the jobs that failed."""
     began = time.monotonic()
     finished = {job.name for job, _ in plan.finished()}
     gatherer = _Gatherer(plan, began)
     waiting = [job for job in plan.jobs if job.name not in finished]
-    print(f"{len(finished)} of {len(plan.jobs)} runs are finished", file=sys.stderr)
+    if progress:
+        print(f"{len(finished)} of {len(plan.jobs)} runs are finished", file=sys.stderr)
     if address and waiting:
-        return _run_on_cluster(waiting, workers, address)
+        return _run_on_cluster(waiting, workers, address, progress)
 
-    tally = _Tally(total=len(plan.jobs), done=len(finished))
+    tally = _Tally(progress, total=len(plan.jobs), done=len(finished))
     pool = _Pool(waiting, size=workers or usable_cores())
     with deferred_signals() as signals:
         try:
@@ -60,8 +61,9 @@ def run_all(plan: Plan, workers: int | None = None, address: str | None = None) 
 
 @dataclass
 class _Tally:
-    """Says how each job ended, and keeps those that failed."""
+    """Keeps the jobs that failed, and says so. With `progress`, it tells of the others too."""
 
+    progress: bool
     total: int
     done: int = 0
     failed: list[Job] = field(default_factory=list)
@@ -70,7 +72,10 @@ class _Tally:
         self.done += 1
         if fault:
             self.failed.append(job)
-        print(f"[{self.done}/{self.total}] {job.folder.path}: {fault or 'done'}", file=sys.stderr)
+        if fault or self.progress:
+            print(
+                f"[{self.done}/{self.total}] {job.folder.path}: {fault or 'done'}", file=sys.stderr
+            )
 
 
 class _Gatherer:
@@ -163,7 +168,9 @@ class Runner:
         self.process.join()
 
 
-def _run_on_cluster(jobs: list[Job], workers: int | None, address: str) -> list[Job]:
+def _run_on_cluster(
+    jobs: list[Job], workers: int | None, address: str, progress: bool
+) -> list[Job]:
     from ecmem.distributed.tasks import Task, run_tasks
 
     tasks = []
@@ -174,7 +181,7 @@ def _run_on_cluster(jobs: list[Job], workers: int | None, address: str) -> list[
         inputs = [path for path in data if not path.is_absolute() and ".." not in path.parts]
         work = partial(_train, job)
         tasks.append(Task(work, job.folder.path, inputs, cores=1 + job.workers, device=job.device))
-    tally = _Tally(total=len(jobs))
+    tally = _Tally(progress, total=len(jobs))
     for index, fault in run_tasks(tasks, address, workers):
         tally.report(jobs[index], fault)
     return tally.failed

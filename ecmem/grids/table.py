@@ -1,5 +1,6 @@
 """An experiment's table: each agent on each task, and on each group of tasks."""
 
+import html
 import math
 import re
 from typing import NamedTuple
@@ -48,7 +49,7 @@ class Line(NamedTuple):
 class Table(list[Line]):
     """What `experiment` returns: a list, with a line for each agent on each task and group.
 
-    Each line is a named tuple of:
+    A notebook shows it as a table. Each line is a named tuple of:
 
     - `task`, the name of the task or of the group, and `agent`, the agent's label;
     - `runs`, how many have finished, and `planned`, how many there are to be;
@@ -83,6 +84,12 @@ class Table(list[Line]):
         header, *body = ["| " + " | ".join(map(_in_markdown, row)) + " |" for row in rows]
         rule = "|" + "---|" * len(rows[0])
         return "\n".join([header, rule, *body]) + "\n"
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        header, *body = self.cells()
+        rows = "".join(_in_html(row, "td") for row in body)
+        return f"<table><thead>{_in_html(header, 'th')}</thead><tbody>{rows}</tbody></table>"
 
     def latex(self) -> str:
         """The table as a LaTeX `tabular`, with the rules of the package booktabs."""
@@ -144,6 +151,11 @@ def _in_markdown(text: str) -> str:
     """Text with Markdown's marks escaped. An interval's brackets make no link, and are left."""
     marks = r"[\\`*_|<>&~$]|\](?=[(\[:])"
     return re.sub(marks, lambda found: f"\\{found[0]}", " ".join(text.split()))
+
+
+def _in_html(row: tuple[str, ...], tag: str) -> str:
+    cells = "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row)
+    return f"<tr>{cells}</tr>"
 
 
 def _in_latex(text: str) -> str:

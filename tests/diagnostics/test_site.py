@@ -1,5 +1,6 @@
 """The manual's site, opened from the disk in a real browser."""
 
+import re
 import tarfile
 
 import pytest
@@ -8,6 +9,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 from tests.probes import ROOT, python
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("maps")]
+
+PHONE = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": False}
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +30,15 @@ def site(tmp_path_factory):
     ("words", "page"),
     [
         ("delayed reward", "docs/credit.html"),
+        ("delayed rewards", "docs/credit.html"),
+        ("rewards that are late", "docs/credit.html"),
+        ("POMDPs", "docs/history.html"),
         ("learning rate", "docs/settings.html"),
+        ("sac", "docs/settings/sac.html"),
+        ("em-sac", "docs/settings/em-sac.html"),
+        ("SAC settings", "docs/settings/sac.html"),
+        ("vary", "docs/experiments.html"),
+        ("hyperparameter sweeps", "docs/experiments.html"),
         ("EpisodicMemory.add", "docs/api.html#ecmem.EpisodicMemory.add"),
     ],
 )
@@ -56,5 +67,30 @@ def test_examples_settings_and_docstrings_are_pages(browser, site):
         False,
     )
     assert "tar -xf ecmem.tar.gz" in text_of("index.html")
+
+
+def test_the_download_has_the_makefile_and_all_that_it_reads(site):
     with tarfile.open(next(site.rglob("ecmem.tar.gz"))) as archive:
-        assert {"ecmem/pyproject.toml", "ecmem/ecmem/__init__.py"} <= set(archive.getnames())
+        names = {name.removeprefix("ecmem/") for name in archive.getnames()}
+    words = re.findall(r"[a-zA-Z][\w./-]+", (ROOT / "Makefile").read_text())
+    read = {word for word in words if (ROOT / word).is_file()}
+    assert {"Makefile", "requirements.lock", "tests/conftest.py", *read} <= names
+    assert not any("__pycache__" in name for name in names)
+
+
+def test_the_tutorial_ends_on_a_table_and_shows_no_progress_or_paths(browser, site):
+    browser.get((site / "examples/tutorial.html").as_uri())
+    cells = browser.find_elements("css selector", ".cell_output table td")
+    assert {"td3", "em-td3"} <= {cell.text for cell in cells}
+    assert browser.find_elements("css selector", ".cell_output .stderr") == []
+    assert not re.search(r"/tmp|\|---", browser.find_element("tag name", "article").text)
+
+
+@pytest.mark.parametrize("page", ["index", "docs/agents", "docs/settings", "examples/tutorial"])
+def test_a_page_fits_a_phone_and_its_tables_sentences_get_the_whole_width(browser, site, page):
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", PHONE)
+    browser.get((site / f"{page}.html").as_uri())
+    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+    sentences = browser.find_elements("css selector", "table.prose td:last-child")[:3]
+    assert bool(sentences) == page.startswith(("index", "docs"))
+    assert all(cell.size["width"] > 300 for cell in sentences)

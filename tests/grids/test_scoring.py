@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -105,3 +106,10 @@ def test_a_figure_that_cannot_be_drawn_is_refused_unwritten(options, message):
     with pytest.raises(ecmem.InputError, match=message):
         ecmem.plot("grid", "figure.png", **options)
     assert not Path("figure.png").exists()
+
+
+def test_a_notebook_shows_the_table_with_its_labels_as_text_and_no_progress(capsys):
+    table = ecmem.experiment(GRID, "grid", progress=False)
+    assert capsys.readouterr() == ("", "")
+    shown = ElementTree.fromstring(table._repr_html_())
+    assert [tuple(cell.text or "" for cell in row) for row in shown.iter("tr")] == table.cells()
