@@ -101,11 +101,14 @@ def _by_the_log_s_names(steps: Batch, schema: Schema) -> dict[str, dict[str, nda
     return named
 
 
-def numbers_in(name: str, rows: ndarray | Batch) -> Iterator[tuple[str, ndarray]]:
+def numbers_in(name: str, rows: ndarray | Batch | tuple) -> Iterator[tuple[str, ndarray]]:
     """A column [N] for each number in `rows` [N, ...], named as obs[3] or obs/KEY[3]."""
     if isinstance(rows, dict):
         for key, part in rows.items():
             yield from numbers_in(f"{name}/{key}", part)
+    elif isinstance(rows, tuple):
+        for index, part in enumerate(rows):
+            yield from numbers_in(f"{name}[{index}]", part)
     elif rows.ndim == 1:
         yield name, rows
     elif rows.ndim == 2 or rows[0].size <= _MAX_NUMBERS:

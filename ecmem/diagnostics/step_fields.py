@@ -10,6 +10,7 @@ from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.core.batches import Batch
+from ecmem.core.fields import with_tuples
 from ecmem.core.masks import MASK, NEXT_MASK
 from ecmem.diagnostics.columns import numbers_in
 from ecmem.memory.episodic import EpisodicMemory
@@ -140,5 +141,5 @@ def _other(steps: Batch, memory: EpisodicMemory, schema: Schema | None) -> Itera
 
 
 def _numbers(name: str, rows: ndarray | Batch, group: Group) -> Iterator[StepField]:
-    for title, values in numbers_in(name, rows):
+    for title, values in numbers_in(name, with_tuples(rows)):
         yield StepField(title, title, group, values)

@@ -177,15 +177,17 @@ def test_a_log_s_step_is_in_its_own_words_which_stay_text_and_fit_a_phone(browse
 
 
 def test_an_action_is_shown_by_part_and_a_wide_observation_says_what_is_left_out(browser):
-    parts = spaces.Dict(dose=spaces.Box(0, 9, (2,)), send=spaces.Discrete(3, start=1))
+    parts = spaces.Dict(
+        dose=spaces.Box(0, 9, (2,)), send=spaces.Tuple([spaces.Discrete(3, start=1)])
+    )
     memory = ecmem.EpisodicMemory(9, spaces.Box(0, 200, (150,)), parts, columns={"age": int})
     obs = np.arange(150, dtype=np.float32)
-    memory.add(obs, {"dose": [0.5, 8], "send": 3}, 1, obs, True, False, age=2**40 + 1)
+    memory.add(obs, {"dose": [0.5, 8], "send": (3,)}, 1, obs, True, False, age=2**40 + 1)
     ecmem.embed(memory, method="pca").save("map.html")
     page = Page(browser, "map.html")
     page.canvas.send_keys(Keys.RIGHT)
     shown = dict(page.lines(".action"))
-    assert shown == {"action/dose[0]": "0.5", "action/dose[1]": "8", "action/send": "3"}
+    assert shown == {"action/dose[0]": "0.5", "action/dose[1]": "8", "action/send[0]": "3"}
     assert page.lines(".inputs")[-1] == ["obs[127]", "127"]
     assert page.one(".more-inputs summary").text == "116 more, and 22 that the page leaves out"
     assert dict(page.lines(".other"))["age"] == str(2**40 + 1)

@@ -52,8 +52,7 @@ class Timeline {
       this.members = members;
       for (const panel of this.panels) this.draw(panel);
     }
-    const action = steps.lines(steps.group("action").slice(0, 2), step).map((line) => line.join(" "));
-    if (steps.group("action").length > action.length) action.push("…");
+    const action = steps.lines(steps.group("action"), step).map((line) => line.join(" "));
     this.find("h3").textContent = steps.placeInWords(step);
     this.find(".taken").textContent = action.join(", ");
     this.find(".undrawn").hidden = steps.rows.has(step);
