@@ -135,7 +135,7 @@ def report_arguments(parser: ArgumentParser) -> None:
 
 
 def report(options: Namespace) -> None:
-    """Write one self-contained HTML page about runs and their memories."""
+    """Write one HTML page: how good the runs are, which is best, and what looks wrong."""
     out = out_to_remake(options)
     ecmem.report(options.runs, out, rows=options.rows, trust=options.trust)
     say(out)

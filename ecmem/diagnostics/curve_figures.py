@@ -24,6 +24,7 @@ _Y_TITLES = {
 }
 _DASHES = ("-", "--", ":", "-.")
 _DATA_LINE: Style = {"color": "0.35", "ls": "--", "lw": 1}
+_RANDOM_LINE: Style = {"color": "0.35", "ls": ":", "lw": 1.2}
 
 
 def line_styles(curves: Sequence[Curve]) -> dict[str, Style]:
@@ -51,6 +52,8 @@ def draw_curves(
     legend = [(_with_run_count(label, curves), style) for label, style in styles.items()]
     if any(curve.data_return is not None for curve in curves):
         legend.append(("the data's return", _DATA_LINE))
+    if any(curve.random_return is not None for curve in curves):
+        legend.append(("a random policy", _RANDOM_LINE))
 
     # Sizes are in inches.
     columns = min(columns, len(tasks))
@@ -84,6 +87,8 @@ def _draw_panel(axes: Axes, curves: Sequence[Curve], styles: dict[str, Style], x
             _draw_group(axes, group, style)
     for level in {curve.data_return for curve in curves if curve.data_return is not None}:
         axes.axhline(level, **_DATA_LINE)
+    for level in {curve.random_return for curve in curves if curve.random_return is not None}:
+        axes.axhline(level, **_RANDOM_LINE)
 
     steps_are_updates = x == "steps" and all(curve.offline for curve in curves)
     axes.set_xlabel(AXES["updates" if steps_are_updates else x].title)
@@ -95,8 +100,13 @@ def _draw_panel(axes: Axes, curves: Sequence[Curve], styles: dict[str, Style], x
 
 
 def _draw_group(axes: Axes, group: Sequence[Curve], style: Style) -> None:
-    """The mean and band of runs that differ in their seeds."""
+    """The mean and band of runs that differ in their seeds, or a lone run's own interval."""
     grid, mean, low, high = band(group)
+    own = group[0].interval
+    if len(group) == 1 and own is not None:
+        low, high = (np.interp(grid, group[0].x, ends) for ends in own.T)
+    if len(grid) == 1:
+        axes.vlines(grid, low, high, color=style["color"], alpha=0.4)
     axes.plot(grid, mean, lw=1.6, marker="o" if len(grid) == 1 else "", zorder=3, **style)
     axes.fill_between(grid, low, high, color=style["color"], alpha=0.18, lw=0, zorder=2)
     for curve in group:  # a run that goes beyond the others is drawn alone, faintly

@@ -11,7 +11,14 @@ from ecmem.core.errors import InputError
 from ecmem.diagnostics.finding import FoundRun, Runs, find_all
 from ecmem.diagnostics.labels import distinct_names
 from ecmem.diagnostics.statistics import with_interval
-from ecmem.runs.progress import column_named, find_column, is_success, with_failures
+from ecmem.runs.progress import (
+    as_rows,
+    column_named,
+    find_column,
+    interval_of,
+    is_success,
+    with_failures,
+)
 
 
 class Axis(NamedTuple):
@@ -26,6 +33,7 @@ AXES = {
     "updates": Axis("updates", "Updates"),
     "minutes": Axis("seconds", "Minutes", divisor=60),
 }
+_OF_AN_INTERVAL = ("eval_return_std", "eval_low", "eval_high")
 
 
 class Curve(NamedTuple):
@@ -38,6 +46,8 @@ class Curve(NamedTuple):
     data_return: float | None = None  # the mean return in the data that it learnt from
     offline: bool = False  # whether it learnt from data alone, so that a step is an update
     score_range: tuple[float, ...] = ()  # the values that count as 0 and 1
+    interval: ndarray | None = None  # [T, 2], the ends of each return's own 95% interval
+    random_return: float | None = None  # what a random policy earns
 
 
 def read_curves(runs: Runs, x: str = "steps", y: str = "eval_return") -> list[Curve]:
@@ -86,7 +96,8 @@ def curve_of(
         x=columns[axis.column][known] / axis.divisor,
         y=columns[y][known],
         data_return=data_return,
-        offline=config.get("offline_steps", 0) is None,
+        offline=config.get("offline_steps", 0) is None or config.get("held_out") is not None,
+        interval=_intervals(columns, known, config) if y == "eval_return" else None,
     )
 
 
@@ -101,10 +112,23 @@ def band(curves: Sequence[Curve]) -> tuple[ndarray, ndarray, ndarray, ndarray]:
     return grid, mean, low, high
 
 
+def _intervals(
+    columns: Mapping[str, ndarray], known: ndarray, config: Mapping[str, Any]
+) -> ndarray:
+    """The ends [T, 2] of the interval of each `known` return; NaN where it has none."""
+    names = [name for name in ("eval_return", *_OF_AN_INTERVAL) if name in columns]
+    rows = as_rows({name: columns[name][known] for name in names})
+    episodes = config.get("eval_episodes", 0)
+    ends = [interval_of(row, episodes) or (np.nan, np.nan) for row in rows]
+    return np.reshape(ends, (-1, 2))
+
+
 def _read_curve(run: FoundRun, task: str, label: str, x: str, column: str) -> Curve:
     wanted = {AXES[x].column, column, "data_return"}
     if is_success(column):
         wanted.add("eval_return")  # which shows the evaluations that had no success
+    if column == "eval_return":
+        wanted.update(_OF_AN_INTERVAL)
     table = run.read([name for name in wanted if find_column(name, run.columns)])
     curve = curve_of(task, label, run.config, table, x, column)
     if column == "eval_return":

@@ -120,7 +120,11 @@ def with_failures(columns: Mapping[str, ndarray], name: str) -> Mapping[str, nda
 
 def rows_in(path: Path) -> list[Row]:
     """The file's rows, each without its empty cells."""
-    columns = read_progress(path)
+    return as_rows(read_progress(path))
+
+
+def as_rows(columns: Mapping[str, ndarray]) -> list[Row]:
+    """The rows of those columns, each without its NaNs."""
     rows = []
     for values in zip(*columns.values(), strict=True):
         row: Row = {}

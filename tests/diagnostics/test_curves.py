@@ -2,11 +2,14 @@ from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
+import pytest
 
 import ecmem
 from ecmem.diagnostics.curve_figures import draw_curves
 from ecmem.diagnostics.curves import Curve, band, read_curves
 from ecmem.diagnostics.figures import save_figure
+from ecmem.runs.progress import interval_of
+from tests.logs.logs import OFFERS, offers, train
 from tests.probes import DRIFTER, Steer, drift
 
 
@@ -50,3 +53,18 @@ def test_runs_that_differ_in_more_than_their_seed_are_not_averaged(tmp_path):
     assert a == b
     assert len({a, c, d}) == 3
     assert ("FrameSkip" in c[0], d[1]) == (True, "mine pace=0.5")
+
+
+def test_a_lone_runs_band_is_its_own_interval():
+    run = drift(eval_every=20, eval_episodes=5)
+    (shaded,) = ecmem.plot(run).axes[0].collections
+    ends = [end for row in run.progress for end in interval_of(row, 5)]
+    assert set(shaded.get_paths()[0].vertices[:, 1]) == set(ends)
+
+
+def test_a_logs_curve_has_its_name_and_its_estimates_interval():
+    offers(200).to_csv("offers.csv")
+    run = train("offers.csv", OFFERS, out="run")
+    (curve,) = read_curves("run")
+    assert (curve.task, curve.offline) == ("offers.csv", True)
+    assert curve.interval[0] == pytest.approx([run.estimate().low, run.estimate().high])

@@ -180,12 +180,14 @@ def test_the_report_opens_offline_with_an_explorer_for_each_memory(browser, swun
     assert browser.title == "ecmem report"
     assert page.one("section h2").text.startswith(f"1. {LABEL}")
     pictures = page.all("img[src]")
-    assert [image.get_property("naturalWidth") > 0 for image in pictures] == [True] * 7
+    assert all(image.get_property("naturalWidth") > 0 for image in pictures)
+    described = {image.get_dom_attribute("alt") for image in pictures}
+    assert {"Evaluation return over steps", "The critic's bias over steps"} <= described
     assert len({heading.text for heading in page.all("section h2")}) == 3
-    assert (
-        f"{ecmem.load_run('runs/b').progress[-1]['eval_return']:.4g} [" in page.one(".answer").text
-    )
-    assert "steps=0" in page.all(".answer tr")[3].text
+    shown = page.all(".runs [data-name='Last return']")[1].text.replace("\N{MINUS SIGN}", "-")
+    last = ecmem.load_run("runs/b").progress[-1]["eval_return"]
+    assert float(shown.split()[0]) == pytest.approx(last, rel=0.05)
+    assert any("steps=0" in cell.text for cell in page.all(".differs"))
     assert len(page.all("canvas")) == 2
     page.canvas.send_keys(Keys.RIGHT)
     assert page.step() == ecmem.embed(swung, rows=40).ids[-1]

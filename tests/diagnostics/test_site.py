@@ -6,11 +6,10 @@ import tarfile
 import pytest
 from selenium.webdriver.support.wait import WebDriverWait
 
+from tests.diagnostics.pages import PHONE, Page
 from tests.probes import ROOT, python
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("maps")]
-
-PHONE = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": False}
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +87,9 @@ def test_the_tutorial_ends_on_a_table_and_shows_no_progress_or_paths(browser, si
 
 @pytest.mark.parametrize("page", ["index", "docs/agents", "docs/settings", "examples/tutorial"])
 def test_a_page_fits_a_phone_and_its_tables_sentences_get_the_whole_width(browser, site, page):
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", PHONE)
-    browser.get((site / f"{page}.html").as_uri())
-    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+    opened = Page(browser, site / f"{page}.html")
+    opened.resize(PHONE)
+    assert opened.fits()
     sentences = browser.find_elements("css selector", "table.prose td:last-child")[:3]
     assert bool(sentences) == page.startswith(("index", "docs"))
     assert all(cell.size["width"] > 300 for cell in sentences)
