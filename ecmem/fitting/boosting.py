@@ -5,6 +5,7 @@ gives every row a prediction from a model that never saw its episode, and a fina
 of the folds'. Boosted linear terms are sparse, much as the lasso's are (Bühlmann, 2006).
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -12,9 +13,10 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.fitting.additive import DEPTH, Additive, Trees, average, joined
-from ecmem.fitting.losses import Derivatives, Loss
+from ecmem.fitting.interactions import Pair
+from ecmem.fitting.losses import Derivatives, Loss, row_products
 from ecmem.fitting.sample import Sample
-from ecmem.fitting.trees import best_questions, histogram
+from ecmem.fitting.trees import best_questions, leaf_sums
 
 _MAX_ROUNDS = 250
 _MIN_GAIN = 0.25  # of one row's first loss; less is no gain
@@ -23,6 +25,7 @@ _PENALTY_ROWS = 10  # a step is shrunk as if it rested on so many more rows that
 _LINEAR_RATE = 0.3
 _TREE_RATE = 0.25
 _SEARCHED_ROWS = 2500
+_MAX_PARTS = 3  # of the rows, that take turns to be searched
 _NEW_CANDIDATES = 10  # inputs that a tree is offered, beside those that have served lately
 
 
@@ -36,7 +39,7 @@ class Fit(NamedTuple):
         """Each row's scores [N, F], from the fold that did not see it."""
         scores = np.empty(self.scores.shape[1:])
         for fold, (_, held_out) in enumerate(sample.splits):
-            scores[held_out] = self.scores[fold, held_out]
+            scores[held_out] = self.scores[fold].take(held_out, axis=0)
         return scores
 
 
@@ -52,8 +55,8 @@ class _Step(NamedTuple):
 class _Stepper(Protocol):
     patience: int  # rounds without a gain, after which boosting stops
 
-    def __call__(self, derivatives: Derivatives, rows: ndarray) -> _Step:
-        """The next step of a model that is fitted on those rows."""
+    def __call__(self, derivatives: Derivatives) -> _Step:
+        """The next step of one fold's model."""
 
 
 def constant(sample: Sample, loss: Loss) -> Fit:
@@ -73,13 +76,17 @@ def constant(sample: Sample, loss: Loss) -> Fit:
 
 def with_linear_terms(start: Fit, sample: Sample, loss: Loss) -> Fit:
     """That fit, and as many linear terms as help on held-out episodes."""
-    steppers = [_LinearStepper(sample, len(loss.basis)) for _ in sample.splits]
+    steppers = [_LinearStepper(sample, fitted, len(loss.basis)) for fitted, _ in sample.splits]
     return _boosted(start, sample, loss, steppers)
 
 
-def with_trees(start: Fit, sample: Sample, loss: Loss) -> Fit:
-    """That fit, and as many trees as help on held-out episodes."""
-    return _boosted(start, sample, loss, [_TreeStepper(sample) for _ in sample.splits])
+def with_trees(start: Fit, sample: Sample, loss: Loss, pairs: Sequence[Pair] = ()) -> Fit:
+    """That fit, and as many trees as help on held-out episodes.
+
+    Some trees begin with one of the `pairs` of inputs, which tell only together.
+    """
+    steppers = [_TreeStepper(sample, fitted, pairs) for fitted, _ in sample.splits]
+    return _boosted(start, sample, loss, steppers)
 
 
 def mean_of(fits: Sequence[Fit]) -> Fit:
@@ -99,11 +106,11 @@ def _boosted(start: Fit, sample: Sample, loss: Loss, steppers: Sequence[_Stepper
     steps = []
     for rounds in range(1, _MAX_ROUNDS + 1):
         total = 0.0
-        for fold, (fitted, held_out) in enumerate(sample.splits):
-            step = steppers[fold](loss.derivatives(scores[fold]), fitted)
+        for fold, (_, held_out) in enumerate(sample.splits):
+            step = steppers[fold](loss.derivatives(scores[fold]))
             scores[fold] += step.change
             steps.append(step._replace(change=np.empty(0)))
-            total += loss(scores[fold, held_out], held_out).sum()
+            total += loss(scores[fold].take(held_out, axis=0), held_out).sum()
         if total < lowest - min_gain:
             lowest = total
             best_scores = scores.copy()
@@ -130,7 +137,7 @@ def _extended(model: Additive, steps: Sequence[_Step], sample: Sample) -> Additi
 
 def _newton_length(derivatives: Derivatives, change: ndarray, rows: ndarray) -> float:
     """The multiple of a `change` [N, F] in the scores that lowers the loss of those rows most."""
-    slope = np.einsum("nf,nf->n", derivatives.descent, change)[rows].sum()
+    slope = row_products(derivatives.descent, change)[rows].sum()
     curvature = derivatives.along(change)[rows].sum()
     return max(float(slope / (curvature + 1e-300)), 0.0)
 
@@ -144,29 +151,35 @@ class _LinearStepper:
 
     patience = 4
 
-    def __init__(self, sample: Sample, outputs: int) -> None:
+    def __init__(self, sample: Sample, rows: ndarray, outputs: int) -> None:
         self._sample = sample
-        self._terms = sample.terms
+        self._rows = rows
+        self._is_fitted = np.zeros(len(sample), np.float32)
+        self._is_fitted[rows] = 1
         self._joined = np.zeros((len(sample.terms), outputs), bool)
-        self._offered = np.isin(np.arange(len(sample.terms)), [0, *(1 + sample.columns)])
+        self._offered = np.zeros(len(sample.terms), bool)
+        self._offered[0] = True
+        self._offered[1 + sample.columns] = True
 
-    def __call__(self, derivatives: Derivatives, rows: ndarray) -> _Step:
-        descent = np.zeros(derivatives.descent.shape, np.float32)
-        descent[rows] = derivatives.descent[rows]
-        moments = (self._terms @ descent).astype(float)
-        curvature = derivatives.curvature.mean(axis=0, dtype=float) + 1e-12
+    def __call__(self, derivatives: Derivatives) -> _Step:
+        terms = self._sample.terms
+        descent = derivatives.descent.T.astype(np.float32, order="C") * self._is_fitted
+        moments = np.column_stack([terms @ own for own in descent]).astype(float)
+        curvature = (
+            np.einsum("nf->f", derivatives.curvature, dtype=float) / descent.shape[1] + 1e-12
+        )
         gains = np.where(self._offered[:, None], moments**2 / curvature, 0)
         self._joined |= gains > gains.max() / 2
 
         weights = np.zeros(moments.shape)
         for output in np.flatnonzero(self._joined.any(axis=0)):
             own = np.flatnonzero(self._joined[:, output])
-            gram = len(rows) * self._sample.correlations[np.ix_(own, own)]
-            gram[np.diag_indices(len(own))] += _PENALTY_ROWS
+            gram = len(self._rows) * self._sample.correlations[own][:, own]
+            gram += _PENALTY_ROWS * np.eye(len(own))
             weights[own, output] = np.linalg.solve(gram, moments[own, output]) / curvature[output]
         moved = np.flatnonzero(self._joined.any(axis=1))
-        change = np.dot(self._terms[moved].T, weights[moved].astype(np.float32)).astype(float)
-        length = _LINEAR_RATE * min(_newton_length(derivatives, change, rows), 2)
+        change = np.dot(terms[moved].T, weights[moved].astype(np.float32)).astype(float)
+        length = _LINEAR_RATE * min(_newton_length(derivatives, change, self._rows), 2)
         return _Step(length * change, constant=length * weights[0], slopes=length * weights[1:])
 
 
@@ -179,59 +192,67 @@ class _TreeStepper:
 
     patience = 6
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, rows: ndarray, pairs: Sequence[Pair]) -> None:
         self._sample = sample
+        self._rows = rows
         self._order = sample.rng.permutation(sample.columns)
         self._offered = 0
         self._served: list[int] = []
+        count = int(np.clip(round(len(rows) / _SEARCHED_ROWS), 1, _MAX_PARTS))
+        part_of_row = sample.rng.integers(count, size=len(rows))
+        parts = [rows[part_of_row == part] for part in range(count)]
+        self._parts = itertools.cycle([(part, sample.bins.take(part, axis=1)) for part in parts])
+        turns = [turn for pair in pairs for turn in (None, pair, pair[::-1])]
+        self._pairs = itertools.cycle(turns or [None])
 
-    def __call__(self, derivatives: Derivatives, rows: ndarray) -> _Step:
+    def __call__(self, derivatives: Derivatives) -> _Step:
         sample = self._sample
-        both = np.concatenate([derivatives.descent, derivatives.curvature], axis=1)
-        curvature = derivatives.curvature.mean(dtype=float) + 1e-300
-        penalty = _PENALTY_ROWS * curvature + 1e-12
-        candidates = self._candidates()
-        searched = self._searched(rows)
+        searched, bins = next(self._parts)
+        descent = derivatives.descent.take(searched, axis=0)
+        curvature = derivatives.curvature.take(searched, axis=0)
+        mean_curvature = curvature.sum(dtype=float) / curvature.size + 1e-300
+        penalty = _PENALTY_ROWS * mean_curvature + 1e-12
+        candidates, first_cut = self._candidates()
         places, cuts = best_questions(
-            sample.bins[candidates].take(searched, axis=1),
-            sample.bin_counts[candidates],
-            both.take(searched, axis=0),
-            np.mean(derivatives.descent**2) / curvature,
-            penalty,
+            bins=bins[candidates],
+            bin_counts=sample.bin_counts[candidates],
+            derivatives=np.concatenate([descent, curvature], axis=1, dtype=float),
+            first_cut=first_cut,
+            noise=float(np.vdot(descent, descent)) / descent.size / mean_curvature,
+            penalty=penalty,
         )
         columns = candidates[places]
         thresholds = np.full(DEPTH, np.inf, np.float32)
         leaf = np.zeros(len(sample), np.uint8)
-        for depth in np.flatnonzero(cuts >= 0).tolist():
-            thresholds[depth] = sample.edges[columns[depth]][cuts[depth]]
-            above = sample.bins[columns[depth]] > int(cuts[depth])
-            leaf |= above.view(np.uint8) << depth
-            self._served.append(int(columns[depth]))
+        for depth, (column, cut) in enumerate(zip(columns.tolist(), cuts.tolist(), strict=True)):
+            if cut >= 0:
+                thresholds[depth] = sample.edges[column][cut]
+                leaf += (sample.bins[column] > cut).view(np.uint8) * np.uint8(2**depth)
+                self._served.append(column)
 
-        is_fitted = np.zeros(len(sample), np.uint8)
-        is_fitted[rows] = 1
-        sums = histogram(is_fitted, 2, leaf, 2**DEPTH, both)[:, 1]
-        outputs = derivatives.descent.shape[1]
-        values = sums[:, :outputs] / (sums[:, outputs:] + penalty)
-        change = values.take(leaf, axis=0)
-        length = _TREE_RATE
-        if outputs > 1:  # each was solved for alone, so together they may overshoot
-            length *= min(_newton_length(derivatives, change, rows), 1)
-        return _Step(
-            length * change, tree=Trees(columns[None], thresholds[None], length * values[None])
+        curvatures = leaf_sums(leaf, self._rows, derivatives.curvature)
+        values = (
+            _TREE_RATE * leaf_sums(leaf, self._rows, derivatives.descent) / (curvatures + penalty)
         )
+        change = values.take(leaf, axis=0)
+        if values.shape[1] > 1:  # each was solved for alone, so together they may overshoot
+            length = min(_TREE_RATE * _newton_length(derivatives, change, self._rows), 1)
+            values *= length
+            change *= length
+        return _Step(change, tree=Trees(columns[None], thresholds[None], values[None]))
 
-    def _candidates(self) -> ndarray:
-        """The first tree is offered every input."""
+    def _candidates(self) -> tuple[ndarray, int]:
+        """The next tree's inputs, and the cut of its first question or -1.
+
+        The first tree is offered every input. A pair's tree cuts one of the two at its mean.
+        """
+        pair = next(self._pairs)
+        if pair:
+            edges = self._sample.edges[pair[0]]
+            return np.array(pair), int(np.abs(edges - self._sample.centre[pair[0]]).argmin())
         if not self._served:
-            return self._order
+            return self._order, -1
         count = max(_NEW_CANDIDATES, len(self._order) // self.patience)
         new = self._order.take(range(self._offered, self._offered + count), mode="wrap")
         self._offered += count
-        return np.array(sorted({*new.tolist(), *self._served[-_NEW_CANDIDATES:]}))
-
-    def _searched(self, rows: ndarray) -> ndarray:
-        count = max(_SEARCHED_ROWS, len(rows) // 3)
-        if count >= len(rows):
-            return rows
-        return rows[self._sample.rng.random(len(rows)) < count / len(rows)]
+        return np.array(sorted({*new.tolist(), *self._served[-_NEW_CANDIDATES:]})), -1

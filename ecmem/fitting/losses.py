@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy import ndarray
 
+from ecmem.core.compiled import kernel
+
 _MIN_PRIOR = 0.25  # the smallest prior variance of a constant, in its own sampling variances
 
 
@@ -62,14 +64,13 @@ class SquaredError:
         return loss
 
     def __call__(self, scores: ndarray, rows: ndarray | slice) -> ndarray:
-        return (self._targets[rows] - _row_products(self._design[rows], scores)) ** 2
+        return (self._targets[rows] - row_products(_of_rows(self._design, rows), scores)) ** 2
 
     def derivatives(self, scores: ndarray) -> Derivatives:
-        errors = self._targets - _row_products(self._design, scores)
         return Derivatives(
-            descent=errors[:, None] * self._design,
+            descent=_descent_of_squares(self._targets, self._design, scores),
             curvature=self._curvature,
-            along=lambda direction: _row_products(self._design, direction) ** 2,
+            along=lambda direction: row_products(self._design, direction) ** 2,
         )
 
     def best_constant(self, rows: ndarray) -> ndarray:
@@ -100,7 +101,7 @@ class Matching:
         return Derivatives(
             descent=self._targets - scores,
             curvature=np.ones_like(scores),
-            along=lambda direction: _row_products(direction, direction),
+            along=lambda direction: row_products(direction, direction),
         )
 
     def best_constant(self, rows: ndarray) -> ndarray:
@@ -148,5 +149,31 @@ class CrossEntropy:
         return odds / odds.sum(axis=0)
 
 
-def _row_products(one: ndarray, other: ndarray) -> ndarray:
-    return np.einsum("nf,nf->n", one, other)
+def _of_rows(values: ndarray, rows: ndarray | slice) -> ndarray:
+    """values[rows], by the way that is quicker for short rows."""
+    return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
+
+
+@kernel
+def row_products(one: ndarray, other: ndarray) -> ndarray:
+    """The dot product [N] of each row of `one` [N, F] with the same row of the `other`."""
+    products = np.empty(len(one))
+    for row in range(len(one)):
+        total = 0.0
+        for column in range(one.shape[1]):
+            total += one[row, column] * other[row, column]
+        products[row] = total
+    return products
+
+
+@kernel
+def _descent_of_squares(targets: ndarray, design: ndarray, scores: ndarray) -> ndarray:
+    """Each row's error, times its row of the `design` [N, F]."""
+    descent = np.empty(design.shape)
+    for row in range(len(design)):
+        error = targets[row]
+        for column in range(design.shape[1]):
+            error -= design[row, column] * scores[row, column]
+        for column in range(design.shape[1]):
+            descent[row, column] = error * design[row, column]
+    return descent

@@ -8,11 +8,14 @@ from numpy import ndarray
 from ecmem.fitting import boosting
 from ecmem.fitting.additive import Additive
 from ecmem.fitting.choice import Choice, choose
+from ecmem.fitting.interactions import Pair, telling_pairs
 from ecmem.fitting.losses import Loss
 from ecmem.fitting.sample import Sample
 
 CONSTANT = "constant"
 LINEAR = "linear"
+
+_MAX_OUTPUTS = 4  # that pairs are sought for
 
 
 class Rival(NamedTuple):
@@ -23,24 +26,37 @@ class Rival(NamedTuple):
     losses: ndarray
 
 
-def fit_rivals(sample: Sample, losses: Sequence[Loss], trees: bool = True) -> dict[str, Rival]:
+def fit_rivals(
+    sample: Sample,
+    losses: Sequence[Loss],
+    trees: bool = True,
+    products: bool = False,
+    screened: ndarray | None = None,
+) -> dict[str, Rival]:
     """A constant, a sparse linear model, boosted trees, and both; simplest first.
 
     Args:
         sample: The inputs and their folds.
         losses: One loss in each of some bases. The basis with the best linear model is used.
         trees: Whether to try the rivals that have trees.
+        products: Whether to seek pairs of inputs that tell only together, for the trees to ask.
+        screened: The inputs that are likeliest to tell. A linear model of those is tried too.
     """
     tried = []
     for each in losses:
         flat = boosting.constant(sample, each)
         tried.append((each, flat, boosting.with_linear_terms(flat, sample, each)))
     loss, flat, linear = min(tried, key=lambda x: _rival(x[2], sample, x[0]).losses.sum())
-    fits = {CONSTANT: flat, LINEAR: linear}
+    fits = {CONSTANT: flat}
+    few = sample if screened is None else sample.only(screened)
+    if 0 < len(few.columns) <= len(sample.columns) / 2:
+        fits["linear in a few inputs"] = boosting.with_linear_terms(flat, few, loss)
+    fits[LINEAR] = linear
     if trees:
-        fits["trees"] = boosting.with_trees(flat, sample, loss)
+        pairs = _pairs_beyond(linear, sample, loss) if products else []
+        fits["trees"] = boosting.with_trees(flat, sample, loss, pairs)
         fits["mean of linear and trees"] = boosting.mean_of([linear, fits["trees"]])
-        fits["linear, then trees"] = boosting.with_trees(linear, sample, loss)
+        fits["linear, then trees"] = boosting.with_trees(linear, sample, loss, pairs)
     return {name: _rival(fit, sample, loss) for name, fit in fits.items()}
 
 
@@ -60,6 +76,14 @@ def best_of(
 def best_predictor(sample: Sample, losses: Sequence[Loss], trees: bool = True) -> Rival:
     """The rival with the lowest held-out loss, however slight its lead."""
     return best_of(fit_rivals(sample, losses, trees), sample, standard_errors=0)[0]
+
+
+def _pairs_beyond(fit: boosting.Fit, sample: Sample, loss: Loss) -> list[Pair]:
+    """The pairs of two different inputs whose products go with what that fit leaves."""
+    descent = loss.derivatives(fit.held_out_scores(sample)).descent
+    found = telling_pairs(sample.inputs[:, sample.columns], descent[:, :_MAX_OUTPUTS])
+    columns = sample.columns.tolist()
+    return [(columns[first], columns[second]) for first, second in found if first != second]
 
 
 def _rival(fit: boosting.Fit, sample: Sample, loss: Loss) -> Rival:

@@ -58,6 +58,13 @@ class Sample:
         """The sum [E] of `values` [N] over each episode."""
         return episode_sums(values, self.episodes)
 
+    def correlated_with(self, targets: ndarray) -> ndarray:
+        """The inputs that go with `targets` [N] more than the best of as many idle ones would."""
+        centred = targets - targets.mean()
+        scores = np.abs(self.terms[1:] @ centred)[self.columns]
+        by_chance = np.sqrt(2 * np.log(max(len(self.columns), 1)) * (centred @ centred))
+        return self.columns[scores > by_chance]
+
     def only(self, columns: ndarray) -> "Sample":
         """The same rows and folds, for models that read only those inputs."""
         narrower = copy.copy(self)

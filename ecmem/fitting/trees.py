@@ -1,4 +1,4 @@
-"""Choosing the questions of one oblivious tree, from histograms of a loss's derivatives."""
+"""Growing one oblivious tree: its questions and its leaves, from a loss's derivatives."""
 
 import numpy as np
 from numpy import ndarray
@@ -13,7 +13,12 @@ _SEARCH_COST = 6.0
 
 @kernel
 def best_questions(
-    bins: ndarray, bin_counts: ndarray, derivatives: ndarray, noise: float, penalty: float
+    bins: ndarray,
+    bin_counts: ndarray,
+    derivatives: ndarray,
+    first_cut: int,
+    noise: float,
+    penalty: float,
 ) -> tuple[ndarray, ndarray]:
     """The questions whose leaves' Newton steps lower a loss most, chosen a depth at a time.
 
@@ -22,6 +27,7 @@ def best_questions(
         bin_counts: How many bins each input has, [C].
         derivatives: For each row [N, 2F], minus the loss's gradient, and then the diagonal of
             its Hessian.
+        first_cut: The bin after which the first question cuts the first input; -1 to search.
         noise: The variance of a gradient for a unit of curvature.
         penalty: The ridge penalty on a leaf's values.
 
@@ -35,16 +41,17 @@ def best_questions(
     leaf = np.zeros(len(derivatives), np.uint8)
     for depth in range(DEPTH):
         leaves = 1 << depth
-        best = 0.0
-        if depth:
-            best = noise * (_SEARCH_COST + 2 * leaves * outputs)
-        for column in range(len(bins)):
-            sums = histogram(bins[column], bin_counts[column], leaf, leaves, derivatives)
-            gain, cut = _best_cut(sums, penalty)
-            if gain > best:
-                best = gain
-                columns[depth] = column
-                cuts[depth] = cut
+        if depth == 0 and first_cut >= 0:
+            cuts[0] = first_cut
+        else:
+            best = noise * (_SEARCH_COST + 2 * leaves * outputs) if depth else 0.0
+            for column in range(len(bins)):
+                sums = _histogram(bins[column], bin_counts[column], leaf, leaves, derivatives)
+                gain, cut = _best_cut(sums, penalty)
+                if gain > best:
+                    best = gain
+                    columns[depth] = column
+                    cuts[depth] = cut
         if cuts[depth] < 0:
             break
         asked = bins[columns[depth]]
@@ -54,7 +61,17 @@ def best_questions(
 
 
 @kernel
-def histogram(
+def leaf_sums(leaf: ndarray, rows: ndarray, values: ndarray) -> ndarray:
+    """The sums [leaves, F] of those `rows` of `values` [N, F], by each row's `leaf` [N]."""
+    sums = np.zeros((2**DEPTH, values.shape[1]))
+    for column in range(values.shape[1]):
+        for row in rows:
+            sums[leaf[row], column] += values[row, column]
+    return sums
+
+
+@kernel
+def _histogram(
     bins: ndarray, bin_count: int, leaf: ndarray, leaves: int, derivatives: ndarray
 ) -> ndarray:
     """The sums [leaves, bins, 2F] of `derivatives` [N, 2F], by each row's `leaf` and bin [N]."""
