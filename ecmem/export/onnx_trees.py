@@ -80,7 +80,11 @@ def _scores(add: Graph, chooser: dict[str, ndarray], inputs: str) -> str:
         within = add("Equal", add("MatMul", beyond, own_level), np.float32(0))
         supported = add("And", supported, within)
     last_resort = add("Mul", add("Sub", chances, np.array(2.0)), np.array(UNSUPPORTED))
-    return add("Where", supported, _outputs(add, part_of(chooser, "effects"), inputs), last_resort)
+    effects = _outputs(add, part_of(chooser, "effects"), inputs)
+    if chooser["draws"]:  # Gumbel noise is minus the log of minus the log of a uniform number
+        exponential = add("Neg", add("Log", add("RandomUniformLike", effects)))
+        effects = add("Sub", effects, add("Log", exponential))
+    return add("Where", supported, effects, last_resort)
 
 
 def _outputs(add: Graph, model: dict[str, ndarray], inputs: str) -> str:

@@ -69,6 +69,8 @@ def _scores(chooser: dict[str, ndarray], inputs: ndarray) -> ndarray:
     ruled_out = beyond @ (support["levels"][:, None] == np.arange(chances.shape[1]))
     supported = (chances >= support["floors"]) & ~ruled_out
     effects = _outputs(part_of(chooser, "effects"), inputs)
+    if chooser["draws"]:  # they are logits, and the highest is then a draw from their softmax
+        effects = effects + np.random.default_rng().gumbel(size=effects.shape)
     return np.where(supported, effects, UNSUPPORTED * (chances - 2))
 
 

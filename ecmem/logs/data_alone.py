@@ -56,7 +56,7 @@ def split(
     is_held = np.random.default_rng(seed).permutation(len(episodes)) < count
     learnt = [episodes[index] for index in np.flatnonzero(~is_held)]
     held = [episodes[index] for index in np.flatnonzero(is_held)]
-    return _part_of(data, learnt), _part_of(data, held)
+    return part_of(data, np.concatenate(learnt)), part_of(data, np.concatenate(held))
 
 
 def missing_from(earlier: EpisodicMemory, parts: list[EpisodicMemory]) -> EpisodicMemory | None:
@@ -70,7 +70,7 @@ def missing_from(earlier: EpisodicMemory, parts: list[EpisodicMemory]) -> Episod
         held[key] -= 1
         if held[key] < 0:
             missing.append(ids)
-    return _part_of(earlier, missing) if missing else None
+    return part_of(earlier, np.concatenate(missing)) if missing else None
 
 
 def _beginnings(memory: EpisodicMemory) -> list[bytes]:
@@ -80,9 +80,9 @@ def _beginnings(memory: EpisodicMemory) -> list[bytes]:
     return [row.tobytes() for row in np.hstack([obs, actions])]
 
 
-def _part_of(data: EpisodicMemory, episodes: list[np.ndarray]) -> EpisodicMemory:
-    ids = np.sort(np.concatenate(episodes))
+def part_of(data: EpisodicMemory, ids: np.ndarray) -> EpisodicMemory:
+    """A new memory of those steps, which are whole episodes, in the order that they were added."""
     part = EpisodicMemory(len(ids), data.observation_space, data.action_space, columns=data.columns)
-    copy_steps(data, part, ids=ids)
+    copy_steps(data, part, ids=np.sort(ids))
     part.metadata = dict(data.metadata)
     return part

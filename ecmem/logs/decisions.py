@@ -13,7 +13,7 @@ from ecmem.core.files import PathLike
 from ecmem.logs.policy import LogPolicy
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.policy.base import Policy
-from ecmem.policy.distributions import Deterministic, EpsilonGreedy, Noisy
+from ecmem.policy.distributions import Deterministic, EpsilonGreedy, Noisy, softmax
 from ecmem.tables.actions import Amounts
 from ecmem.tables.cases import Cases, read_cases
 from ecmem.tables.schema import Schema
@@ -100,6 +100,8 @@ class _Explorer:
         self, obs: ndarray, state: ndarray | None, mask: ndarray | None
     ) -> tuple[ndarray, ndarray]:
         """The actions [N, ...], and their probabilities or densities [N]."""
+        if isinstance(self._policy, LogPolicy) and self._policy.learnt.chooser.draws:
+            return self._as_logged(self._policy, obs, mask)
         greedy = self._policy(obs, state, mask).action
         if not self._rate:
             return greedy, np.ones(len(greedy))
@@ -118,3 +120,15 @@ class _Explorer:
         distribution = EpsilonGreedy(is_greedy.astype(float), options, self._rate)
         drawn = distribution.sample(self._rng)
         return choices.decode(drawn), distribution.prob(drawn)
+
+    def _as_logged(
+        self, policy: LogPolicy, obs: ndarray, mask: ndarray | None
+    ) -> tuple[ndarray, ndarray]:
+        """Likewise, for a policy that draws its actions as the log did."""
+        options = policy.distribution(obs, None, mask, self._rng).allowed
+        logits = policy.learnt.chooser.effects(policy.inputs(obs, None))
+        own = softmax(np.where(options, logits, -np.inf))
+        even = options / options.sum(axis=1, keepdims=True)
+        chances = (1 - self._rate) * own + self._rate * even
+        drawn = self._rng.multinomial(1, chances).argmax(axis=1)
+        return policy.codec.decode(drawn), chances[np.arange(len(drawn)), drawn]

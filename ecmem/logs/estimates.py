@@ -17,8 +17,9 @@ from ecmem.logs import stored
 from ecmem.logs.methods.baseline import Baseline
 from ecmem.logs.methods.chooser import best_allowed
 from ecmem.logs.methods.episodes import MIN_EPISODES
-from ecmem.logs.methods.estimation import Finding, Interval, Judge, possible_returns
+from ecmem.logs.methods.estimation import Finding, Interval, Intervals, Judge
 from ecmem.logs.methods.history import History
+from ecmem.logs.policy import LogPolicy
 from ecmem.logs.stored import StoredLog
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.policy.base import Policy
@@ -145,6 +146,8 @@ class Estimator:
 
     def of_policy(self, policy: Policy, with_history: bool = True) -> Estimate:
         """Of a run's greedy policy. Without history, it is the one that `Run.policy` follows."""
+        if isinstance(policy, LogPolicy):
+            policy = LogPolicy(policy.learnt, policy.observation_space, self._space, seed=0)
         actions = stored.actions_along(policy, self.log, with_history)
         return self.of_actions(actions, policy_name(policy, with_history))
 
@@ -226,7 +229,6 @@ class Estimator:
         """
         found = judge(chosen)
         logged = judge.logged
-        low, high = possible_returns(self.log.episodes)
         lowest = float(self._returns.min())
         highest = float(self._returns.max())
         if unsupported > _MAX_UNSUPPORTED or lowest == highest:
@@ -243,10 +245,8 @@ class Estimator:
             least = Interval(interval.value, interval.value - unseen, interval.value + unseen)
             return interval.widened(unsupported * below, unsupported * above).spanning(least)
 
-        return found._replace(
-            value=widened(found.value).within(low, high),
-            gain=widened(found.gain).within(low - logged, high - logged),
-        )
+        value, gain = judge.possible(Intervals(widened(found.value), widened(found.gain)))
+        return found._replace(value=value, gain=gain)
 
     def _doubts_of_the_log(self) -> list[str]:
         """Those that hold whatever the policy."""

@@ -17,11 +17,19 @@ _EPSILON = 0.1  # the chance of a random action, where it is asked not to be det
 
 
 class LogPolicy(Policy):
-    """Takes the supported level with the best effect. It explores only among supported ones."""
+    """Takes the supported level with the best effect. It explores only among supported ones.
+
+    Where its chooser draws, so does a greedy call: from fresh entropy, unless it has a `seed`.
+    """
 
     def __init__(
-        self, learnt: Learnt, observation_space: spaces.Space, action_space: spaces.Space
+        self,
+        learnt: Learnt,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        seed: int | None = None,
     ) -> None:
+        self._draws_from = None if seed is None else np.random.default_rng(seed)
         self.learnt = learnt
         self.observation_space = observation_space
         if learnt.levels.continuous:
@@ -42,7 +50,8 @@ class LogPolicy(Policy):
         allowed = allowed_levels(self.codec.space, self.learnt.levels, len(inputs), mask)
         options = allowed & supported
         options = np.where(options.any(axis=1, keepdims=True), options, allowed)
-        return EpsilonGreedy(ranked(chooser.effects(inputs), supported, chances), options, _EPSILON)
+        scores = chooser.scores(inputs, self._draws_from if rng is None else rng)
+        return EpsilonGreedy(ranked(scores, supported, chances), options, _EPSILON)
 
     def initial_state(self, rows: int) -> ndarray | None:
         if not self.learnt.uses_history:

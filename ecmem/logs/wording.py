@@ -81,15 +81,18 @@ def basis_in_words(learnt: Learnt) -> str:
             f"The evidence on the actions is thin, so the policy falls back to {OWN_POLICY}: "
             "its likeliest action in each state."
         )
-    return f"On held-out episodes, the actions' effects are best told by: {learnt.basis}."
+    found = f"On held-out episodes, the actions' effects are best told by: {learnt.basis}."
+    if not learnt.memoryless.draws:
+        return found
+    return (
+        f"{found} Without history no policy is seen to match the log, so run.policy falls back to "
+        f"{OWN_POLICY}: it draws each action at random, with the log's chances."
+    )
 
 
 def without_history_in_words(estimate: Estimate) -> str:
     """What a caller who keeps no state can expect, from the `estimate` of that policy."""
-    line = str(estimate).splitlines()[0]
-    if estimate.gain < 0:
-        return f"{line}. It may do worse than the log, so act by predict or decide."
-    return line
+    return str(estimate).splitlines()[0]
 
 
 def history_in_words(learnt: Learnt, memory: EpisodicMemory) -> str:
@@ -105,12 +108,14 @@ def history_in_words(learnt: Learnt, memory: EpisodicMemory) -> str:
     names = [inputs[column].name for column in sorted(used, key=lambda column: -uses[column])]
     return (
         f"predict and decide use each episode's history: {', '.join(names[:_MAX_NAMED])}. "
-        "run.policy was learnt to act without it."
+        "run.policy acts without it."
     )
 
 
 def rules_in_words(policy: Policy, memory: EpisodicMemory) -> str:
     """A small tree that mimics the policy at the memory's steps, with a line for each leaf."""
+    if isinstance(policy, LogPolicy) and policy.learnt.chooser.draws:
+        return "always: an action at random, with the log's own chances"
     log = stored.read(memory, min_episodes=1, open_too=True)
     values = log.episodes.obs
     learnt = None

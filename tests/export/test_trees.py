@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
-from tests.logs.logs import DOSES, WEEKS, doses, train, weeks
+from tests.logs.logs import DOSES, NO_WEEK, WEEKS, ages_and_weeks, doses, train, weeks
 
 
 def from_npz(run):
@@ -82,3 +82,10 @@ def test_discrete_observations_and_several_switches(exported):
         memory.add(obs, action, float(action[0] == (obs == 2)) + action[1], obs, True, False)
     act = exported(train(memory, eval_episodes=0))
     assert act(np.arange(1, 4)).tolist() == [[0, 1], [1, 1], [0, 1]]
+
+
+@EXPORTS
+def test_it_draws_as_the_log_did_where_the_runs_policy_does(exported):
+    run = train(ages_and_weeks(1000), NO_WEEK, eval_episodes=0)
+    obs = np.full((4000, 1), 40, np.float32)
+    assert exported(run)(obs).mean() == pytest.approx(0.5, abs=0.07)

@@ -7,6 +7,7 @@ import ecmem
 
 OFFERS = {"obs": ["size", "kind"], "action": "offer", "reward": "gain"}
 WEEKS = {"obs": ["week"], "action": "sent", "outcome": "bought", "episode": "id", "time": "week"}
+NO_WEEK = WEEKS | {"obs": ["age"]}
 CHANCES = np.array([0.05, 0.2, 0.4, 0.7, 0.1])  # of a purchase, by the number of messages
 
 
@@ -47,6 +48,12 @@ def weeks(count, seed=0):
             "bought": np.repeat(bought, 4),
         }
     )
+
+
+def ages_and_weeks(count, seed=0):
+    """With `NO_WEEK` for its columns, a policy with no state can only send always or never."""
+    log = weeks(count, seed)
+    return log.assign(age=20 + log.id % 50)
 
 
 def doses(count, seed=0):

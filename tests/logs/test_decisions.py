@@ -7,7 +7,7 @@ from scipy import stats
 
 import ecmem
 from ecmem.cli.main import main
-from tests.logs.logs import OFFERS, doses, offers, right_offers, train
+from tests.logs.logs import NO_WEEK, OFFERS, ages_and_weeks, doses, offers, right_offers, train
 
 
 def test_only_the_rows_that_await_an_action_come_back_as_they_were_given(offers_run):
@@ -80,3 +80,15 @@ def test_retraining_on_a_small_month_alone_keeps_what_was_known(offers_run):
     assert again.estimate().logged == pytest.approx(
         np.mean(both.gain - 0.25 * both.offer.eq("ask"))
     )
+
+
+def test_a_policy_that_draws_decides_with_its_true_chances():
+    log = ages_and_weeks(1000)
+    train(log, NO_WEEK, history=False, eval_episodes=0, out="run")
+    run = ecmem.load_run("run")
+    today = pd.DataFrame({"id": range(4000), "week": 0, "age": 40})
+    decided = run.decide(today)
+    share = log.sent.mean()
+    assert decided.action.mean() == pytest.approx(share, abs=0.04)
+    np.testing.assert_allclose(decided.action_prob[decided.action == 1], share, atol=0.02)
+    assert decided.equals(run.decide(today))

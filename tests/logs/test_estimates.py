@@ -1,6 +1,7 @@
 """A run's estimates, and what they doubt."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -175,3 +176,28 @@ def test_no_interval_has_no_width():
     with pytest.warns(ecmem.DataWarning, match="too few"):
         guess = ecmem.estimate("call", log.assign(gain=0), columns=OFFERS)
     assert (guess.low, guess.high, guess.method) == (0, 1, "none")
+
+
+def test_a_gain_near_the_lowest_return_allows_for_the_error_in_the_logs_own_mean():
+    """This small log earned less than its policy does, by more than never sending earns."""
+    logged = CHANCES @ [1, 4, 6, 4, 1] / 16
+    logs = (weeks(60, seed) for seed in range(100))
+    unlucky = next(log for log in logs if log.bought.mean() < logged - CHANCES[0] - 0.02)
+    guess = ecmem.estimate(0, unlucky, columns=WEEKS)
+    assert guess.low == 0
+    assert guess.gain_low < CHANCES[0] - logged < -guess.logged
+
+
+def test_a_small_log_of_long_episodes_does_not_take_early_actions_for_idle():
+    """Each of 24 messages adds as little to an outcome at the end, so sending all gains 1.5."""
+    warnings.filterwarnings("ignore", "the data cannot support an estimate: its interval")
+    held = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        sent = rng.integers(2, size=(100, 24))
+        log = pd.DataFrame({"id": np.repeat(range(100), 24), "week": np.tile(range(24), 100)})
+        log["sent"] = sent.ravel()
+        log["bought"] = np.repeat(sent.sum(axis=1) / 8 + rng.normal(0, 2, 100), 24)
+        guess = ecmem.estimate(1, log, columns=WEEKS)
+        held += guess.gain_low < 1.5 < guess.gain_high
+    assert held >= 9

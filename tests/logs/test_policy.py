@@ -6,7 +6,18 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
-from tests.logs.logs import OFFERS, WEEKS, doses, offers, right_offers, train, weeks
+from tests.logs.logs import (
+    CHANCES,
+    NO_WEEK,
+    OFFERS,
+    WEEKS,
+    ages_and_weeks,
+    doses,
+    offers,
+    right_offers,
+    train,
+    weeks,
+)
 
 AGES = {"obs": ["age"], "action": "drug", "reward": "health"}
 
@@ -168,3 +179,35 @@ def test_a_log_of_coin_tosses_has_no_policy_of_its_own_to_fall_back_on():
         log = offers(200, seed, chances=(0.5, 0.5, 0))
         log["gain"] = np.random.default_rng(seed).normal(size=200)
         assert "own policy" not in train(log, OFFERS, eval_episodes=0).findings()
+
+
+def test_where_no_policy_without_history_matches_the_log_it_draws_as_the_log_did():
+    run = train(ages_and_weeks(1000), NO_WEEK, eval_episodes=0)
+    rows = pd.DataFrame({"age": np.full(5000, 40)})
+    sent = sum(run.policy(rows) for _ in range(4))
+    logged = CHANCES @ [1, 4, 6, 4, 1] / 16
+    assert CHANCES[sent].mean() == pytest.approx(logged, abs=0.03)
+    assert "draws each action at random" in run.findings()
+
+    state = None
+    sent = 0
+    for _ in range(4):
+        action, state = run.predict({"age": 40}, state)
+        sent += action
+    assert sent == 3
+
+    later = ages_and_weeks(500, seed=1)
+    guess = run.estimate(later, history=False)
+    assert guess.gain_low < 0 < guess.gain_high
+    assert run.estimate(later, history=False) == guess
+
+
+def test_it_finds_an_effect_that_only_a_product_of_two_inputs_tells():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(rng.normal(size=(2000, 30))).add_prefix("x")
+    columns = {"obs": list(log), "action": "drug", "reward": "health"}
+    log["drug"] = rng.integers(2, size=2000)
+    log["health"] = 0.7 * log.drug * log.x3 * log.x7 + rng.normal(size=2000)
+    chosen = train(log, columns, eval_episodes=0).policy(log)
+    effects = log.x3 * log.x7
+    assert chosen @ effects > 0.85 * effects.clip(lower=0).sum()

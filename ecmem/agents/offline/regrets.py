@@ -19,10 +19,10 @@ from ecmem.core.settings import setting
 from ecmem.history.past import AUTO, HISTORY_MEANING, as_history
 from ecmem.learning.agent import ActsByPolicy, Agent, AgentConfig
 from ecmem.logs import stored
+from ecmem.logs.credit import credited
 from ecmem.logs.estimates import Estimate, Estimator, policy_name
-from ecmem.logs.methods.episodes import MIN_EPISODES, Episodes
+from ecmem.logs.methods.episodes import MIN_EPISODES
 from ecmem.logs.methods.learner import Learnt, learn
-from ecmem.logs.methods.levels import Levels
 from ecmem.logs.policy import LogPolicy
 
 _MAX_LAGS = 32
@@ -82,7 +82,7 @@ class Regrets(ActsByPolicy, Agent):
         if self.updates:
             return {}
         log = stored.read(self.memory, min_episodes=1, open_too=True)
-        self._adopt(self._learn(log.episodes, log.levels))
+        self._adopt(self._learn(log, np.ones(log.episodes.count, bool)))
         self.updates = 1
         return {"uses_history": float(self.policy.learnt.uses_history)}
 
@@ -128,11 +128,16 @@ class Regrets(ActsByPolicy, Agent):
         self.policy = LogPolicy(learnt, self.observation_space, self.action_space)
         self._validations = {}
 
-    def _learn(self, log: Episodes, levels: Levels) -> Learnt:
+    def _learn(self, whole: stored.StoredLog, kept: ndarray) -> Learnt:
+        """From the episodes that the mask `kept` [E] selects."""
+        log = whole.episodes.only(kept)
         with threadpool_limits(1):  # or else its rounding would depend on the number of cores
+            if log.is_long:
+                ids = whole.steps["id"][kept[whole.episodes.ids]]
+                log = credited(log, self.memory, ids, self.config.gamma)
             return learn(
                 log,
-                levels,
+                whole.levels,
                 rng=np.random.default_rng(self._seed),
                 gamma=self.config.gamma,
                 history=self.config.lags,
@@ -146,7 +151,7 @@ class Regrets(ActsByPolicy, Agent):
         place = np.random.default_rng(self._seed).permutation(log.count) / log.count
         chosen = {True: log.actions.copy(), False: log.actions.copy()}
         for begin, end in itertools.pairwise(_STAGES):
-            learnt = self._learn(log.only(place < begin), whole.levels)
+            learnt = self._learn(whole, place < begin)
             judged = (begin <= place) & (place < end)
             for with_history, levels in chosen.items():
                 levels[judged[log.ids]] = learnt.along(log.only(judged), with_history)

@@ -5,6 +5,7 @@ from a model that never saw the row's episode (Chernozhukov et al., 2018).
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -19,8 +20,20 @@ from ecmem.logs.methods.history import History
 from ecmem.logs.methods.levels import Levels
 from ecmem.policy.distributions import softmax
 
-_IMPUTATIONS = 3  # turns, since those later returns may be cut off themselves
+LONG_DECAY = 0.8  # the λ of long episodes
+
+_VALUE_SWEEPS = 2
+_IMPUTATIONS = 3  # turns, since the returns that they are imputed from may be cut off themselves
 _MAX_MISMATCH = 0.05  # between given and fitted probabilities, unless it is within 3 errors
+
+
+class Errors(NamedTuple):
+    """Temporal-difference `errors` [N] under the `values` [N], and the first fit of those."""
+
+    errors: ndarray
+    values: ndarray
+    returns: ndarray  # [N]
+    fit_of_returns: Rival
 
 
 class Baseline:
@@ -29,6 +42,7 @@ class Baseline:
     Attributes:
         sample: Each row's observation, history and earlier rewards, in that order, and then
             the products of two observations that bear on the actions or the returns.
+        prognostic: The inputs that go with the returns. Those are likeliest to change an effect.
         behaviours: The rival models of the log's policy. Their outputs are logits.
         behaviour: The best of those.
         chances: Its probability of each level, [N, K].
@@ -47,9 +61,11 @@ class Baseline:
         earned = np.round(log.sums_before(log.rewards), 9)
         # Rows that have a given probability may be those of a newer policy.
         inputs = np.column_stack([log.obs, history.along(log), earned, np.isnan(log.probs)])
-        targets = np.column_stack([log.sums_to_go(log.rewards, 1.0), history.summary[log.actions]])
+        returns = log.sums_to_go(log.rewards, 1.0)
+        targets = np.column_stack([returns, history.summary[log.actions]])
         products = telling_products(log.obs.astype(float), targets)
         self.sample = Sample(np.column_stack([inputs, products]), log.groups, rng)
+        self.prognostic = self.sample.correlated_with(returns)
 
         self.behaviours = self.fit_behaviours(self.sample)
         self.behaviour = best_of(self.behaviours, self.sample, standard_errors=0)[0]
@@ -76,6 +92,23 @@ class Baseline:
         if self.log.count < MIN_EPISODES:  # the folds' models would jump within an episode
             return values._replace(outputs=values.model(self.sample.inputs))
         return values
+
+    def fit_errors(self, rewards: ndarray, gamma: float) -> Errors:
+        """The temporal-difference errors of the `rewards` [N], under values fitted to them.
+
+        The returns of long episodes are too noisy to show a value's slopes well, and a wrong slope
+        passes for an action's effect. So there the values are corrected by sweeps of TD(λ).
+        """
+        log = self.log
+        returns = log.sums_to_go(rewards, gamma)
+        fitted = self.fit_values(returns)
+        values = fitted.outputs[:, 0]
+        errors = rewards + gamma * log.following(values) - values
+        for _ in range(_VALUE_SWEEPS if log.is_long else 0):
+            correction = self.fit_values(log.sums_to_go(errors, gamma * LONG_DECAY))
+            values = values + correction.outputs[:, 0]
+            errors = rewards + gamma * log.following(values) - values
+        return Errors(errors, values, returns, fitted)
 
     def of_taken(self, values: ndarray) -> ndarray:
         """Of `values` [N, K], those [N] of the levels that the log took."""

@@ -12,14 +12,25 @@ UNSUPPORTED = 1e30  # the scale of the scores of levels that the log does not su
 
 
 class Chooser(NamedTuple):
-    """`effects` gives what each of K levels adds to the return. Both parts read the same inputs."""
+    """`effects` gives what each of K levels adds to the return. Both parts read the same inputs.
+
+    If it `draws`, `effects` gives logits instead, and its choice is a draw from their softmax.
+    """
 
     effects: Additive
     support: Support
+    draws: bool = False
 
-    def __call__(self, inputs: ndarray, allowed: ndarray) -> ndarray:
+    def __call__(self, inputs: ndarray, allowed: ndarray, seed: int | None = None) -> ndarray:
         """The level [N] at `inputs` [N, D], among those `allowed` [N, K]."""
-        return best_allowed(ranked(self.effects(inputs), *self.support(inputs)), allowed)
+        return best_allowed(ranked(self.scores(inputs, seed), *self.support(inputs)), allowed)
+
+    def scores(self, inputs: ndarray, seed: int | np.random.Generator | None) -> ndarray:
+        """The effects [N, K]; or the logits with Gumbel noise, so that the highest is a draw."""
+        effects = self.effects(inputs)
+        if self.draws:
+            return effects + np.random.default_rng(seed).gumbel(size=effects.shape)
+        return effects
 
     def used_columns(self) -> ndarray:
         """The indices of the inputs that can change its choice."""
@@ -27,12 +38,17 @@ class Chooser(NamedTuple):
 
     def state_dict(self) -> dict:
         """Its arrays by name."""
-        return {"effects": self.effects.state_dict(), "support": self.support.state_dict()}
+        return {
+            "effects": self.effects.state_dict(),
+            "support": self.support.state_dict(),
+            "draws": self.draws,
+        }
 
     @classmethod
     def from_state(cls, state: dict) -> "Chooser":
         """The chooser that `state_dict` gave."""
-        return cls(Additive.from_state(state["effects"]), Support.from_state(state["support"]))
+        effects = Additive.from_state(state["effects"])
+        return cls(effects, Support.from_state(state["support"]), state["draws"])
 
 
 def ranked(effects: ndarray, supported: ndarray, chances: ndarray) -> ndarray:

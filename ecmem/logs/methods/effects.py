@@ -62,7 +62,7 @@ def effect_rivals(baseline: Baseline, sample: Sample, residuals: ndarray) -> dic
     merits = np.bincount(taken, residuals, count) / np.sqrt(np.bincount(taken, minlength=count) + 1)
     bases = baseline.levels.bases(taken, merits)
     losses = [SquaredError(residuals, baseline.contrasts, basis, weights) for basis in bases]
-    return fit_rivals(sample, losses)
+    return fit_rivals(sample, losses, products=True, screened=baseline.prognostic)
 
 
 def _precisions(residuals: ndarray, log: Episodes) -> ndarray:

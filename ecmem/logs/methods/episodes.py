@@ -10,6 +10,8 @@ from ecmem.core.compiled import kernel
 
 MIN_EPISODES = 10  # for held-out episodes to tell anything
 
+_LONG = 10  # steps
+
 
 @dataclass(frozen=True)
 class Episodes:
@@ -78,6 +80,11 @@ class Episodes:
     def horizon(self) -> int:
         """The length of the longest episode."""
         return len(self.by_time)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a step's own effect may be lost in the noise of the steps that follow it."""
+        return self.horizon >= _LONG
 
     def totals(self, values: ndarray) -> ndarray:
         """The sum [E] of `values` [N] over each episode."""

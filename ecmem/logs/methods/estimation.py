@@ -20,7 +20,7 @@ from scipy.special import stdtrit
 
 from ecmem.fitting.choice import standard_error
 from ecmem.fitting.rivals import Rival, best_of
-from ecmem.logs.methods.baseline import Baseline
+from ecmem.logs.methods.baseline import LONG_DECAY, Baseline
 from ecmem.logs.methods.effects import STANDARD_ERRORS, Effects, effect_rivals, fit_effects
 from ecmem.logs.methods.episodes import Episodes
 from ecmem.logs.methods.support import Support
@@ -34,7 +34,6 @@ _CHANGE_ERRORS = 2.5  # by which a longer window or a higher order must change t
 _MIN_CHECKING = 3  # episodes, for that product to be a check on its expansion
 _MAX_ORDER = 4
 _CLEAR_ERRORS = 2.0
-_LONG = 10  # steps, from which the effects may be fitted over a shorter horizon
 _MAX_CENSORING_WEIGHT = 10
 _RARE = 0.02  # of an even chance: a level that is less likely is unsupported
 _SCARCE = 0.1  # likewise, where the log also all but never took it
@@ -51,12 +50,16 @@ class Interval(NamedTuple):
     def of_mean(cls, terms: ndarray, expected_error: float) -> "Interval":
         """Student's interval for the mean of independent `terms` [E].
 
-        If their standard error is below the one that was expected, the two are pooled.
+        If their standard error is below the one that was expected, the two are pooled. The degrees
+        of freedom are Satterthwaite's, so they are few if few terms make up the variance.
         """
         seen = standard_error(terms)
         error = max(seen, np.sqrt((seen**2 + expected_error**2) / 2))
-        margin = stdtrit(len(terms) - 1, 0.975) * error
         mean = terms.mean()
+        freedom = len(terms) - 1.0
+        if seen > 0:
+            freedom = min(freedom, 2 * _effective_count(((terms - mean) / seen) ** 2))
+        margin = stdtrit(freedom, 0.975) * error
         return cls(float(mean), float(mean - margin), float(mean + margin))
 
     def widened(self, below: float, above: float) -> "Interval":
@@ -70,6 +73,16 @@ class Interval(NamedTuple):
         shift = np.clip(self.value, low, high) - self.value
         ends = min(self.low, self.low + shift), max(self.high, self.high + shift)
         return Interval(*np.clip([self.value, *ends], low, high).tolist())
+
+
+class Intervals(NamedTuple):
+    """Of a policy's mean return, and of its gain over the log's."""
+
+    value: Interval
+    gain: Interval
+
+    def spanning(self, other: "Intervals") -> "Intervals":
+        return Intervals(self.value.spanning(other.value), self.gain.spanning(other.gain))
 
 
 class Finding(NamedTuple):
@@ -103,14 +116,11 @@ class Judge:
         self._baseline = baseline
         self._log = log = baseline.log
         rewards = baseline.completed(log.rewards, 1.0)
-        returns = log.sums_to_go(rewards, 1.0)
-        values = baseline.fit_values(returns)
-        level = values.outputs[:, 0]
-        errors = rewards + log.following(level) - level
-        decays = [0.8, 1.0] if log.horizon >= _LONG else [1.0]
+        errors, values, returns, fit_of_returns = baseline.fit_errors(rewards, 1.0)
+        decays = [LONG_DECAY, 1.0] if log.is_long else [1.0]
         fitted = fit_effects(baseline, baseline.sample, errors, 1.0, decays)
         self._past_matters = log.horizon > 1 and _does_the_past_tell(
-            baseline, returns, values, fitted
+            baseline, returns, fit_of_returns, fitted
         )
         effects = fitted.best.outputs
         self._advantages = effects - np.sum(baseline.chances * effects, axis=1, keepdims=True)
@@ -118,7 +128,7 @@ class Judge:
         self._errors = errors - self._taken
         self._noise = log.means_by_time(self._errors**2)
         self._followed = _censoring_weights(log)
-        self._returns = level[log.times == 0] + log.totals(self._followed * errors)
+        self._returns = values[log.times == 0] + log.totals(self._followed * errors)
         if not log.lost.any():
             self._returns = log.totals(log.rewards)  # which that is, but for rounding
         self.logged = float(self._returns.mean())
@@ -140,14 +150,25 @@ class Judge:
         narrower.judged = judged
         return narrower
 
+    def possible(self, found: Intervals) -> Intervals:
+        """Those intervals, within the returns that an episode can have.
+
+        The gain's bounds allow for the error in the log's own mean.
+        """
+        low, high = possible_returns(self._log)
+        logged = Interval.of_mean(self._returns, expected_error=0.0)
+        gain = found.gain.within(low - self.logged, high - self.logged)
+        gain_low = max(min(found.gain.low, gain.low), low - min(logged.high, high))
+        gain_high = min(max(found.gain.high, gain.high), high - max(logged.low, low))
+        return Intervals(found.value.within(low, high), Interval(gain.value, gain_low, gain_high))
+
     def __call__(self, chosen: ndarray) -> Finding:
         """Of the policy that takes the `chosen` levels [N], each after the log's earlier steps."""
         log = self._log
         advantages = self._advantages[np.arange(len(log)), chosen]
         shifts = self._baseline.shifts(chosen)
         exact = _products(log, shifts)
-        last = exact.after[log.last][self.judged]
-        effective = last.sum() ** 2 / (last @ last + 1e-300)  # Kish's number of episodes
+        effective = _effective_count(exact.after[log.last][self.judged])
         enough = _MIN_EFFECTIVE if self._past_matters else 2 * _MIN_EFFECTIVE
         if log.horizon == 1 or effective >= enough:
             return Finding(*self._intervals(advantages, exact), EXACT)
@@ -156,38 +177,44 @@ class Judge:
         typical = 1 / max(np.median(self._baseline.coverage(chosen)), 1e-3)
         tame = self._baseline.shifts(chosen, 2 * typical if self._past_matters else typical)
         first, second, *higher = _expansions(log, shifts, tame, self._window(advantages, shifts))
-        value, gain = self._to_second_order(advantages, first, second)
-        is_checked = False
-        for weights in [*higher, exact] if effective >= _MIN_CHECKING else higher:
-            own_value, own_gain = self._intervals(advantages, weights)
-            change = self._gains(advantages, weights) - self._gains(advantages, second)
-            disagrees = abs(change.mean()) > _CHANGE_ERRORS * standard_error(change)
-            tells = weights is exact or own_gain.high - own_gain.low < np.ptp(self._returns)
-            if tells and disagrees:
-                value = own_value.spanning(value)
-                gain = own_gain.spanning(gain)
-            elif tells and self._past_matters:
-                value = value.spanning(own_value)
-                gain = gain.spanning(own_gain)
-            is_checked = weights is exact
-        return Finding(value, gain, EXPANDED, extrapolates=self._past_matters and not is_checked)
+        found = self._to_second_order(advantages, first, second)
+        # A small log may not show how far back actions matter, so all steps count for the interval.
+        found = found.spanning(self._intervals(advantages, _first_order(log, shifts, log.horizon)))
 
-    def _to_second_order(
-        self, advantages: ndarray, first: _Weights, second: _Weights
-    ) -> tuple[Interval, Interval]:
-        """The value and the gain. The step to the second order is shrunk as by James and Stein."""
+        is_checked = effective >= _MIN_CHECKING
+        checks = [weights for weights in higher if self._tells(advantages, weights)]
+        if is_checked:
+            checks.append(exact)
+        for weights in checks:
+            own = self._intervals(advantages, weights)
+            if _differ(self._gains(advantages, weights), self._gains(advantages, second)):
+                found = self.possible(own).spanning(found)
+            elif self._past_matters:
+                found = found.spanning(own)
+        return Finding(*found, EXPANDED, extrapolates=self._past_matters and not is_checked)
+
+    def _tells(self, advantages: ndarray, weights: _Weights) -> bool:
+        """Whether those weights give an interval that is narrower than the returns' range."""
+        gain = self._intervals(advantages, weights).gain
+        return bool(gain.high - gain.low < np.ptp(self._returns))
+
+    def _to_second_order(self, advantages: ndarray, first: _Weights, second: _Weights) -> Intervals:
+        """Spans both orders. The step to the second is shrunk as by James and Stein."""
         step = self._gains(advantages, second) - self._gains(advantages, first)
         trust = max(1 - (standard_error(step) / max(abs(step.mean()), 1e-100)) ** 2, 0)
-        first_value, first_gain = self._intervals(advantages, first)
-        second_value, second_gain = self._intervals(advantages, second)
-        return _between(first_value, second_value, trust), _between(first_gain, second_gain, trust)
+        of_first = self.possible(self._intervals(advantages, first))
+        of_second = self.possible(self._intervals(advantages, second))
+        return Intervals(
+            value=_between(of_first.value, of_second.value, trust),
+            gain=_between(of_first.gain, of_second.gain, trust),
+        )
 
     def _gains(self, advantages: ndarray, weights: _Weights) -> ndarray:
         """Each judged episode's term in the estimate of the gain."""
         terms = weights.before * advantages - self._taken + (weights.after - 1) * self._errors
         return self._log.totals(self._followed * terms)[self.judged]
 
-    def _intervals(self, advantages: ndarray, weights: _Weights) -> tuple[Interval, Interval]:
+    def _intervals(self, advantages: ndarray, weights: _Weights) -> Intervals:
         """Of the value and of the gain.
 
         The few episodes with large weights may happen to agree, as when rewards are rare. So each
@@ -202,7 +229,7 @@ class Judge:
         returns = self._returns[self.judged]
         values = returns - returns.mean() + self.logged + gains
         value = Interval.of_mean(values, expected_error(weights.after))
-        return value, Interval.of_mean(gains, expected_error(weights.after - 1))
+        return Intervals(value, Interval.of_mean(gains, expected_error(weights.after - 1)))
 
     def _window(self, advantages: ndarray, shifts: ndarray) -> int:
         """The fewest steps back beyond which actions are not seen to matter: Lepski's rule."""
@@ -212,8 +239,7 @@ class Judge:
             windows.append(2 * windows[-1])
         gains = [self._gains(advantages, _first_order(log, shifts, each)) for each in windows]
         for index, own in enumerate(gains[:-1]):
-            changes = [longer - own for longer in gains[index + 1 :]]
-            if all(abs(x.mean()) <= _CHANGE_ERRORS * standard_error(x) for x in changes):
+            if not any(_differ(longer, own) for longer in gains[index + 1 :]):
                 return windows[index]
         return windows[-1]
 
@@ -240,6 +266,17 @@ def possible_returns(log: Episodes) -> tuple[float, float]:
     final = log.rewards[log.last & ~log.lost]
     steps = log.horizon - 1
     return float(final.min() + steps * inner.min()), float(final.max() + steps * inner.max())
+
+
+def _differ(terms: ndarray, others: ndarray) -> bool:
+    """Whether two estimates clearly differ, from the same episodes' terms [E] in each."""
+    changes = terms - others
+    return abs(changes.mean()) > _CHANGE_ERRORS * standard_error(changes)
+
+
+def _effective_count(weights: ndarray) -> float:
+    """How many equal weights those [E] are worth, by Kish's formula."""
+    return float(weights.sum() ** 2 / (weights @ weights + 1e-300))
 
 
 def _between(first: Interval, second: Interval, trust: float) -> Interval:

@@ -4,6 +4,9 @@ What an action adds on average over the log's pasts is the wrong guide: a fourth
 after most of them, and harm after the three that the policy itself has sent. So the log's episodes
 are replayed under the new policy's own actions, and it is fitted to the effects at the states that
 it reaches there, as in DAgger (Ross et al., 2011).
+
+Where nothing tells the time, every such policy may do worse than a log that acts at random (Singh
+et al., 1994): it can only send always or never. Then it draws its actions as the log did.
 """
 
 from collections.abc import Iterator
@@ -19,12 +22,14 @@ from ecmem.fitting.sample import Sample
 from ecmem.logs.methods.baseline import Baseline
 from ecmem.logs.methods.chooser import Chooser
 from ecmem.logs.methods.episodes import MIN_EPISODES, Episodes
+from ecmem.logs.methods.estimation import Judge
 from ecmem.logs.methods.history import History
 from ecmem.logs.methods.support import Support
 
 _ROUNDS = 3
 _MAX_STEPS = 4000  # that are replayed
 _TOLERANCE = 0.03  # of the log's own regret: a policy that loses no more is good enough
+_NEAR = 0.2  # likewise: one that loses more needs evidence of its own
 
 
 class _Path(NamedTuple):
@@ -34,10 +39,11 @@ class _Path(NamedTuple):
     actions: ndarray
 
 
-def without_history(baseline: Baseline, teacher: Chooser, support: Support) -> Chooser:
+def without_history(baseline: Baseline, teacher: Chooser, as_logged: Chooser) -> Chooser:
     """The simplest chooser that reads only observations, and has little regret by the `teacher`.
 
-    `support` is the log's, as told from the observations alone.
+    `as_logged` draws the log's own actions, as told from the observations alone. It is returned,
+    unless the student is near the teacher, or the log's real returns show that it earns more.
     """
     replay = _Replay(baseline.log, baseline.history)
     log = replay.log
@@ -48,16 +54,33 @@ def without_history(baseline: Baseline, teacher: Chooser, support: Support) -> C
         lost = effects[rows, teacher(path.inputs, log.allowed)] - effects[rows, path.actions]
         return log.totals(np.maximum(lost, 0))
 
-    tolerance = _TOLERANCE * regrets(replay.as_logged()).mean()
+    logs_regret = regrets(replay.as_logged()).mean()
+    tolerance = _TOLERANCE * logs_regret
     students: dict[str, Chooser] = {}
     losses = {}
-    for student, path in _students(replay, teacher, support, baseline.sample.rng):
+    for student, path in _students(replay, teacher, as_logged.support, baseline.sample.rng):
         name = str(len(students))
         students[name] = student
         losses[name] = regrets(path)
         if losses[name].mean() <= tolerance:
             break
-    return students[choose(losses, tolerance=tolerance).winner]
+    best = choose(losses, tolerance=tolerance).winner
+    is_near_the_teacher = losses[best].mean() <= _NEAR * logs_regret
+    if is_near_the_teacher or _earns_more(baseline, students[best], as_logged):
+        return students[best]
+    return as_logged
+
+
+def _earns_more(baseline: Baseline, student: Chooser, as_logged: Chooser) -> bool:
+    """Whether the student's cross-fitted estimate is a standard error above that of `as_logged`."""
+    log = baseline.log
+    judge = Judge(baseline)
+    inputs = np.column_stack([log.obs, baseline.history.along(log)])
+    gain = judge(student(inputs, log.allowed)).gain
+    rival_gain = 0.0
+    if np.any(baseline.behaviour.model.used_columns() >= log.obs.shape[1]):  # the log remembers
+        rival_gain = min(judge(as_logged(inputs, log.allowed, seed=0)).gain.value, 0.0)
+    return (gain.low + gain.value) / 2 > rival_gain
 
 
 def _students(
@@ -114,5 +137,6 @@ class _Replay:
                 obs[np.ix_(rows, history.watched)] += np.hstack([moved, changed]) @ self._slopes
                 obs[rows] = np.round(np.clip(obs[rows], *self._bounds), 9)
                 states[rows] = history.after(states[last], obs[last], actions[last])
-            actions[rows] = chooser(np.column_stack([obs[rows], states[rows]]), log.allowed[rows])
+            inputs = np.column_stack([obs[rows], states[rows]])
+            actions[rows] = chooser(inputs, log.allowed[rows], seed=time)
         return _Path(np.column_stack([obs, states]), actions)

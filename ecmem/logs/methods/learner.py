@@ -20,7 +20,7 @@ from ecmem.fitting.additive import Additive
 from ecmem.fitting.choice import Choice, choose
 from ecmem.fitting.rivals import CONSTANT, LINEAR, Rival, best_of
 from ecmem.fitting.sample import Sample
-from ecmem.logs.methods.baseline import Baseline
+from ecmem.logs.methods.baseline import LONG_DECAY, Baseline, Errors
 from ecmem.logs.methods.chooser import Chooser, best_allowed, ranked
 from ecmem.logs.methods.effects import STANDARD_ERRORS, Effects, effect_rivals, fit_effects
 from ecmem.logs.methods.episodes import MIN_EPISODES, Episodes
@@ -37,7 +37,6 @@ _MIN_DOSE_CHANCE = 0.15  # of an even one, for a dose to be supported
 _CLEAR_ERRORS = 2.0
 _SWEEPS = 3
 _SETTLED = 0.02  # the share of choices that a sweep must change, for another to follow
-_DECAYS = (0.0, 0.8)  # the values of λ that are tried beside 1, in episodes that are long enough
 _HISTORY_ERRORS = 1.0  # by which a model that needs no history may trail, and still be chosen
 
 
@@ -50,7 +49,8 @@ class Learnt:
         history: What is remembered of an episode.
         chooser: The policy of the observation and that state, laid end to end.
         memoryless: The policy for a caller with no state. It takes the same inputs, and reads only
-            the observation. It is `chooser` itself if that needs no more.
+            the observation. It is `chooser` itself if that needs no more. If no such policy is
+            seen to match the log, it draws its actions as the log did.
         values: The mean return from an observation on, for maps. It takes the same inputs.
         choice: The rival models of the actions' effects, with their held-out losses.
         basis: What the policy rests on: a rival's name, `BEST_SINGLE` or `OWN_POLICY`.
@@ -87,12 +87,13 @@ class Learnt:
     def along(self, log: Episodes, with_history: bool = True) -> ndarray:
         """The policy's level [N] at each step of a log, after the actions that the log took."""
         chooser = self.chooser if with_history else self.memoryless
-        return chooser(np.column_stack([log.obs, self.history.along(log)]), log.allowed)
+        inputs = np.column_stack([log.obs, self.history.along(log)])
+        return chooser(inputs, log.allowed, seed=0)
 
     def action_values(self, inputs: ndarray) -> ndarray:
         """The return [N, K] to expect of each level, with no history."""
         effects = self.memoryless.effects(inputs)
-        if self.basis == OWN_POLICY:  # its scores are no effects
+        if self.basis == OWN_POLICY or self.memoryless.draws:  # its scores are no effects
             effects = np.zeros_like(effects)
         chances = self.memoryless.support(inputs)[1]
         return self.values(inputs) + effects - np.sum(chances * effects, axis=1, keepdims=True)
@@ -151,9 +152,10 @@ def learn(
     guide = blind
     if baseline.history.size:
         guide = _Guide(baseline, obs_size + baseline.history.size, extrapolate)
-    effects, returns, values = _swept(baseline, guide, gamma)
+    effects, errors = _swept(baseline, guide, gamma)
+    values = errors.fit_of_returns.model
     if blind.lacks_inputs_of(values):
-        values = baseline.fit_values(returns, blind.sample).model
+        values = baseline.fit_values(errors.returns, blind.sample).model
     if blind.lacks_inputs_of(effects.best.model):
         effects = _with_or_without_history(baseline, effects, blind.sample)
 
@@ -168,7 +170,8 @@ def learn(
     memoryless = chooser
     if blind.lacks_inputs_of(model):
         chooser = guide.chooser(model)
-        memoryless = without_history(baseline, chooser, memoryless.support)
+        as_logged = blind.chooser(blind.usual.model)._replace(draws=True)
+        memoryless = without_history(baseline, chooser, as_logged)
     if history == 0:
         chooser = memoryless
     return Learnt(
@@ -223,19 +226,18 @@ class _Guide:
         return Chooser(effects.narrowed(self._width), self._support)
 
 
-def _swept(baseline: Baseline, guide: _Guide, gamma: float) -> tuple[Effects, ndarray, Additive]:
-    """The effects, the returns [N] and the model of those, after a few turns of fitting them."""
+def _swept(baseline: Baseline, guide: _Guide, gamma: float) -> tuple[Effects, Errors]:
+    """The effects, and the errors that they explain, after a few turns of fitting both."""
     log = baseline.log
     regrets = np.zeros(len(log))
     chosen = np.full(len(log), -1)
-    decays = [decay for decay in _DECAYS if 2 / (1 - decay) <= log.horizon] + [1.0]
+    decays = [1.0]
+    if log.horizon > 1:
+        decays.insert(0, LONG_DECAY if log.is_long else 0.0)
     for _ in range(min(log.horizon, _SWEEPS)):
         earned = baseline.completed(log.rewards + gamma * log.following(regrets), gamma)
-        returns = log.sums_to_go(earned, gamma)
-        values = baseline.fit_values(returns)
-        level = values.outputs[:, 0]
-        errors = earned + gamma * log.following(level) - level
-        effects = fit_effects(baseline, guide.sample, errors, gamma, decays)
+        errors = baseline.fit_errors(earned, gamma)
+        effects = fit_effects(baseline, guide.sample, errors.errors, gamma, decays)
         decays = sorted({effects.decay, 1.0})
 
         outputs = effects.best.outputs
@@ -244,7 +246,7 @@ def _swept(baseline: Baseline, guide: _Guide, gamma: float) -> tuple[Effects, nd
         regrets = outputs[np.arange(len(log)), chosen] - baseline.of_taken(outputs)
         if np.mean(chosen != earlier) < _SETTLED:
             break
-    return effects, returns, values.model
+    return effects, errors
 
 
 def _with_or_without_history(baseline: Baseline, effects: Effects, seen: Sample) -> Effects:
