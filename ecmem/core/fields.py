@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from ecmem.core.batches import all_true
 from ecmem.core.errors import InputError
 
 Columns = dict[str, ndarray]
@@ -53,34 +54,41 @@ class Field:
 
     def check(self, value: Any, rows: int | None = None) -> ndarray:
         """`value` as one row [*shape] of this field's dtype, or as a batch [rows, *shape]."""
-        batch_shape = () if rows is None else (rows,)
-        shape = batch_shape + self.shape
         array = as_numbers(self.name, value)
-        if array.shape != shape:
-            # A lone number may come with or without an axis of its own.
-            needs_one_number = self.shape in ((), (1,))
-            has_one_number = array.shape in (batch_shape, (*batch_shape, 1))
-            if not (needs_one_number and has_one_number):
-                raise InputError(f"{self.name} has shape {array.shape}, but needs {shape}")
-            array = array.reshape(shape)
+        batch_shape = () if rows is None else (rows,)
+        if array.shape != batch_shape + self.shape:
+            array = self._reshaped(array, batch_shape)
         cast = array
         if array.dtype != self.dtype:
             with np.errstate(all="ignore"):
                 cast = array.astype(self.dtype)
         if self.dtype.kind == "f":
-            self._require(np.isfinite(cast), array, rows, "finite")
-        elif cast is not array:
-            self._require(cast == array, array, rows, f"of type {self.dtype}")
+            is_finite = np.isfinite(cast)
+            if not all_true(is_finite):
+                raise self._refusal(is_finite, array, rows, "finite")
+        elif cast is not array and not all_true(cast == array):
+            raise self._refusal(cast == array, array, rows, f"of type {self.dtype}")
         if self.bounds:
             low, high = self.bounds
-            self._require((low <= cast) & (cast <= high), array, rows, f"from {low} to {high}")
+            is_within = (low <= cast) & (cast <= high)
+            if not all_true(is_within):
+                raise self._refusal(is_within, array, rows, f"from {low} to {high}")
         return cast
 
-    def _require(self, good: ndarray, array: ndarray, rows: int | None, wanted: str) -> None:
-        if np.count_nonzero(good) != good.size:
-            index = np.unravel_index(np.argmin(good), good.shape)
-            row = "" if rows is None else f" in row {index[0]}"
-            raise InputError(f"{self.name} holds {array[index]}{row}, but must be {wanted}")
+    def _reshaped(self, array: ndarray, batch_shape: tuple[int, ...]) -> ndarray:
+        """A lone number may come with or without an axis of its own. No other shape will do."""
+        shape = batch_shape + self.shape
+        needs_one_number = self.shape in ((), (1,))
+        has_one_number = array.shape in (batch_shape, (*batch_shape, 1))
+        if not (needs_one_number and has_one_number):
+            raise InputError(f"{self.name} has shape {array.shape}, but needs {shape}")
+        return array.reshape(shape)
+
+    def _refusal(self, good: ndarray, array: ndarray, rows: int | None, wanted: str) -> InputError:
+        """The error that names the first entry of `array` that is not `good`."""
+        index = np.unravel_index(np.argmin(good), good.shape)
+        row = "" if rows is None else f" in row {index[0]}"
+        return InputError(f"{self.name} holds {array[index]}{row}, but must be {wanted}")
 
 
 def as_numbers(name: str, value: object) -> ndarray:

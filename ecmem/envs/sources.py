@@ -17,7 +17,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 from numpy import ndarray
 
-from ecmem.core.batches import rows_of
+from ecmem.core.batches import all_true, rows_of
 from ecmem.core.errors import InputError, InputWarning
 from ecmem.core.fields import with_tuples
 from ecmem.core.late_rewards import Pay, is_pending, pay_in
@@ -485,7 +485,7 @@ class VectorSource(Source):
 
 def _require_finite(name: str, value: Any) -> None:
     if isinstance(value, ndarray):
-        if value.dtype.kind == "f" and np.count_nonzero(np.isfinite(value)) < value.size:
+        if value.dtype.kind == "f" and not all_true(np.isfinite(value)):
             _require_finite(name, value[~np.isfinite(value)][0])
     elif isinstance(value, float | np.floating):
         if not math.isfinite(value):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.core.actions import ActionCodec, ActionScale, Switches, draw_among
+from ecmem.core.batches import all_true
 
 _MIN_LOG_STD = -5.0
 _MAX_LOG_STD = 1.0
@@ -186,7 +187,7 @@ class EpsilonGreedy:
 
     def sample(self, rng: np.random.Generator) -> ndarray:
         at_random = rng.random(len(self.values)) < self.epsilon
-        if self.preferred is None and not at_random.any():
+        if self.preferred is None and all_true(~at_random):
             return self.mode()
         return draw_among(np.where(at_random[:, None], self.allowed, self._preferred()), rng)
 

@@ -130,4 +130,5 @@ class ValueHead(Head):
         if not self.dueling:
             return entries
         advantages = entries[:, :-1]
-        return advantages - advantages.mean(axis=1, keepdims=True) + entries[:, -1:]
+        mean_advantage = advantages.sum(axis=1, keepdims=True) / self.codec.size
+        return advantages - mean_advantage + entries[:, -1:]
