@@ -78,17 +78,19 @@ def config(stored: Mapping[str, Any]) -> Stored:
         _mark_automatic(settings)
         if "priority_beta" in settings:  # an off-policy learner's
             settings.setdefault("history", False)
+            settings.setdefault("policy_lag", False)
     return given_config(settings | {"format_version": version})
 
 
 def result(stored: Mapping[str, Any]) -> Stored:
     """The settings in a row of an experiment's results, which is kept and never trained further.
 
-    One from before there was any history does not clash with a plan that leaves it to the agent.
+    One from before a setting existed does not clash with a plan that leaves it to the agent.
     """
     settings = config(stored)
-    if "history" not in stored:
-        settings.pop("history", None)
+    for name in ("history", "policy_lag"):
+        if name not in stored:
+            settings.pop(name, None)
     return settings
 
 

@@ -94,13 +94,20 @@ _GEM = _PAPER_ACTOR | {
     "redistribute": False,
     "target_rule": "twin-floor",
 }
-_DQN = {"learning_rate": 1e-3, "warmup_steps": 1000, "updates_per_step": 0.5, "tau": 0.02}
+_DQN = {
+    "learning_rate": 1e-3,
+    "warmup_steps": 1000,
+    "updates_per_step": 0.5,
+    "tau": 0.02,
+    "policy_lag": True,
+}
 _SDQN = {"learning_rate": 1e-3, "warmup_steps": 1000, "updates_per_step": 0.5, "tau": 0.02}
 _WITH_DEMONSTRATIONS = {"warmup_steps": 0, "n_step": 10, "prioritized": True, "policy_average": 0}
 _DQFD = (
     _DQN
     | _WITH_DEMONSTRATIONS
     | {"epsilon_steps": 1, "dueling": False, "action_gap": 0.0, "scale_values": False}
+    | {"policy_lag": False}
 )
 _DDPGFD = _DDPG | _WITH_DEMONSTRATIONS | {"priority_alpha": 0.3, "priority_beta": 1.0}
 _NEC = {"learning_rate": 1e-3, "hidden": (64, 64), "warmup_steps": 1000, "batch_size": 256}

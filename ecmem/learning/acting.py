@@ -171,4 +171,6 @@ class ActingCopy(ActsByPolicy, Agent):
         shapes = self._current.architecture.shapes()
         self._current.load(weights.packed(saved, weights.POLICY, shapes))
         self._greedy.load(weights.packed(saved, greedy_key, shapes))
+        if state.get(weights.LAGGED) is not None:
+            self._current.load(state[weights.LAGGED])
         self.history.load_state_dict(state.get("history"))

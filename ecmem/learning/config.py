@@ -61,6 +61,11 @@ class UpdateSettings(Settings):
     policy_average: int = setting(
         2000, "The greedy policy averages the weights of about so many steps.", least=0
     )
+    policy_lag: bool = setting(
+        False,
+        "Explore by the weights of the round before, so that updates have a core of their own. "
+        "Not with priorities, or with a policy's network or `act` of your own.",
+    )
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,13 @@ policy's lane first.
 
 The critics start at once if the policy reads copies of them. If it reads any variable of their
 lane, they start after its updates. If they use the policy's own variables, acting waits for them.
+
+Under `policy_lag` the steps have a lane to themselves, and are taken by a round's weights only once
+the next has begun. That also serves an algorithm such as DQN, whose policy is its critic.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -23,6 +26,100 @@ from ecmem.networks.backend import Tensor, cpu_threads
 from ecmem.networks.forks import require_same_process
 from ecmem.networks.layers import Layers
 from ecmem.networks.xla import Compiled, Fused, Outcome, Tensors
+from ecmem.policy.perceptron import Architecture, NumpyPerceptron, Weights
+
+Round = Callable[[dict[str, ndarray], int], Outcome]  # of batches, and the updates before them
+
+
+class Lane:
+    """Runs one round at a time, on a thread of its own if it may and there is a core for it.
+
+    Attributes:
+        outcome: of the last round that has ended.
+    """
+
+    def __init__(self, run_round: Round, device: str) -> None:
+        self.has_a_core = device.startswith("CPU") and cpu_threads() > 1
+        self.outcome: Outcome | None = None
+        self._run_round = run_round
+        self._thread = ThreadPoolExecutor(1, "ecmem-lane")
+        self._pid = os.getpid()
+        self._job: Future[Outcome] | None = None
+
+    def start(self, batches: dict[str, ndarray], updates_before: int, on_its_thread: bool) -> None:
+        if on_its_thread and self.has_a_core:
+            require_same_process(self._pid)
+            self._job = self._thread.submit(self._run_round, batches, updates_before)
+        else:
+            self._record(self._run_round(batches, updates_before))
+
+    def wait(self) -> None:
+        """For the learner: wait for the round, and take its outcome or raise its error."""
+        self.wait_idly()
+        job = self._job
+        self._job = None
+        if job:
+            self._record(job.result())
+
+    def wait_idly(self) -> None:
+        """Wait for the round, and change nothing. Any thread may call it."""
+        job = self._job
+        if job and not job.done():
+            require_same_process(self._pid)
+            job.exception()
+
+    def _record(self, outcome: Outcome) -> None:
+        require_finite("a loss", np.array([outcome.loss, outcome.delayed_loss or 0]))
+        self.outcome = outcome
+
+
+class _AwaitedPerceptron(NumpyPerceptron):
+    """One whose weights are read only after `wait` has returned."""
+
+    def __init__(self, architecture: Architecture, wait: Callable[[], None]) -> None:
+        super().__init__(architecture)
+        self._wait = wait
+
+    @property
+    def weights(self) -> Weights:
+        self._wait()
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: Weights) -> None:
+        self._weights = weights
+
+
+class Lagged:
+    """Runs a whole round beside the exploring. A call returns the outcome of the round before.
+
+    Args:
+        run_round: It ends with the weights of the policy that explores, and last the greedy one's.
+        architecture: Of those two.
+
+    Attributes:
+        greedy: The greedy policy's network. It does not lag, and so waits for the round.
+    """
+
+    def __init__(self, run_round: Round, architecture: Architecture, device: str) -> None:
+        self._run_round = run_round
+        self.lane = Lane(self._run_and_load, device)
+        self.greedy = _AwaitedPerceptron(architecture, self.lane.wait_idly)
+
+    def __call__(self, batches: dict[str, ndarray], updates_before: int) -> Outcome:
+        """Begin a round on `batches` [K, B, ...]. The first, which compiles, is waited for."""
+        self.lane.wait()
+        earlier = self.lane.outcome
+        self.lane.start(batches, updates_before, on_its_thread=earlier is not None)
+        outcome = earlier or self.lane.outcome
+        assert outcome
+        return outcome._replace(finished=outcome.finished[:1])
+
+    def _run_and_load(self, batches: dict[str, ndarray], updates_before: int) -> Outcome:
+        outcome = self._run_round(batches, updates_before)
+        if outcome.finished and np.isfinite(outcome.finished[-1]).all():  # or else the run fails
+            self.greedy.load(outcome.finished[-1])
+        return outcome
 
 
 class Lanes:
@@ -39,7 +136,7 @@ class Lanes:
             on after it, and the loss that it returns is theirs of the round before.
 
     Attributes:
-        loss: The critics' loss in the last round that they have ended.
+        lane: The critics' lane.
     """
 
     def __init__(
@@ -63,17 +160,12 @@ class Lanes:
 
         device = critics.function.device
         self._refresh_copies = Compiled(self._assign_copies, device)
-        self._has_second_core = device.startswith("CPU") and cpu_threads() > 1
-        self._thread = ThreadPoolExecutor(1, "ecmem-critics")
-        self._pid = os.getpid()
-        self._job: Future[Outcome] | None = None
-        self._errors: ndarray = np.zeros(0)
-        self.loss: float | None = None
+        self.lane = Lane(critics, device)
 
     def __call__(self, batches: dict[str, ndarray], updates_before: int) -> Outcome:
         """One round on `batches` [K, B, ...]."""
-        self.wait()
-        loss = self.loss
+        self.lane.wait()
+        of_critics = self.lane.outcome
 
         first = self._delay - 1 - updates_before % self._delay
         policy_batches = {name: rows[first :: self._delay] for name, rows in batches.items()}
@@ -93,33 +185,14 @@ class Lanes:
         if not side_by_side:
             self._start_critics(batches)
 
-        if loss is None or self._needs_errors:
-            self.wait()
-            loss = self.loss
-        assert loss is not None
-        return Outcome(loss, policy_loss, self._errors, finished)
-
-    def wait(self) -> None:
-        """Wait until the critics have had their updates."""
-        job = self._job
-        if job is None:
-            return
-        if not job.done():
-            require_same_process(self._pid)
-        self._job = None
-        self._record(job.result())
+        if of_critics is None or self._needs_errors:
+            self.lane.wait()
+            of_critics = self.lane.outcome
+        assert of_critics
+        return Outcome(of_critics.loss, policy_loss, of_critics.errors, finished)
 
     def _start_critics(self, batches: dict[str, ndarray]) -> None:
-        if self._critics_can_run_beside_acting():
-            require_same_process(self._pid)
-            self._job = self._thread.submit(self._critics, batches, 0)
-        else:
-            self._record(self._critics(batches, 0))
-
-    def _record(self, outcome: Outcome) -> None:
-        require_finite("a loss", np.array(outcome.loss))
-        self.loss = outcome.loss
-        self._errors = outcome.errors
+        self.lane.start(batches, 0, on_its_thread=self._critics_can_run_beside_acting())
 
     def _assign_copies(self, no_inputs: Tensors) -> list[Tensor]:
         for critic, copy in self._copies.items():
@@ -132,7 +205,7 @@ class Lanes:
 
     def _critics_can_run_beside_acting(self) -> bool:
         critics = self._critics.function
-        if not (self._has_second_core and critics.traces):
+        if not (self.lane.has_a_core and critics.traces):
             return False
         return critics.variable_ids.isdisjoint(self._acting_ids)
 

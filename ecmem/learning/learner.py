@@ -131,6 +131,7 @@ class Learner(ActsByPolicy, Agent):
     @property
     def greedy_network(self) -> Layers:
         """The network of the greedy policy: the average of the policy's weights, if it has one."""
+        self.make.wait()
         return self.updater.policy_networks[-1]
 
     def _make_policy(self) -> ExploringPolicy:
@@ -269,6 +270,7 @@ class Learner(ActsByPolicy, Agent):
         return {
             **super().state_dict(),
             **self._state_with(weights.read(self.make)),
+            weights.LAGGED: self.updater.lagged_weights(),
             "absorbed": self._measured,
             "updates_ahead": self._updates_ahead,
             "updater": self.updater.state_dict(),
@@ -310,10 +312,13 @@ class Learner(ActsByPolicy, Agent):
         if len(self.updater.policy_networks) > 1:
             pairs.append(TargetPair(self.greedy_network, self.updater.policy_networks[0]))
         weights.take_over(self.make, state.get("weights", {}), pairs)
-        self.load_acting_state(state | {"weights": {}, "exploration": {"warm_started": True}})
+        own = {"weights": {}, weights.LAGGED: None, "exploration": {"warm_started": True}}
+        self.load_acting_state(state | own)
 
     def acting_state(self) -> dict[str, Any]:
-        return self._state_with(weights.read(self.make, weights.of_networks))
+        state = self._state_with(weights.read(self.make, weights.of_networks))
+        state[weights.LAGGED] = self.updater.lagged_weights()
+        return state
 
     def load_acting_state(self, state: dict[str, Any]) -> None:
         state = migrations.learner(state)
@@ -321,7 +326,7 @@ class Learner(ActsByPolicy, Agent):
         self.value_scale.load_state_dict(state["value_scale"])
         self.exploration.keep_up_with(state["exploration"])
         weights.assign(self.make, state["weights"])
-        self.updater.refresh_acting_networks()
+        self.updater.refresh_acting_networks(state.get(weights.LAGGED))
 
     def _state_with(self, arrays: dict[str, ndarray]) -> dict[str, Any]:
         """Those weights, with all else that acting and valuing by them needs."""

@@ -1,6 +1,7 @@
 """Making an algorithm's networks and optimizers as the settings ask, and keeping them by key."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -92,6 +93,20 @@ class NetworkMaker:
         """The agent's one generator."""
         return self.agent.rng
 
+    def read_rate(self) -> Tensor:
+        """The learning rate, for an optimizer to call as its update is traced."""
+        return self.rate.read_value()
+
+    @contextmanager
+    def rate_in(self, variable: Tensor) -> Iterator[None]:
+        """Updates that are traced within the block keep their learning rate in that variable."""
+        usual = self.rate
+        self.rate = variable
+        try:
+            yield
+        finally:
+            self.rate = usual
+
     def normal(self, *shape: int) -> ndarray:
         """Standard normal float32 noise of that shape."""
         return self.rng.standard_normal(shape, np.float32)
@@ -152,11 +167,11 @@ class NetworkMaker:
         """One that learns those networks, as the settings ask. End its key in "optimizer"."""
         config = self.agent.config
         if self._optimizer is None:
-            optimizer = Adam(self.rate.read_value)
+            optimizer = Adam(self.read_rate)
         elif isinstance(config.learning_rate, float):
             optimizer = self._optimizer(config.learning_rate)
         else:
-            optimizer = self._optimizer(self.rate.read_value)
+            optimizer = self._optimizer(self.read_rate)
         require_members("optimizer", optimizer, ("build", "apply_gradients"))
         return self.keep(key, Minimizer(optimizer, networks, config.max_grad_norm))
 

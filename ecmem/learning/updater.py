@@ -12,16 +12,17 @@ from ecmem.core.errors import require_finite
 from ecmem.learning import weights
 from ecmem.learning.algorithm import Algorithm, Loss, Tensors
 from ecmem.learning.config import UpdateSettings
-from ecmem.learning.lanes import Lanes
+from ecmem.learning.lanes import Lagged, Lanes, Round
 from ecmem.learning.maker import TargetPair
 from ecmem.learning.parts import Parts
 from ecmem.networks.backend import Tensor, tf
 from ecmem.networks.layers import Layers, tf_variables
 from ecmem.networks.perceptron import Perceptron
+from ecmem.networks.users_network import UsersNetwork
 from ecmem.networks.xla import Fused, Outcome
+from ecmem.policy.perceptron import NumpyPerceptron
 
 Finish = Callable[[Tensors], None]
-Round = Callable[[dict[str, ndarray], int], Outcome]
 
 _MAX_AVERAGED_SHARE = 1 / 8  # of the steps since the warm-up, that the policy's average spans
 
@@ -67,15 +68,25 @@ class Updater:
         self._load(outcome.finished)
         return outcome
 
-    def refresh_acting_networks(self) -> None:
-        """Call it after the policy's weights were changed outside `fit`."""
-        self._load([network.packed().numpy() for network in self.policy_networks])
+    def refresh_acting_networks(self, lagged: ndarray | None = None) -> None:
+        """Call it after the policy's weights were changed outside `fit`.
+
+        `lagged` are any `lagged_weights` that were saved with them.
+        """
+        self._load(self._newest_weights())
+
+    def lagged_weights(self) -> ndarray | None:
+        """Those that explore, packed, if they are a round behind the policy's."""
+        return None
 
     def state_dict(self) -> dict[str, Any]:
         return {"critic_loss": None}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The optimizers' state is among the weights, so a plain updater has none."""
+
+    def _newest_weights(self) -> list[ndarray]:
+        return [network.packed().numpy() for network in self.policy_networks]
 
     def _load(self, packed: Sequence[ndarray]) -> None:
         for network, values in zip(self.acting_networks, packed, strict=False):
@@ -106,6 +117,7 @@ class OffPolicyUpdater(Updater):
 
     A round's targets are made before it, so the target networks make its K Polyak updates as one.
     Under `policy_apart` the critics and the policy are learnt side by side, in `Lanes`.
+    Under `policy_lag` the whole round is `Lagged`.
 
     Args:
         needs_errors: whether each row's error is needed at once, for its priority.
@@ -125,9 +137,24 @@ class OffPolicyUpdater(Updater):
         self.lanes: Lanes | None = None
         if algorithm.policy_apart and has_both_kinds:
             self.lanes = self._in_lanes(losses, needs_errors)
-            self._make.wait = self.lanes.wait
         finish = partial(self._finish, self._make.target_pairs, 1)
         self.round: Round = self.lanes or self.fuse(losses, finish)
+
+        self._lagged: Lagged | None = None
+        exploring = self.acting_networks[0] if self._make.design else None
+        if config.policy_lag and isinstance(exploring, NumpyPerceptron) and not needs_errors:
+            self._lagged = Lagged(self.round, exploring.architecture, self._make.device)
+            self.round = self._lagged
+            self.acting_networks = [exploring, self._lagged.greedy]
+            self.refresh_acting_networks()
+        self._make.wait = self.wait
+
+    def wait(self) -> None:
+        """Wait until all updates that were begun have ended."""
+        if self._lagged:
+            self._lagged.lane.wait()
+        if self.lanes:
+            self.lanes.lane.wait()
 
     def run(
         self, rows: dict[str, ndarray], size: int, more: dict[str, ndarray], steps_learning: int
@@ -150,13 +177,46 @@ class OffPolicyUpdater(Updater):
             metrics["policy_loss"] = outcome.delayed_loss
         return metrics
 
+    def refresh_acting_networks(self, lagged: ndarray | None = None) -> None:
+        if not self._lagged:
+            super().refresh_acting_networks()
+            return
+        newest = self._newest_weights()
+        self._load([newest[0] if lagged is None else lagged, newest[-1]])
+        lane = self._lagged.lane
+        if lane.outcome:  # the next round hands these on
+            lane.outcome = lane.outcome._replace(finished=newest)
+
+    def lagged_weights(self) -> ndarray | None:
+        if not self._lagged:
+            return None
+        exploring = self.acting_networks[0]
+        assert isinstance(exploring, NumpyPerceptron)
+        return exploring.weights.packed
+
     def state_dict(self) -> dict[str, Any]:
-        """In lanes, a round reports the critics' loss of the round before."""
-        return {"critic_loss": self.lanes.loss if self.lanes else None}
+        """A round that does not wait for its updates reports the losses of the round before."""
+        self.wait()
+        state = super().state_dict()
+        if self.lanes and self.lanes.lane.outcome:
+            state["critic_loss"] = self.lanes.lane.outcome.loss
+        if self._lagged and self._lagged.lane.outcome:
+            outcome = self._lagged.lane.outcome
+            state["lagged_losses"] = outcome.loss, outcome.delayed_loss
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self.lanes:
-            self.lanes.loss = state["critic_loss"]
+            self.lanes.lane.outcome = self._last_outcome(state["critic_loss"], None)
+        if self._lagged:
+            loss, delayed_loss = state.get("lagged_losses", (None, None))
+            self._lagged.lane.outcome = self._last_outcome(loss, delayed_loss)
+
+    def _last_outcome(self, loss: float | None, delayed_loss: float | None) -> Outcome | None:
+        """That of the round before a checkpoint, from its losses; None if there was no round."""
+        if loss is None:
+            return None
+        return Outcome(loss, delayed_loss, errors=np.zeros(0), finished=self._newest_weights())
 
     def _average_rate(self, steps_learning: int) -> float:
         """The average's rate for each update. At first it is high, to keep up with a new policy."""
@@ -186,9 +246,11 @@ class OffPolicyUpdater(Updater):
             finish=partial(self._move_targets, critic_pairs, 1),
         )
         copies = self._copies_of_critics(losses)
+        rate = self._make.rate
+        policy_rate = tf.Variable(rate) if self._make.schedule else rate  # each lane sets its own
         finish_policy = partial(self._finish, other_pairs, algorithm.policy_delay)
         policy = Fused(
-            partial(self._update_policy, copies),
+            partial(self._update_policy, copies, policy_rate),
             self._make.device,
             finish=partial(self._new_weights, finish_policy),
         )
@@ -198,26 +260,33 @@ class OffPolicyUpdater(Updater):
             algorithm.policy_delay,
             copies=copies,
             acting=self.policy_networks,
-            constants=[] if self._make.schedule else [self._make.rate],
+            constants=[] if self._make.schedule else [rate],
             needs_errors=needs_errors,
         )
 
     def _copies_of_critics(self, losses: list[Loss]) -> dict[Layers, Layers]:
-        """A copy of each built-in critic that the delayed losses do not train.
-
-        A user's network may hold more than its weights, so a copy might not give the same values.
-        """
+        """A copy of each critic that is all weights, and that the delayed losses do not train."""
         delayed = [loss.optimizer for loss in losses if loss.delayed]
         trained = {id(x) for optimizer in delayed for x in tf_variables(optimizer.parameters)}
         return {
             critic: critic.clone()
             for critic in self._algorithm.critics
-            if type(critic) is Perceptron and trained.isdisjoint(map(id, critic.variables))
+            if _is_all_weights(critic) and trained.isdisjoint(map(id, critic.variables))
         }
 
-    def _update_policy(self, copies: dict[Layers, Layers], batch: Tensors) -> tuple[Tensor, Tensor]:
+    def _update_policy(
+        self, copies: dict[Layers, Layers], rate: Tensor, batch: Tensors
+    ) -> tuple[Tensor, Tensor]:
         """The delayed losses' steps against those copies. The rows' errors are not used."""
         algorithm = copy.copy(self._algorithm)
         algorithm.critics = [copies.get(critic, critic) for critic in algorithm.critics]
-        loss, _ = self._minimize(algorithm, algorithm.losses(), True, batch)
+        with self._make.rate_in(rate):
+            loss, _ = self._minimize(algorithm, algorithm.losses(), True, batch)
         return loss, batch["weight"]
+
+
+def _is_all_weights(network: Layers) -> bool:
+    """Whether a copy needs its weights alone. Dropout and Normalization have counters besides."""
+    if isinstance(network, UsersNetwork):
+        return not network.counters
+    return type(network) is Perceptron

@@ -16,6 +16,7 @@ from ecmem.networks.users_network import UsersNetwork
 from ecmem.policy.perceptron import Shape
 
 AVERAGE_POLICY = "average_policy"
+LAGGED = "lagged_weights"  # a learner's state has the weights that explore under `policy_lag` here
 _MAX_HALF_PRECISION = 6e4
 
 Weights = Mapping[str, ndarray]

@@ -11,8 +11,8 @@ from ecmem.core.errors import DivergenceError
 from ecmem.learning import lanes
 from ecmem.networks import xla
 from ecmem.networks.backend import tf
-from tests.comparisons import snapshot
-from tests.probes import STEER, TINY
+from tests.comparisons import assert_same_run, snapshot
+from tests.probes import STEER, TINY, ThreeWays
 
 QUIET = TINY | {"eval_episodes": 0, "progress": False}
 
@@ -42,8 +42,10 @@ def trained(monkeypatch, cores, **settings):
         {"train_every": 50, "batch_size": 128, "reward_delay": 2},  # its targets are split too
         {"train_every": 5, "prioritized": True},
         {"train_every": 1, "steps": 140, "learning_rate": lambda updates: 0.01 / (1 + updates)},
+        {"policy_lag": True},
+        {"policy_lag": True, "agent": "em-dqn", "wrappers": [ThreeWays]},
     ],
-    ids=["large rounds", "priorities", "every step"],
+    ids=["large rounds", "priorities", "every step", "lagged lanes", "lagged DQN"],
 )
 def test_a_run_is_the_same_on_any_number_of_cores(monkeypatch, settings):
     (alone, none), (shared, some) = (trained(monkeypatch, n, **settings) for n in (1, 3))
@@ -78,10 +80,16 @@ def test_lanes_that_share_a_variable_take_turns(monkeypatch):
     np.testing.assert_equal(shared, alone)
 
 
-def keras_critic(inputs, outputs):
+def keras_critic(inputs, outputs, dropout=False):
     layers = tf.keras.layers
     hidden = [layers.Dense(8), layers.BatchNormalization(), layers.ReLU()]
+    if dropout:
+        hidden.append(layers.Dropout(0.1))
     return tf.keras.Sequential([tf.keras.Input((inputs,)), *hidden, layers.Dense(outputs)])
+
+
+def critic_with_dropout(inputs, outputs):
+    return keras_critic(inputs, outputs, dropout=True)
 
 
 def critic_s_value(networks, batch):
@@ -93,9 +101,11 @@ def critic_s_value(networks, batch):
     ("settings", "at_once"),
     [
         ({"extra_losses": {"policy": critic_s_value}}, True),
-        pytest.param({"critic_network": keras_critic}, False, marks=pytest.mark.slow),
+        ({"learning_rate": lambda updates: 0.01 / (1 + updates)}, True),
+        pytest.param({"critic_network": keras_critic}, True, marks=pytest.mark.slow),
+        pytest.param({"critic_network": critic_with_dropout}, False, marks=pytest.mark.slow),
     ],
-    ids=["an extra loss of the copies", "a Keras critic"],
+    ids=["an extra loss of the copies", "a schedule", "a Keras critic", "one with counters"],
 )
 def test_critics_start_at_once_only_if_the_policy_reads_copies(monkeypatch, settings, at_once):
     started = []
@@ -120,7 +130,8 @@ def test_critics_start_at_once_only_if_the_policy_reads_copies(monkeypatch, sett
     np.testing.assert_equal(shared, alone)
 
 
-def test_critics_that_diverge_in_the_last_round_are_not_passed_over(monkeypatch):
+@pytest.mark.parametrize("lag", [False, True])
+def test_critics_that_diverge_in_the_last_round_are_not_passed_over(monkeypatch, lag):
     rounds = []
     call = xla.Fused.__call__
 
@@ -133,4 +144,54 @@ def test_critics_that_diverge_in_the_last_round_are_not_passed_over(monkeypatch)
     monkeypatch.setattr(xla.Fused, "__call__", diverging)
     monkeypatch.setattr(lanes, "cpu_threads", lambda: 2)
     with pytest.raises(DivergenceError, match="a loss"):
-        ecmem.train(STEER, "em-td3", 300, **QUIET)
+        ecmem.train(STEER, "em-td3", 300, policy_lag=lag, **QUIET)
+
+
+LAGGED_DQN = QUIET | {"wrappers": [ThreeWays], "policy_lag": True, "epsilon_steps": 50}
+
+
+def acting_weights(agent):
+    return [policy.network.weights.packed for policy in (agent.policy.current, agent.policy.greedy)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "lag"), [({}, 1), ({"policy_average": 0}, 1), ({"prioritized": True}, 0)]
+)
+def test_only_the_exploring_lags_and_by_one_round(monkeypatch, settings, lag):
+    call = xla.Fused.__call__
+    monkeypatch.setattr(xla.Fused, "__call__", lambda *given: time.sleep(0.02) or call(*given))
+    monkeypatch.setattr(lanes, "cpu_threads", lambda: 2)
+    learnt = []
+    exploring = []
+
+    class Note:
+        def on_update(self, run, row):
+            current, greedy = acting_weights(run.agent)
+            exploring.append(current)
+            learnt.append(run.agent.algorithm.policy.packed().numpy())
+            np.testing.assert_equal(greedy, run.agent.greedy_network.packed().numpy())
+
+    ecmem.train(STEER, "em-dqn", 200, callbacks=Note, **LAGGED_DQN | settings)
+    assert len(learnt) == 5
+    assert not np.array_equal(learnt[-1], learnt[-2])
+    np.testing.assert_equal(exploring[lag:], learnt[: len(learnt) - lag])
+
+
+def test_a_lagged_run_resumes_and_opens_as_it_was():
+    whole = ecmem.train(STEER, "em-dqn", 300, **LAGGED_DQN)
+    part = ecmem.train(STEER, "em-dqn", 210, out="run", **LAGGED_DQN)
+    wanted = acting_weights(part.agent)
+
+    opened = ecmem.load_run("run", trust=True)
+    np.testing.assert_equal(acting_weights(opened.acting_agent), wanted)
+    with opened.snapshots.restored(opened.agent, 0):
+        pass
+    np.testing.assert_equal(acting_weights(opened.agent), wanted)
+    assert_same_run(ecmem.resume("run", 300, progress=False, trust=True), whole)
+
+
+def test_a_warm_start_from_a_lagged_run_acts_by_its_own_weights():
+    ecmem.train(STEER, "em-dqn", 200, out="run", **LAGGED_DQN)
+    settings = LAGGED_DQN | {"policy_average": 0, "init": "run"}
+    agent = ecmem.train(STEER, "em-dqn", 1, **settings).agent
+    np.testing.assert_equal(acting_weights(agent)[0], agent.greedy_network.packed().numpy())

@@ -40,3 +40,8 @@ def test_no_agent_s_defaults_are_warned_of():
 def test_training_warns():
     with pytest.warns(ecmem.InputWarning, match="priority_beta has no effect with prioritized"):
         ecmem.train("CartPole-v1", steps=0, eval_episodes=0, priority_beta=1, progress=False)
+
+
+def test_a_lag_is_idle_where_a_round_must_be_waited_for():
+    assert told("em-td3", policy_lag=True, prioritized=True) == ["policy_lag"]
+    assert told("em-td3", policy_lag=True) == []

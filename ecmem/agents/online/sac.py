@@ -59,7 +59,8 @@ class SAC(Algorithm):
         self.target_critics = make.targets("target_critics", self.critics)
         self.policy_optimizer = make.optimizer("policy_optimizer", [self.policy])
         self.critic_optimizer = make.optimizer("critic_optimizer", self.critics)
-        self.temperature = make.keep("temperature", Multiplier(self.config.temperature, make.rate))
+        temperature = Multiplier(self.config.temperature, make.read_rate)
+        self.temperature = make.keep("temperature", temperature)
         self.policy_delay = self.config.policy_delay
 
     def cost(self, obs: Tensor, output: Tensor, raw: Tensor) -> Tensor:
