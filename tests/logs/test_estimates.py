@@ -190,7 +190,7 @@ def test_a_gain_near_the_lowest_return_allows_for_the_error_in_the_logs_own_mean
 
 def test_a_small_log_of_long_episodes_does_not_take_early_actions_for_idle():
     """Each of 24 messages adds as little to an outcome at the end, so sending all gains 1.5."""
-    warnings.filterwarnings("ignore", "the data cannot support an estimate: its interval")
+    warnings.simplefilter("ignore", ecmem.DataWarning)  # it doubts so small a log
     held = 0
     for seed in range(10):
         rng = np.random.default_rng(seed)
