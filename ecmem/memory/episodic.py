@@ -463,7 +463,7 @@ class EpisodicMemory:
             return self.sample(n, prioritized=prioritized, beta=beta)
         read_relabelled = relabelled(self, hindsight, relabel)
         drawn = sweeping.windows(self.graph, n, window, prioritized, beta, read_relabelled)
-        estimates = sweeping.ask(value_fn, drawn.rows, len(drawn.slots), rule)
+        estimates = sweeping.ask(value_fn, drawn.rows, len(drawn.slots), rule, drawn.slots)
         return sweeping.sweep_windows(self.graph, drawn, estimates, rule)
 
     def reach(

@@ -1,6 +1,7 @@
 """Targets for linked transitions: by a sweep of all of them, or of windows that are drawn."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,22 @@ from ecmem.returns.rules import Estimates, Rule, Steps, keywords_of
 ValueFunction = Callable[..., Any]
 
 _VALUE_KEYWORDS = {"next_action", NEXT_MASK}  # that a value function may ask for
+
+
+@dataclass(frozen=True)
+class OfOtherInputs:
+    """A value function that takes something else in place of the next observations.
+
+    Attributes:
+        value_fn: is called on what `read` gives.
+        read: from the slots [N] of steps to what stands for their next observations [N, ...].
+    """
+
+    value_fn: ValueFunction
+    read: Callable[[ndarray], ndarray]
+
+    def __call__(self, slots: ndarray, **keywords: ndarray) -> ArrayLike | Estimates:
+        return self.value_fn(self.read(slots), **keywords)
 
 
 class DrawnWindows(NamedTuple):
@@ -247,7 +264,7 @@ def _estimate(
     for chunk in graph.chunks(len(slots)):
         part = slots[chunk]
         inputs = _value_inputs(graph, part, graph.store.columns["successor"][part])
-        for name, rows in ask(value_fn, inputs, len(part), rule)._asdict().items():
+        for name, rows in ask(value_fn, inputs, len(part), rule, part)._asdict().items():
             if rows is None:
                 continue
             if chunk.start == 0:
@@ -267,10 +284,20 @@ def _value_inputs(graph: Graph, slots: ndarray, successors: ndarray) -> Batch:
     return inputs
 
 
-def ask(value_fn: ValueFunction, rows: Batch, count: int, rule: Rule) -> Estimates:
-    """Call `value_fn` on `count` rows, with the keywords that it names, and check its result."""
-    names = keywords_of(value_fn, after=1) & _VALUE_KEYWORDS & rows.keys()
-    result = value_fn(rows["next_obs"], **{name: rows[name] for name in names})
+def ask(
+    value_fn: ValueFunction, rows: Batch, count: int, rule: Rule, slots: ndarray | None = None
+) -> Estimates:
+    """Call `value_fn` on `count` rows, with the keywords that it names, and check its result.
+
+    Only `OfOtherInputs` needs the rows' `slots`.
+    """
+    inputs = rows["next_obs"]
+    users_function = value_fn
+    if isinstance(value_fn, OfOtherInputs):
+        inputs = slots
+        users_function = value_fn.value_fn
+    names = keywords_of(users_function, after=1) & _VALUE_KEYWORDS & rows.keys()
+    result = value_fn(inputs, **{name: rows[name] for name in names})
     return _as_estimates(result, count, rule)
 
 
