@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ecmem.diagnostics.report.writing import report
     from ecmem.grids.experiment import experiment
     from ecmem.grids.table import Table
+    from ecmem.history.stored import WithHistory
     from ecmem.learning.agent import Agent, AgentConfig
     from ecmem.learning.algorithm import Algorithm, Loss
     from ecmem.learning.protocols import (
@@ -65,6 +66,7 @@ __all__ = [
     "Schedule",
     "Settings",
     "Table",
+    "WithHistory",
     "embed",
     "estimate",
     "experiment",
@@ -90,6 +92,7 @@ _HOMES = {
     "diagnostics.report.writing": ("report",),
     "grids.experiment": ("experiment",),
     "grids.table": ("Table",),
+    "history.stored": ("WithHistory",),
     "core.errors": ("DataWarning", "DivergenceError", "InputError", "InputWarning"),
     "memory.copying": ("join_memories",),
     "memory.episodic": ("EpisodicMemory",),

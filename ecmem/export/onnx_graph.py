@@ -74,7 +74,7 @@ def _act_by_history(add: Graph, arrays: dict[str, Any], names: list[str], mask: 
     event = add("Concat", constants, flat_obs, axis=1)
     remembered = add("Sub", state, add("Gather", event, arrays["minus"], axis=1))
     remembered = add("Where", add("GreaterOrEqual", steps, arrays["since"]), remembered, zero)
-    shown = add("Concat", flat_obs, remembered, axis=1)
+    shown = add("Concat", flat_obs, remembered, *_looked_up(add, arrays, flat_obs, state), axis=1)
     informed = _act(add, part_of(arrays, "informed"), [shown], mask)
 
     is_given = add("GreaterOrEqual", steps, zero)
@@ -86,11 +86,22 @@ def _act_by_history(add: Graph, arrays: dict[str, Any], names: list[str], mask: 
 
     taken = _inputs(add, part_of(arrays, "taken"), list(informed.values()))
     event = add("Concat", event, taken, axis=1)
-    added = add("Gather", event, arrays["adds"], axis=1)
+    added = add("Mul", *[add("Gather", event, arrays[key], axis=1) for key in ("adds", "times")])
     added = add("Where", add("LessOrEqual", steps, arrays["until"]), added, zero)
     kept = add("Mul", add("Gather", state, arrays["origin"], axis=1), arrays["keep"])
     next_state = add("Where", is_given, add("Add", kept, added), state)
     add.output("next_state", add.cast(next_state, float))
+
+
+def _looked_up(add: Graph, arrays: dict[str, Any], flat_obs: str, state: str) -> list[str]:
+    """Any count that the observation looks up, as a number [N, 1] and as a category [N, L]."""
+    if "lookup_key" not in arrays:
+        return []
+    earlier = add("Gather", state, arrays["lookup_counts"], axis=1)
+    counts = add("Add", earlier, add("Gather", flat_obs, arrays["lookup_counted"], axis=1))
+    wanted = add("Mul", counts, add("Gather", flat_obs, arrays["lookup_key"], axis=1))
+    count = add("ReduceSum", wanted, np.array([1]))
+    return [count, add.cast(add("Equal", count, arrays["lookup_levels"]), np.float32)]
 
 
 def _inputs(add: Graph, arrays: dict[str, Any], names: list[str]) -> str:

@@ -80,7 +80,7 @@ def _history_arrays(agent: Agent, policy: Remembering, outside: Outside) -> Arra
         "taken": _flattening_arrays(tracker.action_space, of_actions),
         "informed": _network_arrays(agent, policy.informed, of_shown),
     }
-    arrays = tracker.wiring._asdict()
+    arrays = dict(tracker.arrays)
     for name, part in parts.items():
         arrays.update({f"{name}/{key}": values for key, values in part.items()})
     return arrays

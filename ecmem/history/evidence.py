@@ -6,23 +6,37 @@ A past matters in one of two ways, and a rival's loss is the sum of a term for e
   leaves errors that the last steps hint at, so only a large share of the variance counts.
 - It changes what an action earns. Predicting the reward is not enough, as a payment that sums up
   an episode is predicted by a past that no policy needs. So what the present leaves of the reward
-  is regressed on the past times what it leaves of the action (the R-learner; Nie and Wager, 2021).
+  is regressed on the past times what it leaves of the action (the R-learner; Nie and Wager, 2021),
+  or on how near the action came to an amount that the past predicts.
 
-Each term is measured in the least gain that counts, so a rival must win by more than 1.
+Each term is measured in the least gain that counts, so a rival must win by more than 1. A total
+that shows only in an episode's last payment is sought apart, in `ecmem.history.totals`.
 """
 
-import numpy as np
-from gymnasium import spaces
-from numpy import ndarray
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from ecmem.core.batches import rows_of
-from ecmem.core.features import flatten
-from ecmem.fitting.choice import choose
-from ecmem.fitting.folds import episode_folds, episode_sums, splits
-from ecmem.history.past import Past, Tracker
+import numpy as np
+from numpy import ndarray
+from threadpoolctl import threadpool_limits
+
+from ecmem.fitting.choice import choose, standard_error
+from ecmem.fitting.folds import episode_sums
+from ecmem.history.past import Past
+from ecmem.history.regressions import (
+    MAX_PRODUCTS,
+    curves,
+    network_residuals,
+    products,
+    ridge_residuals,
+)
+from ecmem.history.rivals import MAX_STATE, narrower_pasts, wider_pasts, with_levels
+from ecmem.history.steps import LatestSteps, Rows
+from ecmem.history.totals import weigh_a_total
 from ecmem.memory.graph import Graph
 
-MAX_STATE = 160  # the widest state that is tried
+FIRST_TEST = 2000  # steps. Another follows each time that they have doubled.
 
 # The least gains that count, as shares of a variance.
 _MIN_OBS_GAIN = 0.2
@@ -30,165 +44,130 @@ _MIN_REWARD_GAIN = 0.04
 _STANDARD_ERRORS = 3.0
 _SPARED_GAIN = 0.05
 
-_WINDOWS = 1, 2, 4, 8
-_LATEST_STEPS = 16_000  # that the rows are drawn from
-_MAX_ROWS = 3000
 _MIN_ROWS = 400
-_MIN_EPISODES = 8  # with fewer, slices of them are held out, and only windows are tried
-_SLICE_STEPS = 50
-_CURVES = 96  # random features of the present
-_MAX_PRODUCTS = 200  # of inputs with actions, in one regression
-_NETWORK_UPDATES = 600
-_MAX_DEVIATIONS = 6.0
-_RIDGE = 3.0  # for standardised features, in rows
+_MAX_AIMED = 4  # amounts in one action
+_AIM_WIDTHS = np.array([0.05, 0.15, 0.45], np.float32)  # in standard deviations of an amount
+_SHUFFLES = 8
 
 
-def choose_past(graph: Graph, known: Past) -> Past:
+class Gain(NamedTuple):
+    """How far a rival past beat what was remembered before, where 1 is the least that counts."""
+
+    rival: str
+    gain: float
+    standard_error: float
+    chosen: bool = False
+
+
+class Evidence(NamedTuple):
+    """The past to remember, and the gains in each contest that was held for it."""
+
+    past: Past
+    gains: tuple[Gain, ...] = ()
+
+
+def is_test_due(steps: int, tested_at: int) -> bool:
+    """Whether to weigh the evidence after so many steps, if it was last weighed at `tested_at`."""
+    return steps >= max(2 * tested_at, FIRST_TEST)
+
+
+def choose_past(graph: Graph, known: Past) -> Evidence:
     """`known`, with all that the latest steps clearly add to it.
 
     Parts are added one at a time, by forward selection. No generator of the caller's is used.
     """
     if len(graph) < _MIN_ROWS:
-        return known
-    steps = _Steps(graph)
-    while True:
-        rivals = {_name(past): past for past in steps.rivals(known)}
-        contest = _Contest(steps, known)
-        losses = {name: contest.losses(past) for name, past in rivals.items()}
-        choice = choose(losses, _STANDARD_ERRORS, tolerance=1.0)
-        if choice.winner != _name(known) and contest.strengthen_the_present():
-            losses = {name: contest.losses(past) for name, past in rivals.items()}
-            choice = choose(losses, _STANDARD_ERRORS, tolerance=1.0)
-        if choice.winner == _name(known):
-            return known
-        # Something must be added: the nearest part that gains almost as much as any does.
-        tolerance = _SPARED_GAIN * choice.scores[0].excess
-        del losses[_name(known)]
-        addition = rivals[choose(losses, tolerance=tolerance).winner]
+        return Evidence(known)
+    steps = LatestSteps(graph)
+    rows = Rows(steps)
+    contests = [partial(_add_a_part, steps, rows), partial(_add_a_total, steps)]
+    if graph.credit and graph.credit.finding.in_use:  # which may have blurred what the past does
+        contests.append(partial(_add_a_part, steps, rows.as_paid()))
 
-        # A learner overfits inputs that are idle, so a window is cut to what it needs.
-        rivals = {_name(past): past for past in steps.within(known, addition)}
-        losses = {name: contest.losses(past) for name, past in rivals.items()}
-        known = rivals[choose(losses, tolerance=tolerance).winner]
+    with threadpool_limits(1):  # or else the choice could depend on the number of cores
+        evidence = latest = _first_won(contests, known)
+        while latest.past != known:
+            known = latest.past
+            latest = _first_won(contests, known)
+            if latest.past != known:
+                evidence = Evidence(latest.past, evidence.gains + latest.gains)
+    return evidence
 
 
-def _name(past: Past) -> str:
-    return str(past) or "nothing"
+def _first_won(contests: Sequence[Callable[[Past], Evidence]], known: Past) -> Evidence:
+    """The first addition to `known` that any contest makes, with each rival's best gain so far."""
+    gains: list[Gain] = []
+    for contest in contests:
+        evidence = contest(known)
+        gains += evidence.gains
+        if evidence.past != known:
+            break
+    ranked = sorted(gains, key=lambda each: (each.chosen, each.gain))
+    best = {each.rival: each for each in ranked}
+    return Evidence(evidence.past, tuple(sorted(best.values(), key=lambda each: -each.gain)))
 
 
-class _Steps:
-    """N rows, drawn from a memory's latest steps, with the past of each.
+def _add_a_part(steps: LatestSteps, rows: Rows, known: Past) -> Evidence:
+    contest = _Contest(rows, known, steps.may_be_amounts)
+    pasts = [known, *wider_pasts(steps, known, far=rows.has_episodes)]
 
-    Attributes:
-        groups: the episode [N] of each row, or its slice of one.
-        actions: the flat actions [N, A], standardised.
-        contrasts: the forms of the actions whose effects on the reward are tried.
-        goes_on: whether each row's episode did not terminate there [N].
-        changes: of the observation in those rows, standardised.
-        rewards: [N, 1], standardised. They are the credit, where the memory has any.
-    """
+    def winner(rivals: list[Past], standard_errors: float, tolerance: float) -> Past:
+        losses = {str(index): contest.losses(past) for index, past in enumerate(rivals)}
+        return rivals[int(choose(losses, standard_errors, tolerance).winner)]
 
-    def __init__(self, graph: Graph) -> None:
-        rng = np.random.default_rng(0)
-        store = graph.store
-        self._spaces = graph.observation_space, graph.action_space
-        ids = np.arange(max(store.first_id, store.next_id - _LATEST_STEPS), store.next_id)
-        slots = store.slots(ids)
-        predecessors = store.columns["predecessor"][slots]
-        previous = np.where(predecessors < 0, -1, store.ids(predecessors) - ids[0])
-        self._previous = np.maximum(previous, -1)
-        self._all_obs = graph.read_obs(slots)
-        self._all_actions = graph.read_actions(slots)
+    def gain_of(past: Past) -> Gain:
+        gains = contest.losses(known) - contest.losses(past)
+        return Gain(steps.tracker(past).describe(), float(gains.mean()), standard_error(gains))
 
-        self._rows = np.sort(rng.permutation(len(ids))[:_MAX_ROWS])
-        self.groups = _first_rows(self._previous)[self._rows]
-        self._has_episodes = len(np.unique(self.groups)) >= _MIN_EPISODES
-        if not self._has_episodes:
-            self.groups = self._rows // _SLICE_STEPS
-        self.folds = episode_folds(self.groups, 2, rng)
+    has_lost = winner(pasts, _STANDARD_ERRORS, tolerance=1.0) != known
+    if has_lost and contest.strengthen_the_present():
+        has_lost = winner(pasts, _STANDARD_ERRORS, tolerance=1.0) != known
+    gains = {past: gain_of(past) for past in pasts[1:]}
+    if not has_lost:
+        return Evidence(known, tuple(gains.values()))
 
-        slots = slots[self._rows]
-        self._obs = rows_of(self._all_obs, self._rows)
-        actions = rows_of(self._all_actions, self._rows)
-        self.actions = _standardised(flatten(graph.action_space, actions))
-        self.contrasts = [self.actions]
-        space = graph.action_space
-        self._may_be_amounts = isinstance(space, spaces.Discrete) and space.n > 2
-        if self._may_be_amounts:
-            self.contrasts.append(_standardised(actions[:, None]))
-        changes = flatten(graph.observation_space, graph.read_next_obs(slots), float)
-        changes -= flatten(graph.observation_space, self._obs, float)
-        self.goes_on = ~store.columns["terminated"][slots]
-        self.changes = _standardised(changes[self.goes_on])
-        self.rewards = _standardised(graph.earned()[slots, None], limit=np.inf)
-        if not self.rewards.size:  # they are all alike
-            self.rewards = np.zeros((len(slots), 1), np.float32)
+    # The nearest part that gains almost as much as any does is added. A learner overfits inputs
+    # that are idle, so a window is then cut to what it needs.
+    tolerance = _SPARED_GAIN * max(each.gain for each in gains.values())
+    addition = winner(pasts[1:], standard_errors=1.0, tolerance=tolerance)
+    chosen = winner(narrower_pasts(steps, known, addition), 1.0, tolerance)
+    gains[chosen] = gain_of(chosen)._replace(chosen=True)
+    return Evidence(with_levels(steps, chosen), tuple(gains.values()))
 
-    def rivals(self, known: Past) -> list[Past]:
-        """`known`, and then each past that has one part more, the nearest first."""
-        wider = [
-            known._replace(
-                obs_window=max(steps, known.obs_window),
-                action_window=max(steps, known.action_window),
-            )
-            for steps in _WINDOWS
-        ]
-        if self._has_episodes:
-            wider += [
-                known._replace(**{part: True}) for part in ("first", "obs_sums", "action_sums")
-            ]
-        wider.append(known._replace(amounts=False))
-        return [known, *(x for x in wider if x != known and self._size(x) <= MAX_STATE)]
 
-    def within(self, known: Past, wider: Past) -> list[Past]:
-        """`wider`, and the forms of it that add less to `known`, the smallest first."""
-        pasts = []
-        for steps in range(max(wider.obs_window, wider.action_window) + 1):
-            of_obs = max(min(steps, wider.obs_window), known.obs_window)
-            of_actions = max(min(steps, wider.action_window), known.action_window)
-            pasts += [
-                wider._replace(obs_window=of_obs, action_window=known.action_window),
-                wider._replace(obs_window=known.obs_window, action_window=of_actions),
-                wider._replace(obs_window=of_obs, action_window=of_actions),
-            ]
-        if self._may_be_amounts and not (known.action_window or known.action_sums):
-            with_actions = [past for past in pasts if past.action_window or past.action_sums]
-            pasts += [past._replace(amounts=True) for past in with_actions]
-        return sorted((past for past in dict.fromkeys(pasts) if past != known), key=self._size)
-
-    def _size(self, past: Past) -> int:
-        return Tracker(past, *self._spaces).size
-
-    def inputs(self, past: Past) -> ndarray:
-        """What a learner with that past would be shown [N, F], standardised."""
-        tracker = Tracker(past, *self._spaces)
-        count = len(self._previous)
-        states = tracker.initial(count + 1)  # the last row stays blank, and -1 reads it
-        tracker.sweep(states, np.arange(count), self._previous, self._all_obs, self._all_actions)
-        return _standardised(tracker.shown(states[self._previous[self._rows]], self._obs))
+def _add_a_total(steps: LatestSteps, known: Past) -> Evidence:
+    found = weigh_a_total(steps, known)
+    if not found or steps.tracker(found.past).size > MAX_STATE:
+        return Evidence(known)
+    gain = float(found.gains.mean())
+    error = standard_error(found.gains)
+    chosen = gain > max(_STANDARD_ERRORS * error, 1.0)
+    gains = (Gain(steps.tracker(found.past).describe(), gain, error, chosen),)
+    return Evidence(found.past if chosen else known, gains)
 
 
 class _Contest:
     """Scores pasts against the `known` one, whose inputs count as the present."""
 
-    def __init__(self, steps: _Steps, known: Past) -> None:
-        self._steps = steps
-        present = steps.inputs(known)
-        self._curves = _curves(present, steps.actions)
+    def __init__(self, rows: Rows, known: Past, may_be_amounts: bool) -> None:
+        self._rows = rows
+        self._known = known
+        self._present = present = rows.inputs(known)
+        self._curves = curves(present, rows.actions)
         features = np.column_stack([present, self._curves])
-        self._rewards = _residuals(features, steps.rewards, steps.folds)
-        features = np.column_stack([present, _curves(present, steps.actions[:, :0])])
-        self._contrasts = [_residuals(features, each, steps.folds) for each in steps.contrasts]
+        self._rewards = ridge_residuals(features, rows.rewards, rows.folds)
+
+        features = np.column_stack([present, curves(present, rows.actions[:, :0])])
+        self._contrasts = [ridge_residuals(features, rows.actions, rows.folds)]
+        if may_be_amounts:
+            self._contrasts.append(ridge_residuals(features, rows.amounts, rows.folds))
         # An action's effect is sought where the reward is uncertain, such as at a maze's fork.
         squares = self._rewards**2
-        variances = squares - _residuals(present, squares, steps.folds)
+        variances = squares - ridge_residuals(present, squares, rows.folds)
         self._deviations = np.sqrt(np.maximum(variances, 0) / max(squares.mean(), 1e-12))
 
-        # A term that is already below the least gain is not fitted again.
-        self._known_obs_errors = self._obs_errors(present)
-        self._known_reward_errors = self._reward_errors(present)
-        self._known = known
-        self._present = present
+        self._errors = {known: (self._obs_errors(present), self._reward_errors(present))}
+        self._best_obs_errors = self._errors[known][0]  # of any model of the present
 
     def strengthen_the_present(self) -> bool:
         """Let a neural network predict from the present, and return whether it does better.
@@ -196,118 +175,83 @@ class _Contest:
         The last change predicts the next in any smooth system, and so a past can beat a weak model
         though nothing is hidden. The network is slow, and is asked only once a past has won.
         """
-        steps = self._steps
-        if self._known_obs_errors.mean() <= _MIN_OBS_GAIN:
+        rows = self._rows
+        if self._best_obs_errors.mean() <= _MIN_OBS_GAIN:
             return False
-        features = np.column_stack([self._present, steps.actions])[steps.goes_on]
-        left = _network_residuals(features, steps.changes, steps.folds[steps.goes_on])
+        features = np.column_stack([self._present, rows.actions])[rows.goes_on]
+        left = network_residuals(features, rows.changes, rows.folds[rows.goes_on])
         errors = np.zeros(len(self._present))
-        errors[steps.goes_on] = np.mean(left**2, axis=1)
-        if errors.mean() >= self._known_obs_errors.mean():
+        errors[rows.goes_on] = np.mean(left**2, axis=1)
+        if errors.mean() >= self._best_obs_errors.mean():
             return False
-        self._known_obs_errors = errors
+        self._best_obs_errors = errors
         return True
 
     def losses(self, past: Past) -> ndarray:
         """Each held-out episode's loss [E], scaled so that their mean is that of the rows."""
-        obs_errors = self._known_obs_errors
-        reward_errors = self._known_reward_errors
-        may_gain_obs = obs_errors.mean() > _MIN_OBS_GAIN
+        if past not in self._errors:
+            self._errors[past] = self._errors_of(past)
+        obs_errors, reward_errors = self._errors[past]
+        if self._best_obs_errors.mean() <= max(obs_errors.mean(), _MIN_OBS_GAIN):
+            obs_errors = self._best_obs_errors
+        errors = obs_errors / _MIN_OBS_GAIN + reward_errors / _MIN_REWARD_GAIN
+        sums = episode_sums(errors, self._rows.groups)
+        return sums * len(sums) / len(errors)
+
+    def _errors_of(self, past: Past) -> tuple[ndarray, ndarray]:
+        """Both kinds of error [N]. One that is already below its least gain is not fitted again."""
+        obs_errors, reward_errors = self._errors[self._known]
+        may_gain_obs = self._best_obs_errors.mean() > _MIN_OBS_GAIN
         may_gain_reward = reward_errors.mean() > _MIN_REWARD_GAIN
-        if past != self._known and (may_gain_obs or may_gain_reward):
-            inputs = self._steps.inputs(past)
+        if may_gain_obs or may_gain_reward:
+            inputs = self._rows.inputs(past)
             if may_gain_obs:
-                obs_errors = min(obs_errors, self._obs_errors(inputs), key=np.mean)
+                obs_errors = self._obs_errors(inputs)
             if may_gain_reward:
                 reward_errors = self._reward_errors(inputs)
-        errors = obs_errors / _MIN_OBS_GAIN + reward_errors / _MIN_REWARD_GAIN
-        sums = episode_sums(errors, self._steps.groups)
-        return sums * len(sums) / len(errors)
+        return obs_errors, reward_errors
 
     def _obs_errors(self, inputs: ndarray) -> ndarray:
         """Each row's squared error [N] about the next observation, averaged over its columns."""
-        steps = self._steps
+        rows = self._rows
         errors = np.zeros(len(inputs))
-        if steps.changes.size:
-            features = np.column_stack([inputs, self._curves])[steps.goes_on]
-            left = _residuals(features, steps.changes, steps.folds[steps.goes_on])
-            errors[steps.goes_on] = np.mean(left**2, axis=1)
+        if rows.changes.size:
+            features = np.column_stack([inputs, self._curves])[rows.goes_on]
+            left = ridge_residuals(features, rows.changes, rows.folds[rows.goes_on])
+            errors[rows.goes_on] = np.mean(left**2, axis=1)
         return errors
 
     def _reward_errors(self, inputs: ndarray) -> ndarray:
         """Each row's squared error [N] about the reward, by the best model of actions' effects."""
-        inputs = np.column_stack([np.ones(len(inputs), np.float32), inputs]) * self._deviations
-        fits = [self._rewards]
-        for contrast in self._contrasts:
-            if inputs.shape[1] * contrast.shape[1] <= _MAX_PRODUCTS:
-                effects = _products(inputs, contrast)
-                fits.append(_residuals(effects, self._rewards, self._steps.folds))
-        return min((np.sum(left**2, axis=1) for left in fits), key=np.mean)
+        scaled = np.column_stack([np.ones(len(inputs), np.float32), inputs]) * self._deviations
+        models = [
+            products(scaled, contrast)
+            for contrast in self._contrasts
+            if scaled.shape[1] * contrast.shape[1] <= MAX_PRODUCTS
+        ]
+        if 0 < self._rows.amounts.shape[1] <= _MAX_AIMED and self._rewards.max() > 0:
+            models.append(self._nearness(inputs))
+        fits = [ridge_residuals(each, self._rewards, self._rows.folds) for each in models]
+        return min((np.sum(left**2, axis=1) for left in [self._rewards, *fits]), key=np.mean)
+
+    def _nearness(self, inputs: ndarray) -> ndarray:
+        """Features [N, F] of how much nearer than chance each amount came to the one that pays.
+
+        That one is predicted from the inputs by reward-weighted regression (Peters and Schaal,
+        2007). It finds a reward for an exact answer, which no slope in the action can fit.
+        """
+        rows = self._rows
+        weights = np.maximum(self._rewards, 0) ** 2
+        misses = ridge_residuals(inputs, rows.amounts, rows.folds, weights / weights.mean())
+        contrast = self._contrasts[-1]
+        rng = np.random.default_rng(0)
+        by_chance = [
+            _bumps(misses - contrast + rng.permutation(contrast)) for _ in range(_SHUFFLES)
+        ]
+        return _bumps(misses) - np.mean(by_chance, axis=0)
 
 
-def _curves(present: ndarray, actions: ndarray) -> ndarray:
-    """Features [N, F] for a regression on the present and the action that is not linear."""
-    rng = np.random.default_rng(0)
-    both = np.column_stack([present, actions])
-    width = both.shape[1]
-    directions = rng.standard_normal((width, _CURVES), np.float32) / max(width, 1) ** 0.5
-    hinges = np.maximum(both @ directions + rng.standard_normal(_CURVES, np.float32), 0)
-    curves = [actions, actions**2, hinges]
-    if present.shape[1] * actions.shape[1] <= _MAX_PRODUCTS:
-        curves.append(_products(present, actions))
-    return np.column_stack(curves)
-
-
-def _products(one: ndarray, other: ndarray) -> ndarray:
-    """Each column of `one` [N, I] times each of `other` [N, J], as [N, I·J]."""
-    products = one[:, :, None] * other[:, None, :]
-    return products.reshape(len(one), one.shape[1] * other.shape[1])
-
-
-def _residuals(features: ndarray, targets: ndarray, folds: ndarray) -> ndarray:
-    """What a ridge regression from the other folds leaves of each row's targets [N, K]."""
-    features = np.column_stack([np.ones(len(features), np.float32), features])
-    residuals = np.array(targets)
-    for fitted, held_out in splits(folds):
-        rows = features[fitted]
-        gram = (rows.T @ rows).astype(float) + _RIDGE * np.eye(rows.shape[1])
-        weights = np.linalg.solve(gram, rows.T @ targets[fitted]).astype(np.float32)
-        residuals[held_out] -= features[held_out] @ weights
-    return residuals
-
-
-def _network_residuals(features: ndarray, targets: ndarray, folds: ndarray) -> ndarray:
-    """As `_residuals`, of a small multilayer perceptron."""
-    from sklearn.neural_network import MLPRegressor  # it is slow to load
-
-    rng = np.random.default_rng(0)
-    residuals = np.array(targets)
-    columns = targets if targets.shape[1] > 1 else targets[:, 0]
-    for fitted, held_out in splits(folds):
-        network = MLPRegressor(hidden_layer_sizes=(64, 64), batch_size=100, random_state=0)
-        network.set_params(learning_rate_init=5e-3, shuffle=False)
-        if fitted.any():
-            rows = rng.choice(np.flatnonzero(fitted), _NETWORK_UPDATES * network.batch_size)
-            network.partial_fit(features[rows], columns[rows])
-            predicted = network.predict(features[held_out])
-            residuals[held_out] -= predicted.reshape(len(predicted), -1)
-    return residuals
-
-
-def _standardised(columns: ndarray, limit: float = _MAX_DEVIATIONS) -> ndarray:
-    """Those of the columns [N, F] that vary, as float32 with mean 0 and deviation 1, clipped."""
-    if not len(columns):
-        return columns.astype(np.float32)
-    mean = columns.mean(axis=0, dtype=float)
-    deviation = columns.std(axis=0, dtype=float)
-    varies = deviation > 1e-4 * np.abs(mean)  # rounding alone moves a clock's change
-    scores = (columns[:, varies] - mean[varies]) / deviation[varies]
-    return np.clip(scores, -limit, limit).astype(np.float32)
-
-
-def _first_rows(previous: ndarray) -> ndarray:
-    """The first row [N] of each row's trajectory, from the row before each [N] or -1."""
-    firsts = np.where(previous < 0, np.arange(len(previous)), previous)
-    for _ in range(len(previous).bit_length()):  # pointer jumping
-        firsts = firsts[firsts]
-    return firsts
+def _bumps(misses: ndarray) -> ndarray:
+    """Gaussian bumps [N, K·W] of each of the `_AIM_WIDTHS`, at `misses` [N, K]."""
+    distances = np.minimum(np.abs(misses[:, :, None] / _AIM_WIDTHS), 8)  # farther would underflow
+    return np.exp(-0.5 * distances**2).reshape(len(misses), -1)

@@ -1,8 +1,16 @@
 """A run's explanation: its memory's, and what its policy remembers."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from ecmem.history.evidence import Gain
 from ecmem.memory.redistribution.explanation import Explanation
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_RIVALS_TOLD = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,11 +19,29 @@ class RunExplanation(Explanation):
 
     Attributes:
         history: what the policy remembers, in words; empty if nothing.
+        history_rivals: a row for each past that was tried: its held-out `gain` over what was
+            remembered before, where 1 is the least that counts, the `standard_error` of that, and
+            whether it was `chosen`. It is empty if no evidence was weighed.
     """
 
     history: str
+    history_rivals: "DataFrame" = field(repr=False)
+
+    @classmethod
+    def of(cls, of_memory: Explanation, history: str, gains: Sequence[Gain]) -> "RunExplanation":
+        import pandas as pd
+
+        rivals = pd.DataFrame(gains, columns=Gain._fields)
+        return cls(**vars(of_memory), history=history, history_rivals=rivals)
 
     def __str__(self) -> str:
-        if not self.history:
-            return super().__str__()
-        return f"{super().__str__()}\nThe policy remembers {self.history}."
+        lines = [super().__str__()]
+        rivals = self.history_rivals
+        if self.history or len(rivals):
+            lines.append(f"The policy remembers {self.history or 'nothing of earlier steps'}.")
+        if len(rivals):
+            best = rivals.sort_values(["chosen", "gain"], ascending=False, kind="stable")
+            told = best.head(max(_RIVALS_TOLD, rivals["chosen"].sum()))
+            gains = "; ".join(f"{x.gain:z.1f} for {x.rival}" for x in told.itertuples())
+            lines.append(f"A past must clearly gain 1 on held-out episodes. The gains are {gains}.")
+        return "\n".join(lines)

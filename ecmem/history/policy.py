@@ -21,6 +21,7 @@ class Remembering(Policy):
         self.informed = informed
         self.tracker = tracker
         self.codec = memoryless.codec
+        self._words = tracker.describe()
 
     def distribution(
         self,
@@ -40,4 +41,4 @@ class Remembering(Policy):
         return self.tracker.after(state, obs, self.codec.decode(encoded))
 
     def describe_history(self) -> str:
-        return str(self.tracker.past)
+        return self._words

@@ -95,11 +95,10 @@ class OffPolicy(Learner):
         # Draw, bootstrap and sweep. With a history the twin does, as its targets know more.
         self.history.reconsider()
         if self.history.twin:
-            batch, history_metrics = self.history.run_round()
+            metrics = self.history.run_round()
         else:
-            batch = self.draw(stored)
-            history_metrics = self.history.metrics()
-        return self.learn_from(batch, stored) | credit_metrics | history_metrics
+            metrics = self.learn_from(self.draw(stored), stored)
+        return metrics | credit_metrics | self.history.metrics()
 
     def draw(self, stored: Experience) -> Batch:
         """The steps of a round's updates, with their targets."""
@@ -130,11 +129,17 @@ class OffPolicy(Learner):
         return {
             **self.updater.metrics(outcome),
             "target": float(batch["target"].mean()),
-            **({} if self.policy.custom else self.exploration.metrics(self.steps)),
+            **self.exploration_metrics(),
             **self.value_scale.metrics(),
             **(self.value_bound.metrics() if self.value_bound else {}),
             **self.noise_guard.metrics(),
         }
+
+    def exploration_metrics(self) -> Metrics:
+        return {} if self.policy.custom else self.exploration.metrics(self.steps)
+
+    def critiqued(self, batch: Batch) -> dict[str, ndarray]:
+        return self.history.critiqued(batch) or super().critiqued(batch)
 
     def _scaled_inputs(self, batch: Batch) -> dict[str, ndarray]:
         """The rows of the round's updates, with targets and rewards on the critics' scale."""
@@ -151,7 +156,7 @@ class OffPolicy(Learner):
         if column == SEARCH_COLUMN:
             return describe_search(on)
         if column == NOISE_GUARD_COLUMN:
-            return self.noise_guard.describe()
+            return (self.history.twin or self).noise_guard.describe()
         if column == HISTORY_COLUMN:
             return self.history.describe()
         return None
@@ -269,6 +274,13 @@ class OffPolicy(Learner):
     def load_acting_state(self, state: dict[str, Any]) -> None:
         super().load_acting_state(state)
         self.history.load_acting_state(state.get("history"))
+        self.history.load_snapshot(state.get("earlier_history"))
+
+    def snapshot(self) -> dict[str, Any] | None:
+        state = super().snapshot()
+        if state is None:
+            return None
+        return state | {"earlier_history": self.history.described(OffPolicy.snapshot)}
 
     def _load_bound(self, state: dict[str, Any]) -> None:
         state = migrations.learner(state)
@@ -317,22 +329,33 @@ class OffPolicy(Learner):
     # For pictures
 
     def sweep(self) -> None:
-        if self._can_sweep():
+        if not self._can_sweep():
+            return
+        if self.history.twin:
+            rule = self._whole_rule()
+            self.memory.sweep(self._value_fn(), rule=rule, relabel=self.bootstrap.relabel)
+        else:
             self.replay.sweep(self.memory)
 
     def reach(self) -> ndarray | None:
         if not self._can_sweep():
             return None
-        rule = self.replay.whole_rule()
-        return self.memory.reach(self.bootstrap.value_fn, rule=rule, relabel=self.bootstrap.relabel)
+        rule = self._whole_rule()
+        return self.memory.reach(self._value_fn(), rule=rule, relabel=self.bootstrap.relabel)
 
     def one_step_targets(self) -> ndarray | None:
         if not self._can_sweep():
             return None
         graph = self.memory.graph
         rewards = rewards_of(self.memory, self.bootstrap.relabel)
-        targets = sweeping.targets(graph, self.bootstrap.value_fn, Rule("one-step"), rewards)
+        targets = sweeping.targets(graph, self._value_fn(), Rule("one-step"), rewards)
         return graph.oldest_first(targets.reshape(len(targets), -1).mean(axis=1))
+
+    def _value_fn(self) -> sweeping.ValueFunction:
+        return self.history.value_fn() if self.history.twin else self.bootstrap.value_fn
+
+    def _whole_rule(self) -> Rule:
+        return (self.history.twin or self).replay.whole_rule()
 
     def _can_sweep(self) -> bool:
         """Whether it has all that made its targets. If not, the stored ones are the true ones."""

@@ -74,20 +74,30 @@ def event_of(*parts: ndarray) -> ndarray:
     return np.concatenate([constants, *parts], axis=1)
 
 
-def with_state(flat_obs: ndarray, state: ndarray, minus: ndarray, since: ndarray) -> ndarray:
-    """What a network with a history sees [N, D + S]. Entry 0 of a state counts the steps."""
-    remembered = np.where(state[:, :1] >= since, state - event_of(flat_obs)[:, minus], 0)
-    return np.concatenate([flat_obs, remembered], axis=1, dtype=np.float32)
+def with_state(arrays: dict[str, Any], flat_obs: ndarray, state: ndarray) -> ndarray:
+    """What a network with a history sees [N, F]. Entry 0 of a state counts the steps.
+
+    That is the observation, the state, and any count that the observation looks up, as a number
+    and as a category.
+    """
+    remembered = state - event_of(flat_obs)[:, arrays["minus"]]
+    parts = [flat_obs, np.where(state[:, :1] >= arrays["since"], remembered, 0)]
+    if "lookup_key" in arrays:
+        counts = state[:, arrays["lookup_counts"]] + flat_obs[:, arrays["lookup_counted"]]
+        count = np.sum(counts * flat_obs[:, arrays["lookup_key"]], axis=1, keepdims=True)
+        parts += [count, count == arrays["lookup_levels"]]
+    return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
 def _act_by_history(
     arrays: dict[str, Any], obs: Any, mask: Any, state: ndarray
 ) -> tuple[ndarray, ndarray]:
     flat_obs = _inputs(part_of(arrays, "seen"), obs)
-    shown = with_state(flat_obs, state, arrays["minus"], arrays["since"])
+    shown = with_state(arrays, flat_obs, state)
     actions = act(part_of(arrays, "informed"), shown, mask)
     event = event_of(flat_obs, _inputs(part_of(arrays, "taken"), actions))
-    added = np.where(state[:, :1] <= arrays["until"], event[:, arrays["adds"]], 0)
+    added = event[:, arrays["adds"]] * event[:, arrays["times"]]
+    added = np.where(state[:, :1] <= arrays["until"], added, 0)
     return actions, arrays["keep"] * state[:, arrays["origin"]] + added
 
 

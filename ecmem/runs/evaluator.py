@@ -10,6 +10,7 @@ from ecmem.core.fields import SpaceFields
 from ecmem.envs import state as env_state
 from ecmem.envs.members import SETTLED_RETURN, Episode
 from ecmem.envs.sources import PAYMENT_DELAYS, Source, Transition
+from ecmem.history.stored import PREVIOUS
 from ecmem.learning.agent import Agent
 from ecmem.returns.rules import Estimates, Rule, Steps
 from ecmem.runs.config import RunConfig
@@ -157,11 +158,8 @@ def _value_metrics(agent: Agent, steps: list[Transition], rewards: np.ndarray) -
     """The critic's values beside the discounted returns that followed.
 
     Where the episode was cut off, only its first half counts, and the critic's last value stands
-    in for what was never seen. There are none for a policy with a history, as the critic that
-    `values` reads has none.
+    in for what was never seen.
     """
-    if agent.acting_policy().initial_state(1) is not None:
-        return {}
     if not agent.learns_rewards or not np.isfinite(rewards).all():
         return {}
     batch = {}
@@ -169,6 +167,8 @@ def _value_metrics(agent: Agent, steps: list[Transition], rewards: np.ndarray) -
         fields = SpaceFields(name, space)
         column = [getattr(step, name) for step in steps]
         batch[name] = fields.nest(fields.flatten(column, len(steps)))
+    if agent.acting_policy().initial_state(1) is not None:
+        batch[PREVIOUS] = np.arange(len(steps)) - 1
     values = agent.values(batch)
     if values is None:
         return {}

@@ -30,6 +30,7 @@ from ecmem.export.writing import export
 from ecmem.formats.source import NORMALISED
 from ecmem.history.explanation import RunExplanation
 from ecmem.learning.agent import Agent
+from ecmem.learning.history import gains_of
 from ecmem.logs.costs import with_costs
 from ecmem.logs.decisions import decide
 from ecmem.logs.estimates import Estimate, Estimator, share_in_common
@@ -401,7 +402,8 @@ class Run:
         policy = self.acting_agent.acting_policy()
         if self.options.held_out is not None and len(self.memory):
             return of_a_run(explain(policy, self.memory), used_by_shards=False)
-        report = RunExplanation(**vars(self.memory.explain()), history=policy.describe_history())
+        gains = gains_of(self.acting_agent)
+        report = RunExplanation.of(self.memory.explain(), policy.describe_history(), gains)
         was_in_use = bool(self.progress) and self.progress[-1].get("credit_in_use", 0) > 0
         return of_a_run(report, used_by_shards=was_in_use and bool(self.options.workers))
 

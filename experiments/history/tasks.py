@@ -19,12 +19,15 @@ class FixedLength(gymnasium.Env):
         super().reset(seed=seed)
         self.time = 0
         self.begin()
-        return np.float32(self.observe()), {}
+        return self._shown(), {}
 
     def step(self, action):
         reward = float(self.earn(action))
         self.time += 1
-        return np.float32(self.observe()), reward, self.time == self.length, False, {}
+        return self._shown(), reward, self.time == self.length, False, {}
+
+    def _shown(self):
+        return np.asarray(self.observe(), self.observation_space.dtype)
 
 
 class TMaze(FixedLength):
@@ -117,6 +120,65 @@ class HiddenQuota(FixedLength):
             return 0
         bonus = 5 if len(self.wages) >= 13 else 0
         return sum(self.wages) + bonus
+
+
+class HiddenBudget(FixedLength):
+    """Twenty offers are taken or left. The end pays their values, or 0 if they cost more than 25.
+
+    What has been spent is not shown. The best return is 6.73.
+    """
+
+    length = 20
+    observation_space = spaces.Box(0, 1, (3,))
+    action_space = spaces.Discrete(2)
+
+    def begin(self):
+        self.gained = 0.0
+        self.spent = 0
+
+    def observe(self):
+        self.value = self.np_random.random()
+        self.price = int(self.np_random.integers(1, 6))
+        return self.time / self.length, self.value, self.price / 5
+
+    def earn(self, action):
+        if action:
+            self.gained += self.value
+            self.spent += self.price
+        is_paid = self.time == self.length - 1 and self.spent <= 25
+        return self.gained if is_paid else 0
+
+
+class Fatigue(FixedLength):
+    """A message costs 0.1, and earns the interest that is shown, times 0.7 for each one before it.
+
+    The end pays the sum, unless it is `prompt`. The best return is 1.87, and 1.8 with no memory.
+    """
+
+    length = 20
+    observation_space = spaces.Box(0, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, prompt=False):
+        self.prompt = prompt
+
+    def begin(self):
+        self.sent = 0
+        self.owed = 0.0
+
+    def observe(self):
+        self.interest = self.np_random.random()
+        return self.time / self.length, self.interest
+
+    def earn(self, action):
+        if action:
+            self.owed += self.interest * 0.7**self.sent - 0.1
+            self.sent += 1
+        if not self.prompt and self.time < self.length - 1:
+            return 0
+        paid = self.owed
+        self.owed = 0.0
+        return paid
 
 
 class BlindCartPole(gymnasium.ObservationWrapper):

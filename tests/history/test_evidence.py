@@ -6,7 +6,8 @@ import pytest
 
 import ecmem
 from ecmem.history.evidence import choose_past
-from ecmem.history.past import NOTHING, Past
+from ecmem.history.past import NOTHING, Lookup, Past, Total
+from experiments.credit.tasks import Budget, Quota, SendAndDose
 from experiments.history import tasks
 
 
@@ -22,6 +23,44 @@ class PaidInOneSum(gymnasium.Wrapper):
         self.owed += reward
         paid = self.owed if terminated or truncated else 0.0
         return obs, paid, terminated, truncated, info
+
+
+class Tally(tasks.FixedLength):
+    """A colour is dealt and another is asked for. Only the exact count of that one so far pays."""
+
+    length = 24
+    observation_space = gymnasium.spaces.MultiDiscrete([2, 2])
+    action_space = gymnasium.spaces.Discrete(20)
+
+    def begin(self):
+        self.counts = [0, 0]
+
+    def observe(self):
+        dealt, self.asked = self.np_random.integers(2, size=2)
+        self.counts[dealt] += 1
+        return dealt, self.asked
+
+    def earn(self, action):
+        return action == self.counts[self.asked]
+
+
+class Tolerance(tasks.FixedLength):
+    """A dose does the less, the more has been taken of late."""
+
+    length = 100
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def begin(self):
+        self.built_up = 0.0
+
+    def observe(self):
+        return [0.0]
+
+    def earn(self, action):
+        earned = -action[0] * self.built_up
+        self.built_up = 0.92 * self.built_up + action[0]
+        return earned
 
 
 def random_steps(env, steps=2500):
@@ -43,12 +82,13 @@ def random_steps(env, steps=2500):
         (tasks.HiddenPipeline, Past(action_window=3, amounts=True)),
         (tasks.BlindCartPole, Past(obs_window=1, action_window=1)),
         (lambda: tasks.TMaze(40), Past(first=True)),
+        (Tolerance, Past(action_fading=True)),
     ],
 )
 def test_it_finds_the_nearest_past_that_shows_what_is_hidden(make, past):
     graph = random_steps(make()).graph
     generator = graph.rng.bit_generator.state
-    assert choose_past(graph, NOTHING) == past
+    assert choose_past(graph, NOTHING).past == past
     assert graph.rng.bit_generator.state == generator
 
 
@@ -60,10 +100,60 @@ def test_it_finds_the_nearest_past_that_shows_what_is_hidden(make, past):
         lambda: gymnasium.make("Hopper-v5"),
         lambda: gymnasium.make("Reacher-v5"),
         lambda: PaidInOneSum(gymnasium.make("Pendulum-v1", max_episode_steps=20)),
+        Budget,
+        Quota,
+        SendAndDose,
     ],
 )
 def test_nothing_is_remembered_where_the_observation_is_enough(make):
-    assert choose_past(random_steps(make()).graph, NOTHING) == NOTHING
+    assert choose_past(random_steps(make()).graph, NOTHING).past == NOTHING
+
+
+def test_a_count_that_the_observation_asks_for_is_looked_up():
+    past, gains = choose_past(random_steps(Tally()).graph, NOTHING)
+    assert past == Past(lookup=Lookup(counted=0, key=2, values=2, levels=past.lookup.levels))
+    assert 16 <= past.lookup.levels <= 25
+    (chosen,) = [each for each in gains if each.chosen]
+    assert chosen.rival == "how often obs[0] has had the value that obs[1] has now"
+    assert chosen.gain == max(each.gain for each in gains)
+
+
+@pytest.mark.parametrize("with_credit", [False, True])
+def test_a_hidden_total_that_bends_the_payment_is_found(with_credit):
+    quota = random_steps(tasks.HiddenQuota(), 4000)
+    budget = random_steps(tasks.HiddenBudget(), 4000)
+    if with_credit:
+        quota.redistribute()
+        budget.redistribute()
+    days_worked_or_not = Past(totals=(Total(0),)), Past(totals=(Total(1),))
+    assert choose_past(quota.graph, NOTHING).past in days_worked_or_not
+    spent = Past(totals=(Total(action=1, obs=2),))
+    assert choose_past(budget.graph, NOTHING).past == spent
+    assert choose_past(budget.graph, spent).past == spent
+
+
+def test_credit_that_blurs_the_rewards_hides_no_past():
+    memory = random_steps(Tolerance())
+    memory.redistribute("even")
+    assert choose_past(memory.graph, NOTHING).past == Past(action_fading=True)
+
+
+class InParts(gymnasium.ActionWrapper):
+    """The task's own action is one part of a `Dict`, beside an idle one."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        idle = gymnasium.spaces.Box(-1, 1, (1,))
+        self.action_space = gymnasium.spaces.Dict({"idle": idle, "take": env.action_space})
+
+    def action(self, action):
+        return action["take"]
+
+
+def test_a_total_of_one_part_of_an_action_is_found_and_named():
+    _, gains = choose_past(random_steps(InParts(tasks.HiddenBudget()), 4000).graph, NOTHING)
+    chosen = [each.rival for each in gains if each.chosen]
+    assert chosen == ["the running total of obs[2] times action/take=1"]
 
 
 @pytest.mark.parametrize("terminated", [True, False])
@@ -73,4 +163,4 @@ def test_steps_that_are_all_alike_show_nothing(terminated):
     for _ in range(500):
         memory.add(0, 0, 1.0, 0, terminated, False)
     with np.errstate(all="raise"):
-        assert choose_past(memory.graph, NOTHING) == NOTHING
+        assert choose_past(memory.graph, NOTHING).past == NOTHING

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
-from ecmem.history.past import HistorySettings, Past, Tracker
+from ecmem.history.past import HistorySettings, Lookup, Past, Total
 from ecmem.history.stored import WithHistory
 from ecmem.returns.rules import Rule
 
@@ -16,7 +16,22 @@ PASTS = [
     Past(action_window=2),
     Past(first=True),
     Past(action_sums=True),
+    Past(obs_fading=True, action_fading=True, totals=(Total(1), Total(0, obs=4))),
+    Past(1, obs_sums=True, lookup=Lookup(counted=0, key=0, values=3, levels=4)),
 ]
+
+
+def sums_by_hand(past, flat, taken):
+    fading = 0.9 ** np.arange(len(taken))[::-1]
+    sums = [
+        (past.lookup, flat[:, :3].sum(axis=0)),
+        (past.obs_sums, flat.sum(axis=0)),
+        (past.action_sums, taken.sum(axis=0)),
+        (past.obs_fading, fading @ flat),
+        (past.action_fading, fading @ taken),
+        (past.totals, [taken[:, 1].sum(), taken[:, 0] @ flat[:, 4]]),
+    ]
+    return [values for is_wanted, values in sums if is_wanted]
 
 
 def shown_by_hand(past, observations, actions):
@@ -24,11 +39,8 @@ def shown_by_hand(past, observations, actions):
     flat = np.array([spaces.flatten(OBS, obs) for obs in observations])
     taken = np.eye(2)[actions]
     steps = len(actions)
-    parts = [flat[-1], [steps if past.obs_sums or past.action_sums else 0]]
-    if past.obs_sums:
-        parts.append(flat[:-1].sum(axis=0))
-    if past.action_sums:
-        parts.append(taken.sum(axis=0))
+    sums = sums_by_hand(past, flat[:-1], taken)
+    parts = [flat[-1], [steps if sums else 0], *sums]
     if past.first:
         parts.append(flat[0] if steps else np.zeros(5))
     for lag in range(1, past.obs_window + 1):
@@ -38,6 +50,9 @@ def shown_by_hand(past, observations, actions):
             parts += [flat[-1 - lag, :3], flat[-1 - lag, 3:] - flat[-1, 3:]]
     for lag in range(1, past.action_window + 1):
         parts.append(np.zeros(2) if lag > steps else taken[-lag])
+    if past.lookup:
+        count = sum(obs["card"] == observations[-1]["card"] for obs in observations)
+        parts += [[count], np.arange(4) == count]
     return np.concatenate(parts)
 
 
@@ -63,12 +78,11 @@ def interleaved(memory, past, steps, after_each=lambda: None):
     return expected
 
 
-@pytest.mark.parametrize("past", PASTS, ids=str)
+@pytest.mark.parametrize("past", PASTS)
 def test_draws_show_each_step_s_own_past(past):
     memory = ecmem.EpisodicMemory(200, OBS, ACTIONS, seed=0)
     expected = interleaved(memory, past, 150)
-    view = WithHistory(memory, Tracker(past, OBS, ACTIONS))
-    view.sweep()
+    view = WithHistory(memory, past)
 
     options = {"prioritized": False, "beta": 0.4}
     one_step = Rule("one-step")
@@ -78,6 +92,9 @@ def test_draws_show_each_step_s_own_past(past):
     values = np.where(batch["terminated"], 0, next_obs.sum(axis=1))
     np.testing.assert_allclose(batch["target"], batch["reward"] + 0.99 * values, atol=1e-4)
 
+    memory.sweep(view.informed(lambda x: x.sum(axis=1)), rule=one_step)
+    np.testing.assert_allclose(memory.get(batch["id"])["target"], batch["target"], atol=1e-4)
+
     batch = view.sample(99, n_step=2, **options)
     following = memory.get(batch["id"])["next_id"]
     last_ids = np.where(following < 0, batch["id"], following)
@@ -86,13 +103,12 @@ def test_draws_show_each_step_s_own_past(past):
 
 def test_a_past_outlives_its_evicted_steps_and_a_resume():
     past = PASTS[0]
-    tracker = Tracker(past, OBS, ACTIONS)
     memory = ecmem.EpisodicMemory(40, OBS, ACTIONS)
-    view = WithHistory(memory, tracker)
+    view = WithHistory(memory, past)
     expected = interleaved(memory, past, 150, after_each=view.sweep)
     assert len(view.heads()["ids"])
-    resumed = WithHistory(memory, tracker, view.heads())
-    resumed.sweep()
+    resumed = WithHistory(memory)
+    resumed.load_state_dict(view.state_dict())
     slots = memory.graph.live_slots(memory.ids())
     by_hand = [expected[step_id][1] for step_id in memory.ids()]
     np.testing.assert_allclose(view.next_obs(slots), by_hand, atol=1e-5)

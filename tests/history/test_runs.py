@@ -9,7 +9,8 @@ import pytest
 
 import ecmem
 from ecmem import migrations
-from ecmem.history.past import Past
+from ecmem.history.evidence import Evidence
+from ecmem.history.past import Lookup, Past, Total
 from experiments.history.tasks import TMaze
 from tests.comparisons import assert_same_memory, assert_same_run
 from tests.probes import TINY, Steer, python
@@ -22,7 +23,7 @@ EARLY = 400  # steps before the first test of the evidence
 @pytest.fixture(scope="module", autouse=True)
 def early_evidence():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ecmem.learning.history._FIRST_TEST", EARLY)
+        patch.setattr("ecmem.history.evidence.FIRST_TEST", EARLY)
         yield
 
 
@@ -66,6 +67,10 @@ def test_policy_says_once_that_predict_earns_more(solved, caplog):
 def test_the_run_says_what_it_remembers(solved):
     remembered = solved.explain().history
     assert "first observation" in remembered or "last 3 observations" in remembered
+    rivals = ecmem.load_run(solved.folder).explain().history_rivals
+    assert rivals.equals(solved.explain().history_rivals)
+    assert rivals[rivals["chosen"]]["gain"].min() > 1 > rivals["gain"].min()
+    assert f"The policy remembers {remembered}.\nA past must" in str(solved.explain())
     assert solved.progress[-1]["history"] > 0
     assert "History is on: the policy remembers the " in (solved.folder / "log.txt").read_text()
 
@@ -124,12 +129,55 @@ def test_a_fork_can_give_the_history_up(solved):
     fork = ecmem.resume(solved.folder, steps=1240, out="fork", history=False, trust=True)
     assert fork.predict([1.0, 0.0])[1] is None
     assert not fork.explain().history
+    assert "remembers" not in str(fork.explain())
 
 
-def test_a_map_can_be_drawn(solved):
-    values = ecmem.embed(solved, method="pca").columns["value"]
-    assert np.isfinite(values).all()
-    assert np.ptp(values) > 0
+def test_a_map_shows_the_critic_that_remembers(solved):
+    columns = ecmem.embed(solved, method="pca").columns
+    at_the_fork = columns["time"] == 3
+    assert np.abs(columns["error"][at_the_fork]).mean() < 0.3  # it is 1 without the cue
+    assert columns["target"][columns["time"] == 2].mean() > 0.5
+    one_step = columns["target"] - columns["lift"]
+    assert one_step[columns["time"] == 2].mean() > 0.7
+
+
+def test_steps_of_no_known_episode_are_valued_without_history(solved):
+    steps = solved.memory.get(solved.memory.ids()[3:400:4])
+    unknown = {"obs": steps["obs"], "action": steps["action"]}
+    assert np.abs(solved.agent.values(steps)).mean() > 0.7
+    assert np.abs(solved.agent.values(unknown)).mean() < 0.7
+    elsewhere = steps | {"id": steps["id"] - 1}
+    np.testing.assert_array_equal(solved.agent.values(elsewhere), solved.agent.values(unknown))
+
+
+@pytest.mark.slow
+def test_snapshots_have_the_history_of_their_time_and_maps_leave_training_as_it_was():
+    run = in_a_maze(900, eval_every=300, eval_episodes=4)
+    assert abs(run.progress[-1]["eval_value_bias"]) < 0.5
+    agent = run.agent
+    steps = run.memory.get(run.memory.ids()[3:400:4])
+    before = agent.state_dict()
+    now = agent.values(steps)
+    values = {}
+    for step in run.snapshots.steps():
+        with run.snapshots.restored(agent, step):
+            values[step] = agent.values(steps)
+    assert len(np.unique(values[300])) == 2  # one for each action
+    assert len(np.unique(values[600])) > 2
+    assert not np.allclose(values[600], now, atol=0.01)
+    np.testing.assert_allclose(values[900], now, atol=1e-3)  # a snapshot has 16 bits
+    ecmem.embed(run, method="pca")
+    np.testing.assert_equal(agent.state_dict(), before)
+
+
+def the_other_way(memory, batch):
+    return -batch["reward"]
+
+
+@pytest.mark.slow
+def test_the_twin_learns_from_relabelled_rewards_and_a_novelty_bonus():
+    run = in_a_maze(1200, relabel=the_other_way, novelty=0.1)
+    assert set(run.evaluate(12)) == {-1}
 
 
 @pytest.mark.slow
@@ -152,6 +200,7 @@ def test_where_history_stays_off_the_run_is_the_same_bit_for_bit(env):
     states = [run.agent.state_dict() | {"history": None} for run in (auto, never)]
     np.testing.assert_equal(*states)
     assert_same_memory(auto.memory, never.memory)
+    assert "The policy remembers nothing of earlier steps." in str(auto.explain())
 
 
 def rescaled():
@@ -171,7 +220,13 @@ def test_exports_take_and_return_the_state(env, settings, monkeypatch):
     import onnxruntime
 
     every_part = Past(2, 1, first=True, obs_sums=True, action_sums=True, amounts=True)
-    monkeypatch.setattr("ecmem.learning.history.choose_past", lambda graph, known: every_part)
+    every_part = every_part._replace(
+        obs_fading=True,
+        action_fading=True,
+        totals=(Total(0), Total(0, obs=1)),
+        lookup=Lookup(counted=0, key=0, values=16, levels=3),
+    )
+    monkeypatch.setattr("ecmem.learning.history.choose_past", lambda *_: Evidence(every_part))
     run = ecmem.train(env, progress=False, **TINY | {"history": 2, "steps": 160} | settings)
     run.export("policy.npz")
     run.export("policy.onnx")
@@ -207,7 +262,7 @@ def test_workers_act_and_evaluate_with_the_history():
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"merge": "exact"}, "the setting merge"), ({"novelty": 1}, "the setting novelty")],
+    [({"merge": "exact"}, "the setting merge"), ({"hindsight": 1}, "the setting hindsight")],
 )
 def test_a_number_is_refused_where_auto_stays_off(settings, cause):
     spaces = TMaze.observation_space, TMaze.action_space
@@ -220,6 +275,22 @@ def test_a_run_from_before_there_was_any_goes_on_without(solved):
     stored = json.loads(Path(solved.folder, "config.json").read_text())
     assert stored.pop("history") == "auto"
     assert migrations.config(stored | {"format_version": 2})["history"] is False
+
+
+def small_network(inputs, outputs):
+    import keras
+
+    return keras.Sequential([keras.Input((inputs,)), keras.layers.Dense(outputs)])
+
+
+@pytest.mark.slow
+def test_networks_of_the_user_s_own_get_a_history_only_if_it_is_asked_for():
+    settings = TINY | {"policy_network": small_network, "critic_network": small_network}
+    run = ecmem.train(Steer, history=1, steps=160, progress=False, **settings)
+    _, state = run.predict([0.5])
+    assert not np.array_equal(run.predict([0.2], state)[0], run.predict([0.2])[0])
+    spaces = run.agent.observation_space, run.agent.action_space
+    assert not ecmem.make_agent("em-td3", *spaces, policy_network=small_network).history.chooses
 
 
 @pytest.mark.slow

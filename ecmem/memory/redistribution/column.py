@@ -109,6 +109,20 @@ class Credit:
         elif before.in_use or self.finding.in_use:
             self._stale_from = store.first_id
 
+    def stop_spreading(self) -> None:
+        """Until the next fit, leave what the chosen model misses of a payment on the paying step.
+
+        The steps before it then get their own terms alone, which is potential-based shaping (Ng et
+        al., 1999), and so misleads no policy, whatever the payment really rests on.
+        """
+        model = self.finding.model
+        if self.finding.method or not (model and model.payments and model.payments.spread):
+            return
+        model = model._replace(payments=model.payments._replace(spread=False))
+        self.finding = self.finding._replace(model=model)
+        if len(self._store) <= _REFRESHED_STEPS:  # or else the fits bring it about in turns
+            self._stale_from = self._store.first_id
+
     def state_dict(self) -> dict:
         """All but the columns, and a method of the user's own."""
         return {
