@@ -15,7 +15,6 @@ from ecmem.core.fields import Field
 from ecmem.core.files import PathLike, as_path
 from ecmem.formats import sealed
 from ecmem.formats.endings import format_for
-from ecmem.formats.source import NAMES
 from ecmem.memory import sampling, saving, sweeping
 from ecmem.memory.graph import Graph
 from ecmem.memory.hindsight import Hindsight
@@ -27,6 +26,7 @@ from ecmem.memory.schema import ColumnKind, SpaceValue, Stream
 from ecmem.memory.summary import summarize
 from ecmem.memory.sweeping import ValueFunction
 from ecmem.returns.rules import Estimates, Rule, RuleFunction
+from ecmem.tables.schema import Schema
 
 # From a memory and a batch of N of its steps to the rewards [N] that are to be learnt from.
 RelabelFunction = Callable[["EpisodicMemory", Batch], ArrayLike]
@@ -535,13 +535,13 @@ class EpisodicMemory:
 
         It tells of the last fit. Where there has been none, it tries one and changes nothing.
         """
-        names = self.metadata.get(NAMES, {})
+        schema = Schema.of(self)
         if self.graph.credit and self.graph.credit.fitted:
-            return explain(self.graph, self.graph.credit, names, fresh=False)
+            return explain(self.graph, self.graph.credit, schema, fresh=False)
         view = self.graph.with_other_columns()
         trial = Credit(view)
         trial.fit()
-        return explain(view, trial, names, fresh=True)
+        return explain(view, trial, schema, fresh=True)
 
     # Neighbours
 

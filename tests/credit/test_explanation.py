@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import ecmem
 from experiments.credit import tasks
@@ -56,6 +57,73 @@ def test_effects_say_which_action_helps_at_which_inputs():
     assert set(effects.index.get_level_values("input")) == {"obs[0]", "obs[2]"}
     sending = effects.loc["obs[0]", "action=1"] - effects.loc["obs[0]", "action=0"]
     np.testing.assert_allclose(sending[["low", "middle", "high"]], [-2 / 3, 0, 2 / 3], atol=0.1)
+
+
+def summed(obs, actions, earned, action_space):
+    """Episodes of 10 of those steps, paid at their ends."""
+    memory = ecmem.EpisodicMemory(len(obs), spaces.Box(-1, 1, obs.shape[1:]), action_space)
+    for rows in np.arange(len(obs)).reshape(-1, 10):
+        paid = np.r_[np.zeros(9), earned[rows].sum()]
+        memory.add_episode(obs[[*rows, rows[-1]]], actions[rows], paid, terminated=True)
+    return memory
+
+
+def test_an_action_gets_no_credit_for_the_states_in_which_it_tends_to_be_taken():
+    rng = np.random.default_rng(0)
+    obs = rng.uniform(-1, 1, (4000, 2))
+    is_sent = rng.random(4000) < np.where(obs[:, 1] > 0, 0.9, 0.1)
+    earned = 2 * obs[:, 1] + np.where(is_sent, obs[:, 0], 0)
+    report = summed(obs, 5 + is_sent, earned, spaces.Discrete(2, start=5)).explain()
+    effects = report.effects.set_index(["input", "action"])
+    sending = effects.loc["obs[0]", "action=6"] - effects.loc["obs[0]", "action=5"]
+    np.testing.assert_allclose(sending, [-2 / 3, 0, 2 / 3], atol=0.05)
+    assert "action 6 earns 0.6" in str(report)
+
+
+def test_an_amount_that_is_best_in_the_middle_is_said_to_be_and_in_any_state():
+    rng = np.random.default_rng(0)
+    doses = rng.uniform(-1, 1, (3000, 1))
+    memory = summed(rng.uniform(-1, 1, (3000, 2)), doses, -(doses[:, 0] ** 2), spaces.Box(-1, 1))
+    effects = memory.explain().effects.set_index("action")["middle"]
+    gain = effects["action[0] middle"] - effects[["action[0] low", "action[0] high"]]
+    np.testing.assert_allclose(gain, 4 / 9, atol=0.05)
+    assert "where" not in str(memory.explain()).split("the other actions:")[1].split("Of held")[0]
+
+
+def test_each_part_of_a_tuple_of_actions_has_effects_of_its_own():
+    rng = np.random.default_rng(0)
+    parts = spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (1,))])
+    memory = ecmem.EpisodicMemory(1500, spaces.Box(-1, 1, (1,)), parts)
+    for _ in range(300):
+        sent = rng.integers(2, size=5)
+        doses = rng.random((5, 1))
+        paid = np.r_[np.zeros(4), sent.sum() - 3 * doses.sum()]
+        memory.add_episode(rng.uniform(-1, 1, (6, 1)), (sent, doses), paid, terminated=True)
+    effects = memory.explain().effects.set_index("action")["middle"]
+    assert effects["action[0]=1"] - effects["action[0]=0"] == pytest.approx(1, abs=0.05)
+    assert effects["action[1][0] high"] - effects["action[1][0] low"] == pytest.approx(-2, abs=0.1)
+
+
+def test_a_fit_that_won_on_noisy_payments_names_what_it_rests_on():
+    reports = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        obs = rng.choice([-1.0, 1.0], (6000, 2))
+        sent = rng.integers(2, size=6000)
+        earned = (2 * sent - 1) * obs[:, 0] + rng.normal(0, 3.2, 6000)
+        reports.append(summed(obs, sent, earned, spaces.Discrete(2)).explain())
+    named = [set(report.inputs) for report in reports if report.in_use]
+    assert len(named) >= 3
+    assert all(inputs == {"action", "obs[0]"} for inputs in named)
+
+
+def test_an_action_that_was_never_taken_at_a_level_has_no_effect_there():
+    rng = np.random.default_rng(0)
+    obs = rng.uniform(-1, 1, (3000, 1))
+    is_sent = (rng.random(3000) < 0.5) & (obs[:, 0] > -0.2)
+    memory = summed(obs, is_sent.astype(int), np.where(is_sent, obs[:, 0], 0), spaces.Discrete(2))
+    sending = memory.explain().effects.set_index("action").loc["action=1"]
+    assert sending[["low", "middle", "high"]].isna().tolist() == [True, False, False]
 
 
 def test_what_no_model_predicts_is_not_declared_to_be_noise():

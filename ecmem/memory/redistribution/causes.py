@@ -1,51 +1,82 @@
 """Which inputs carry a memory's credit, and what each action earns at their values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from ecmem.core.fields import tuple_keys
 from ecmem.credit.features import MAX_INPUTS
 from ecmem.credit.fit import Finding
 from ecmem.credit.steps import Inputs
+from ecmem.memory.redistribution.effects import (
+    ANY,
+    LEVELS,
+    Effects,
+    condition_of,
+    range_of,
+    thirds,
+)
 from ecmem.memory.redistribution.slices import Reader
 from ecmem.memory.redistribution.steps import StoredSteps
-
-LEVELS = ("low", "middle", "high")
+from ecmem.tables.actions import Choices
+from ecmem.tables.features import Input
+from ecmem.tables.schema import Schema
 
 _SHUFFLED_STEPS = 1024
-_AVERAGED_STEPS = 20_000
+_AVERAGED_STEPS = 8192
 _MIN_SHARE = 0.01
 _CHANCE_FIT = 35  # a χ² that the fit of an idle input seldom reaches
+_MAX_CHOICES = 20  # of one part of the action, the commonest, whose effects are told
+_MIN_TAKEN = 5  # steps of a level that took an action, for its effect there to be told
+
+
+class _Column(NamedTuple):
+    """One column of the flat `obs` or `action`. Those with the same `cause` are shuffled as one."""
+
+    cause: str
+    meaning: Input
+
+
+class _Option(NamedTuple):
+    """One choice, or one third of an amount: the steps [N] that took it, and all steps' late
+    credit [N] had they taken it.
+    """
+
+    name: str
+    in_words: str
+    taken: ndarray
+    credit: ndarray
 
 
 class Causes:
-    """The causes of the credit in a memory. `names` may list the columns of `obs` and `action`."""
+    """The causes of the credit in a memory, by a fit's `finding`, and in a log's own words.
 
-    def __init__(self, graph: StoredSteps, names: Mapping[str, list[str]]) -> None:
+    `closes` says of each slot whether its step closes a segment.
+    """
+
+    def __init__(
+        self, graph: StoredSteps, finding: Finding, closes: ndarray, schema: Schema | None
+    ) -> None:
         self._graph = graph
-        self._obs_names = np.array(names.get("obs") or list(_names("obs", graph.observation_space)))
-        self._action_names = np.array(
-            names.get("action") or list(_names("action", graph.action_space))
-        )
+        self._finding = finding
+        self._closes = closes
+        self._obs = _obs_columns(graph.observation_space, schema)
+        self._action = _action_columns(graph.action_space, schema)
+        self._obs_names = np.array([column.cause for column in self._obs])
+        self._action_names = np.array([column.cause for column in self._action])
 
-    def shares(self, finding: Finding, closes: ndarray) -> dict[str, float]:
+    def shares(self) -> dict[str, float]:
         """The permutation importance of each input that the model did not fit by chance."""
-        model = finding.model
-        if not model:
+        if not self._finding.model:
             return {}
         rng = np.random.default_rng(0)
         slots = rng.integers(len(self._graph), size=_SHUFFLED_STEPS)
         inputs = Reader(self._graph).inputs(slots)
         shuffled = inputs.only(rng.permutation(len(slots)))
-        terminated = self._graph.store.columns["terminated"][slots]
-
-        def late_credit(inputs: Inputs) -> ndarray:
-            parts = model.parts(inputs, terminated)
-            return parts.lagged + parts.summed + np.where(closes[slots], parts.paying, 0.0)
-
-        usual = late_credit(inputs)
+        usual = self._late_credit(inputs, slots)
         changes = {}
         for name in dict.fromkeys([*self._obs_names.tolist(), *self._action_names.tolist()]):
             mixed = Inputs(
@@ -53,47 +84,102 @@ class Causes:
                 action=np.where(self._action_names == name, shuffled.action, inputs.action),
                 next_obs=np.where(self._obs_names == name, shuffled.next_obs, inputs.next_obs),
             )
-            changes[name] = float(np.var(late_credit(mixed) - usual))
+            changes[name] = float(np.var(self._late_credit(mixed, slots) - usual))
 
         total = sum(changes.values())
         if total <= 1e-12 * np.mean(usual**2):
             return {}
-        smallest = max(_MIN_SHARE, _share_by_chance(finding)) * total
+        smallest = max(_MIN_SHARE, _share_by_chance(self._finding)) * total
+        if not self._finding.method:
+            # It won on held-out episodes, so what half of its variance rests on is no chance fit.
+            # Shuffling all inputs would change it by twice its variance.
+            smallest = min(smallest, float(np.var(usual)))
         ranked = sorted(changes, key=changes.__getitem__, reverse=True)
         return {name: changes[name] / total for name in ranked if changes[name] >= smallest}
 
-    def effects(self, credit: ndarray, causes: list[str]) -> list[tuple]:
-        """Rows of an action, one of those inputs, and the mean credit at each of its `LEVELS`."""
+    def effects(self, causes: list[str]) -> list[Effects]:
+        """A table for each input among the `causes`, with each part of the action among them.
+
+        Each action is put to the model in the same states, as in a partial dependence plot
+        (Friedman, 2001), so it gets no credit for the states in which it tends to be taken.
+        """
         if not causes:
             return []
         rng = np.random.default_rng(0)
         slots = rng.permutation(len(self._graph))[:_AVERAGED_STEPS]
         inputs = Reader(self._graph).inputs(slots)
-        credit = credit[slots]
-        labels = _labels(self._obs_names)
-        levels: dict[str, ndarray] = {}
-        for name in causes:
-            columns = np.flatnonzero(self._obs_names == name)
-            if len(columns) < MAX_INPUTS:  # the columns of a projection mean nothing alone
-                levels |= {labels[column]: _thirds(inputs.obs[:, column]) for column in columns}
-        if not levels:  # the actions earn the same everywhere
-            levels = {"any": np.ones((len(LEVELS), len(slots)), bool)}
-        rows = []
-        for action, taken in self._actions(inputs.action):
-            for label, masks in levels.items():
-                means = [_mean(credit[taken & mask]) for mask in masks]
-                rows.append((action, label, *means))
-        return rows
+        usual = self._late_credit(inputs, slots)
+        options = {part: list(self._options(part, inputs, slots)) for part in causes}
+        options[ANY] = [_Option(ANY, "any action", np.ones(len(slots), bool), usual)]
 
-    def _actions(self, actions: ndarray) -> Iterator[tuple[str, ndarray]]:
-        """Each choice, and each amount when low and when high, with the steps [N] that took it."""
-        for column, label in enumerate(_labels(self._action_names)):
-            low, _, high = _thirds(actions[:, column])
-            if label != self._action_names[column]:
-                yield label, actions[:, column] == 1
-            else:
-                yield f"{label} low", low
-                yield f"{label} high", high
+        tables = []
+        for name, conditions, masks in self._levels(causes, inputs.obs):
+            for part, own in options.items():
+                if not own or part == name == ANY:
+                    continue
+                table = Effects(
+                    part=part,
+                    input=name,
+                    actions=[option.name for option in own],
+                    actions_in_words=[option.in_words for option in own],
+                    conditions=conditions,
+                    credit=np.array([[_mean(option, mask) for mask in masks] for option in own]),
+                    mean=float(usual.mean()),
+                )
+                # A slight mean effect of an action that matters hides one that varies.
+                if name != ANY or table.size() > usual.std() / 2:
+                    tables.append(table)
+        return tables
+
+    def choices(self) -> ndarray | None:
+        """Each slot's action in words, if an action is one choice."""
+        space = self._graph.action_space
+        if not isinstance(space, spaces.Discrete) or space.n > MAX_INPUTS:
+            return None
+        words = np.array([_choice_in_words(column.meaning) for column in self._action], object)
+        return words[self._graph.store.live("action") - space.start]
+
+    def _late_credit(self, inputs: Inputs, slots: ndarray) -> ndarray:
+        """What the model says that the steps in those `slots` [N] earn late, with those inputs."""
+        assert self._finding.model
+        parts = self._finding.model.parts(inputs, self._graph.store.columns["terminated"][slots])
+        return parts.lagged + parts.summed + np.where(self._closes[slots], parts.paying, 0.0)
+
+    def _levels(self, causes: list[str], obs: ndarray) -> list[tuple[str, list[str], ndarray]]:
+        """Each input among the `causes`: its name, its levels in words, and masks [3, N]."""
+        levels = []
+        for cause in causes:
+            for column in _places(self._obs_names, cause):
+                meaning = self._obs[column].meaning
+                masks = thirds(obs[:, column])
+                conditions = [condition_of(meaning, obs[mask, column]) for mask in masks]
+                levels.append((meaning.name, conditions, masks))
+        if not levels:  # the actions earn the same everywhere
+            return [(ANY, [ANY] * len(LEVELS), np.ones((len(LEVELS), len(obs)), bool))]
+        return levels
+
+    def _options(self, part: str, inputs: Inputs, slots: ndarray) -> Iterator[_Option]:
+        """The commonest choices of a part of the action, or the thirds of an amount."""
+        places = _places(self._action_names, part)
+
+        def credit_with(values: ndarray) -> ndarray:
+            action = inputs.action.copy()
+            action[:, places] = values
+            return self._late_credit(inputs._replace(action=action), slots)
+
+        counts = inputs.action[:, places].sum(axis=0)
+        for place in np.sort(places[np.argsort(-counts)[:_MAX_CHOICES]]):
+            meaning = self._action[place].meaning
+            values = inputs.action[:, place]
+            if meaning.kind == "category":
+                credit = credit_with(places == place)
+                yield _Option(meaning.name, _choice_in_words(meaning), values == 1, credit)
+                continue
+            for level, taken in zip(LEVELS, thirds(values), strict=True):
+                if taken.any():
+                    drawn = np.random.default_rng(0).choice(values[taken], (len(values), 1))
+                    in_words = f"{part} {range_of(meaning, values[taken])}"
+                    yield _Option(f"{part} {level}", in_words, taken, credit_with(drawn))
 
 
 def _share_by_chance(finding: Finding) -> float:
@@ -104,36 +190,60 @@ def _share_by_chance(finding: Finding) -> float:
     return _CHANCE_FIT * noise_to_signal / finding.tested
 
 
-def _thirds(values: ndarray) -> ndarray:
-    """Masks [3, N] of the low, middle and high values. A flag has no middle."""
-    lower, upper = np.quantile(values, [1 / 3, 2 / 3])
-    low = (values < lower) | (values == values.min())
-    high = ((values > upper) | (values == values.max())) & ~low
-    return np.stack([low, ~low & ~high, high])
+def _places(names: ndarray, cause: str) -> ndarray:
+    """The columns of that cause; none for a projection, whose columns mean nothing alone."""
+    places = np.flatnonzero(names == cause)
+    return places if len(places) < MAX_INPUTS else places[:0]
 
 
-def _mean(values: ndarray) -> float:
-    return float(values.mean()) if len(values) else np.nan
+def _mean(option: _Option, at_level: ndarray) -> float:
+    if np.count_nonzero(option.taken & at_level) < _MIN_TAKEN:
+        return np.nan
+    return float(option.credit[at_level].mean())
 
 
-def _labels(names: ndarray) -> list[str]:
-    """The names of columns, with a category's columns told apart, as in "action=2"."""
-    labels = []
-    for column, name in enumerate(names.tolist()):
-        shared = names == name
-        labels.append(f"{name}={shared[:column].sum()}" if shared.sum() > 1 else name)
-    return labels
+def _choice_in_words(choice: Input) -> str:
+    return f"{choice.column} {choice.labels[0]}"
 
 
-def _names(name: str, space: spaces.Space) -> Iterator[str]:
-    """A name for each column of `slices.flat`. A category's columns share theirs."""
-    width = spaces.flatdim(space)
+def _obs_columns(space: spaces.Space, schema: Schema | None) -> list[_Column]:
+    columns = list(_columns("obs", space))
+    if schema and len(schema.inputs) == len(columns):
+        return [_Column(each.name, each) for each in schema.inputs]
+    return columns
+
+
+def _action_columns(space: spaces.Space, schema: Schema | None) -> list[_Column]:
+    columns = list(_columns("action", space))
+    if not (schema and schema.actions and len(schema.actions.names) == len(columns)):
+        return columns
+    if isinstance(schema.actions, Choices):
+        return [_category(schema.actions.name, label) for label in schema.actions.labels]
+    return [_number(name) for name in schema.actions.names]
+
+
+def _columns(name: str, space: spaces.Space) -> Iterator[_Column]:
+    """Each column of `slices.flat`."""
     if isinstance(space, spaces.Dict):
+        of_a_tuple = {key: f"{name}[{index}]" for index, key in enumerate(tuple_keys(len(space)))}
         for key, part in space.items():
-            yield from _names(f"{name}/{key}", part)
-    elif isinstance(space, spaces.Discrete) or not space.shape or width > MAX_INPUTS:
-        yield from [name] * min(width, MAX_INPUTS)
+            yield from _columns(of_a_tuple.get(key, f"{name}/{key}"), part)
+    elif spaces.flatdim(space) > MAX_INPUTS:
+        yield from [_number(name)] * MAX_INPUTS
+    elif isinstance(space, spaces.Discrete):
+        yield from (_category(name, space.start + place) for place in range(space.n))
+    elif isinstance(space, spaces.MultiDiscrete):
+        for index, (start, count) in enumerate(zip(space.start.flat, space.nvec.flat, strict=True)):
+            yield from _columns(f"{name}[{index}]", spaces.Discrete(count, start=start))
+    elif not space.shape:
+        yield _number(name)
     else:
-        widths = space.nvec.ravel() if isinstance(space, spaces.MultiDiscrete) else 1
-        entries = [f"{name}[{index}]" for index in range(np.prod(space.shape))]
-        yield from np.repeat(entries, widths).tolist()
+        yield from (_number(f"{name}[{index}]") for index in range(spaces.flatdim(space)))
+
+
+def _number(name: str) -> _Column:
+    return _Column(name, Input(name, name, "number"))
+
+
+def _category(name: str, label: object) -> _Column:
+    return _Column(name, Input(f"{name}={label}", name, "category", (str(label),)))

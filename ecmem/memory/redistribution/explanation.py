@@ -1,6 +1,5 @@
 """What credit has found in a memory: in words, in tables and as a picture."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -10,15 +9,18 @@ from numpy import ndarray
 from ecmem.core.errors import InputError, whole_number
 from ecmem.credit.contest import Standing
 from ecmem.credit.fit import Finding
-from ecmem.memory.redistribution.causes import LEVELS, Causes
+from ecmem.memory.redistribution.causes import Causes
 from ecmem.memory.redistribution.column import CLOSES, Credit
+from ecmem.memory.redistribution.effects import ANY, LEVELS, Effects, verdicts
 from ecmem.memory.redistribution.steps import StoredSteps
+from ecmem.tables.schema import Schema
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
 _UNUSED = "Credit is off: it has not been used here, and the rewards are as they were paid."
+_MAX_VERDICTS = 4  # that are printed
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,9 @@ class Explanation:
         rivals: a row for each model that was tried: what it `predicts`, the share of that which it
             `explained` on held-out episodes, the `excess` of its loss over the best, the
             `standard_error` of that, and whether it was `chosen`.
-        effects: a row for each `action` and each `input` that matters: the mean credit of the steps
-            that took the action where the input was in its `low`, `middle` and `high` third.
+        effects: a row for each `action` and each `input` that matters: the late reward that a step
+            earns by the action where the input is in its `low`, `middle` and `high` third. It is
+            NaN where the action was hardly taken, and the action is "any" if none matters.
         fresh: whether all this is of a fit that was made only to explain, and never learnt from.
     """
 
@@ -48,6 +51,8 @@ class Explanation:
     episodes: list[ndarray] = field(repr=False)  # each [2, T]: as paid, and as credited
     rivals: "DataFrame" = field(repr=False)
     effects: "DataFrame" = field(repr=False)
+    tables: list[Effects] = field(repr=False)  # the effects, with their levels in words
+    choices: list[ndarray] = field(repr=False)  # each episode's [T] in words, if actions are such
     fresh: bool = False
 
     def plot(self, episode: int = -1) -> "Figure":
@@ -81,6 +86,10 @@ class Explanation:
             carriers = ", ".join(f"{name} ({self.shares[name]:.0%})" for name in self.inputs[:8])
             verb = "would be" if self.fresh else "is"
             lines.append(f"It {verb} carried by {carriers}.")
+        sentences = verdicts(self.tables)[:_MAX_VERDICTS]
+        if sentences:
+            lines.append("For each step, against the other actions:")
+            lines += [f"  {sentence}" for sentence in sentences]
         for predicts, rivals in self.rivals.groupby("predicts", sort=False):
             scores = ", ".join(f"{x.rival} {x.explained:.0%}" for x in rivals.itertuples())
             lines.append(f"Of held-out {predicts}, the rivals explain: {scores}.")
@@ -92,27 +101,28 @@ def in_words(finding: Finding) -> str:
     return f"Credit is {'on' if finding.in_use else 'off'}: {finding.reason}."
 
 
-def explain(
-    graph: StoredSteps, credit: Credit, names: Mapping[str, list[str]], fresh: bool
-) -> Explanation:
-    """Explain the last fit of `credit`. `names` may list the columns of `obs` and `action`."""
+def explain(graph: StoredSteps, credit: Credit, schema: Schema | None, fresh: bool) -> Explanation:
+    """Explain the last fit of `credit`, in the words of any log's `schema`."""
     import pandas as pd
 
     finding = credit.finding
-    values = credit.values()
-    both = np.stack([graph.store.live("reward"), values])
-    causes = Causes(graph, names)
-    shares = causes.shares(finding, graph.store.live(CLOSES))
-    effects = causes.effects(values, list(shares))
+    both = np.stack([graph.store.live("reward"), credit.values()])
+    causes = Causes(graph, finding, graph.store.live(CLOSES), schema)
+    shares = causes.shares()
+    tables = causes.effects(list(shares))
+    choices = causes.choices()
+    episodes = [graph.store.slots(ids) for ids in graph.trajectories()]
     return Explanation(
         in_use=finding.in_use,
         explained=finding.explained,
         reason=_of_a_fresh_fit(finding) if fresh else in_words(finding),
         inputs=list(shares),
         shares=shares,
-        episodes=[both[:, graph.store.slots(ids)] for ids in graph.trajectories()],
+        episodes=[both[:, slots] for slots in episodes],
         rivals=pd.DataFrame(finding.standings, columns=Standing._fields),
-        effects=pd.DataFrame(effects, columns=["action", "input", *LEVELS]),
+        effects=pd.DataFrame(_rows_of(tables), columns=["action", "input", *LEVELS]),
+        tables=tables,
+        choices=[] if choices is None else [choices[slots] for slots in episodes],
         fresh=fresh,
     )
 
@@ -128,6 +138,16 @@ def of_a_run(report: Explanation, used_by_shards: bool) -> Explanation:
         return replace(report, in_use=False)
     reason = report.reason.replace(_UNUSED, "Credit is on in shards, each with a fit of its own.")
     return replace(report, in_use=True, reason=reason)
+
+
+def _rows_of(tables: list[Effects]) -> list[tuple]:
+    """An action, an input and the credit at its `LEVELS`. The action is `ANY` if none matters."""
+    of_actions = [table for table in tables if table.part != ANY]
+    rows = []
+    for table in of_actions or tables:
+        for action, credit in zip(table.actions, table.credit.tolist(), strict=True):
+            rows.append((action, table.input, *credit))
+    return rows
 
 
 def _of_a_fresh_fit(finding: Finding) -> str:
