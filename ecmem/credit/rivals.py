@@ -12,10 +12,13 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.credit.features import OF_AN_ENDING, OF_THE_ACTION, OF_THE_STATE
+from ecmem.credit.parts import PartSearch, choice_parts
 from ecmem.credit.search import Shape, are_uneven
 from ecmem.credit.segments import MIN_PAYMENTS, NEARLY_ALL, RewardModel, Segments
 from ecmem.credit.terms import AVERAGED, SUMMED
 from ecmem.fitting.regression import Design
+
+_MANY_PARTS = 4  # of an action; for fewer, a search for one curve at a time is enough
 
 
 class Fit(NamedTuple):
@@ -190,6 +193,29 @@ class Interactions(Curves):
         return super().applies() and set(self.shapes(self.segments.all)) != set(curves)
 
 
+class Parts(Curves):
+    """`Curves`, and for each part of an action of many choices, a curve for each of its options."""
+
+    summary = "a sum of curves for each part of the action"
+    price = 0.02
+
+    @cached_property
+    def parts(self) -> list[list[int]]:
+        return choice_parts(self.segments.inputs.action)
+
+    @cached_property
+    def search(self) -> PartSearch:
+        return PartSearch(self.segments, self.parts)
+
+    def shapes(self, train: ndarray) -> list[Shape]:
+        return self.search.shapes(train & self.segments.late, known=super().shapes(train))
+
+    def applies(self) -> bool:
+        if len(self.parts) < _MANY_PARTS or not self.segments.inputs.obs.size:
+            return False
+        return self.shapes(self.segments.all) != super().shapes(self.segments.all)
+
+
 class PayingCurves(Curves):
     """`Interactions` without its sums over steps, so that those must prove their worth."""
 
@@ -215,6 +241,7 @@ RIVALS: dict[str, type[Rival]] = {
     "actions": Actions,
     "paying curves": PayingCurves,
     "curves": Curves,
+    "parts": Parts,
     "interactions": Interactions,
 }
 

@@ -1,7 +1,7 @@
 """Tasks for each kind of action space. Each knows its best action, and pays only at its end.
 
-An episode is ten independent rounds. Nothing shows how many are left, so what follows a step is
-noise to a learner, as it is in many applied simulators.
+An episode is ten rounds. Except in `Restocking` they are independent and nothing shows how many
+are left, so what follows a step is noise to a learner.
 """
 
 import gymnasium
@@ -29,13 +29,14 @@ class Rounds(gymnasium.Env):
         return self.shown, {}
 
     def step(self, action):
-        self.owed += float(self.earned(action))
+        earned = float(self.earned(action))
+        self.owed += earned
         self.rounds_left -= 1
         self.shown = self.draw()
         ended = not self.rounds_left
         paid = self.owed if ended or self.dense else 0.0
         self.owed -= paid
-        return self.shown, paid, ended, False, {}
+        return self.shown, paid, ended, False, {"earned": earned}
 
     def draw(self):
         return self.np_random.uniform(-1, 1, self.observation_space.shape).astype(np.float32)
@@ -142,6 +143,34 @@ class Treatment(Rounds):
         drug = int(self.shown[:3].argmax())
         dose = np.array([self.right_dose(drug)], np.float32)
         return (drug, dose) if self.as_tuple else {"drug": drug, "dose": dose}
+
+
+class Restocking(Rounds):
+    """Four products each get an order of 0 to 4 units, which costs at once and sells next round.
+
+    Each shows what it now sells and its next demand, and last comes the share of rounds left.
+    What is not sold spoils. An order's own reward is always a loss, so the future must be learnt.
+    """
+
+    def __init__(self, dense=False):
+        super().__init__(dense)
+        self.observation_space = spaces.Box(0.0, 4.0, (9,), np.float32)
+        self.action_space = spaces.MultiDiscrete([5] * 4)
+
+    def draw(self):
+        if self.rounds_left == ROUNDS:
+            self.stock = np.zeros(4)
+            self.coming = np.zeros(4)
+        self.sold = np.minimum(self.stock, self.coming)
+        self.coming = self.np_random.integers(5, size=4)
+        return np.r_[self.sold, self.coming, self.rounds_left / ROUNDS].astype(np.float32)
+
+    def earned(self, action):
+        self.stock = np.array(action)
+        return self.sold.sum() - 0.5 * self.stock.sum()
+
+    def best_action(self):
+        return self.coming if self.rounds_left > 1 else np.zeros(4, np.int64)
 
 
 def mean_return(env, choose, episodes):
