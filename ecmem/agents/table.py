@@ -166,7 +166,7 @@ BUILT_IN = {
     "em-sdqn": Entry(
         "Sequential DQN with episodic targets",
         "online.sdqn:SDQN",
-        _SDQN | _EPISODIC,
+        _SDQN | _EPISODIC | {"myopia": True},
         targets="windows",
     ),
     "gem": Entry("Generalizable episodic memory", "episodic.gem:GEM", _GEM),

@@ -183,7 +183,9 @@ def _choose_in_turn(
     """Each part's best level [N, P], given those before it."""
     kernel = arrays["head/kernel"]
     context_size, score_count = kernel.shape
-    context = _columns(add, output, score_count, score_count + context_size)
+    first_gate = score_count + context_size
+    context = _columns(add, output, score_count, first_gate)
+    gate = add("Add", _columns(add, output, first_gate, first_gate + context_size), np.float32(1))
     levels = []
     for place, (start, stop) in enumerate(about["turns"]):
         own = _columns(add, output, start, stop)
@@ -196,7 +198,7 @@ def _choose_in_turn(
         if mask is not None and stop <= about["options"]:
             scores = _only_allowed(add, scores, _columns(add, mask, start, stop))
         level = add("ArgMax", scores, axis=1, keepdims=0)
-        context = add("Add", context, add("Gather", earlier, level))
+        context = add("Add", context, add("Mul", gate, add("Gather", earlier, level)))
         levels.append(add.reshape(level, 1))
     return add("Concat", *levels, axis=1)
 

@@ -175,6 +175,19 @@ class Algorithm(ABC):
         """
         return {}
 
+    def metrics(self) -> dict[str, float]:
+        """Its own columns of progress.csv, after a round."""
+        return {}
+
+    def describe_switch(self, column: str, on: bool) -> str | None:
+        """A line for the log, if that one of its `metrics` is a switch that it sets itself.
+
+        Args:
+            column: the metric's name.
+            on: whether it is now other than 0.
+        """
+        return None
+
     def critique(self, obs: Tensor, action: Tensor) -> Tensors:
         """Whichever it has of each step's `value` [N], `features` [N, F] and `log_prob` [N].
 

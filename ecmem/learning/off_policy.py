@@ -133,6 +133,7 @@ class OffPolicy(Learner):
             **self.value_scale.metrics(),
             **(self.value_bound.metrics() if self.value_bound else {}),
             **self.noise_guard.metrics(),
+            **self._algorithm.metrics(),
         }
 
     def exploration_metrics(self) -> Metrics:
@@ -159,7 +160,7 @@ class OffPolicy(Learner):
             return (self.history.twin or self).noise_guard.describe()
         if column == HISTORY_COLUMN:
             return self.history.describe()
-        return None
+        return self._algorithm.describe_switch(column, on)
 
     # Building
 

@@ -19,6 +19,7 @@ class Perceptron(Layers):
     """The network that an `Architecture` of those arguments describes.
 
     `rng` draws its first weights, and `precision` is the type of its hidden layers' products.
+    Those of a `head` begin as 0.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class Perceptron(Layers):
         self.front = Convolutions(self.architecture, rng)
         self.layers = [_new_layer(shapes, rng) for shapes in self.architecture.layer_shapes()]
         self.variables = [variable for layer in self.layers for variable in layer.values()]
-        self.head = _new_layer(dict(head), rng) if head else {}
+        self.head = {name: tf.Variable(tf.zeros(shape), name=name) for name, shape in head}
         self.variables += [*self.front.variables, *self.head.values()]
         self.trainable = self.variables
 
@@ -82,7 +83,6 @@ def _new_layer(shapes: dict[str, Shape], rng: np.random.Generator) -> dict[str, 
     bound = shapes["kernel"][0] ** -0.5
     noise = _FIRST_NOISE * bound
     constants = {"gain": 1.0, "shift": 0.0, "kernel_noise": noise, "bias_noise": noise}
-    constants["earlier"] = 0.0  # an action's parts begin independent of one another
     variables = {}
     for name, shape in shapes.items():
         if name in constants:

@@ -17,11 +17,11 @@ _BUMP_WIDTH = 0.75  # their deviation, in gaps between neighbours
 
 
 class SequentialHead(Head):
-    """The output is M scores, a context of C numbers, and last the state's value.
+    """The output is M scores, a context and a gate of C numbers each, and a value of the state.
 
     Part i scores its options by its own columns of
 
-        scores + relu(context + Σ over earlier parts of earlier[option])·kernel
+        scores + relu(context + (1 + gate)·Σ over earlier parts of earlier[level])·kernel
 
     so that all parts share one pass of the network, as in NADE (Larochelle and Murray, 2011). An
     amount's scores are the heights of a few smooth bumps, whose sum scores each of its levels.
@@ -35,6 +35,7 @@ class SequentialHead(Head):
 
     def __init__(self, space: spaces.Space, context_size: int) -> None:
         self.codec = ActionParts(space)
+        self.context_size = context_size
         bases: list[ndarray | None] = []
         widths = []
         for place, levels in enumerate(self.codec.levels.counts):
@@ -44,7 +45,7 @@ class SequentialHead(Head):
         edges = list(itertools.accumulate(widths, initial=0))
         self.turns = list(map(Turn, edges[:-1], edges[1:], bases))
         scores = edges[-1]
-        self.outputs = scores + context_size + 1
+        self.outputs = scores + 2 * context_size + 1
         self.weight_shapes = {"kernel": (context_size, scores), "earlier": (scores, context_size)}
 
     def __call__(self, output: ndarray, mask: ndarray | None) -> Distribution:

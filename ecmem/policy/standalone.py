@@ -186,7 +186,8 @@ def choose_in_turn(
     Those take their best ones too, except where `taken` [N, P] has a level in place of -1.
     """
     output = output[:, None]  # as in `dense_layers`, each row is a product of its own
-    context = output[:, :, turns[-1].stop : -1]
+    context, gate = np.split(output[:, :, turns[-1].stop : -1], 2, axis=2)
+    gate = 1 + gate
     best = np.empty((len(output), len(turns)), np.int64)
     for place, (start, stop, basis) in enumerate(turns):
         kernel = weights["kernel"][:, start:stop]
@@ -202,9 +203,9 @@ def choose_in_turn(
             level = np.where(taken[:, place] < 0, level, taken[:, place])
         earlier = weights["earlier"][start:stop]
         if basis is None:
-            context = context + earlier[level, None]
+            context = context + gate * earlier[level, None]
         else:
-            context = context + basis[level, None] @ earlier
+            context = context + gate * (basis[level, None] @ earlier)
     return best
 
 

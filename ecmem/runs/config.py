@@ -51,7 +51,7 @@ class RunConfig(Settings):
         None, "The environment's id or module:function; none if it has neither."
     )
     agent: str = setting(
-        "auto", "A name or module:Class; auto is em-dqn or em-td3, or regrets for data alone."
+        "auto", "A name or module:Class; auto goes by the actions, or is regrets for data alone."
     )
     seed: int = setting(0, "Decides everything random in training.", least=0)
     label: str | None = setting(None, "The name under which plots group the run.")

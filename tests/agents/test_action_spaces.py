@@ -158,6 +158,8 @@ def test_it_resumes_exactly_from_within_an_episode(kind, num_envs):
     whole = trained(
         kind, True, 200, out="run", num_envs=num_envs, on_evaluation=stop_here, **settings
     )
+    assert whole.progress[-1]["myopic"] == 0
+    assert whole.agent.state_dict()["weights"]["myopia/1"].any()
     resumed = ecmem.resume("stopped", progress=False)
     np.testing.assert_equal(resumed.agent.state_dict(), whole.agent.state_dict())
     np.testing.assert_equal(snapshot(resumed.memory), snapshot(whole.memory))

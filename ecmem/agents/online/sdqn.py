@@ -6,33 +6,47 @@ for Deep RL". It takes actions of several parts: choices, amounts, or both.
 uᵢ scores the levels of part i, given the state and the parts before it. Any Q can be written so.
 No Aᵢ is above 0, so taking each part's best level in turn reaches max Q = V, at a cost that grows
 with the sum of the parts' sizes. The paper backs a value up from part to part; here one squared
-error on the whole action's Q teaches them all. `ecmem.policy.sequential` has the form of u.
+error on the whole action's Q teaches them all. `ecmem.policy.sequential` has the form of u, and
+`ecmem.agents.myopia` the rival that acts where an action's future is only noise.
 """
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 from gymnasium import spaces
+from numpy import ndarray
 
 from ecmem.agents.critics import critic_norm, squared_errors
+from ecmem.agents.myopia import MYOPIC_COLUMN, Myopia, describe_myopia
 from ecmem.core.action_parts import ActionParts
+from ecmem.core.batches import Batch
 from ecmem.core.masks import MASK
 from ecmem.core.settings import Settings, setting
 from ecmem.exploration.explorers import EpsilonDecay
 from ecmem.learning.algorithm import Algorithm, Loss, Tensor, Tensors
 from ecmem.learning.config import LearnerConfig
 from ecmem.networks.backend import tf
-from ecmem.networks.distributions import only
-from ecmem.networks.layers import Layers
 from ecmem.networks.perceptron import Perceptron
+from ecmem.networks.sequential import InTurnValues
 from ecmem.policy.network import PolicyDesign
 from ecmem.policy.sequential import SequentialHead
+
+_MAX_SHRINKAGE = 0.25  # of the learning rate, so that a clear cause is learnt from few steps too
+_REWARD_LASSO = 3  # times Q's: an action's effect is a larger share of a reward than of a return
 
 
 @dataclass(frozen=True)
 class SDQNConfig(Settings):
     context_size: int = setting(
         32, "The width of the layer through which a part sees the parts before it.", least=1
+    )
+    lasso: float = setting(
+        0.5, "Shrink each weight by so many times what chance would move it by; 0: none.", least=0
+    )
+    myopia: bool = setting(
+        False, "Act on the immediate reward alone while it predicts returns better than Q does."
     )
 
 
@@ -55,60 +69,78 @@ class SDQN(Algorithm):
         make = self.make
         head = SequentialHead(make.agent.action_space, self.config.context_size)
         self.actions = head.codec
-        self.turns = head.turns
+        self.in_turn = InTurnValues(head)
         self.policy = make.policy_with_head_weights()
-        self.critics = [self.policy]
+        self.in_turn.initialise(self.policy, make.rng)
+        # A user's losses train the policy's network, which under myopia is only a copy.
+        has_rivals = self.config.myopia and not make.agent.config.extra_losses
+        self.critics = make.keep("critics", [self.policy.clone() if has_rivals else self.policy])
+        self.learnt = list(self.critics)
+        self.myopia = None
+        if has_rivals:
+            self.reward_network = make.keep("reward_network", self.policy.clone())
+            self.learnt.append(self.reward_network)
+            myopia = Myopia(make, self.policy, self.learnt, self.in_turn.values)
+            self.myopia = make.keep("myopia", myopia)
         (self.target_network,) = make.targets("target_network", self.critics)
-        self.optimizer = make.optimizer("optimizer", self.critics)
-
-    def in_turn(
-        self, network: Layers, obs: Tensor, mask: Tensor, action: Tensor = None
-    ) -> tuple[Tensor, Tensor]:
-        """Q [N, 1] of that action [N, P], or with None of the greedy one; and the action."""
-        assert isinstance(network, Perceptron)
-        widths = [turn.stop - turn.start for turn in self.turns]
-        *own_scores, context, value = tf.split(
-            network(obs), [*widths, self.config.context_size, 1], axis=1
-        )
-        kernels = tf.split(network.head["kernel"], widths, axis=1)
-        embeddings = tf.split(network.head["earlier"], widths)
-        levels = []
-        for place, turn in enumerate(self.turns):
-            scores = own_scores[place] + tf.nn.relu(context) @ kernels[place]
-            if turn.basis is not None:
-                scores = tf.matmul(scores, turn.basis, transpose_b=True)
-            if mask is not None and place < self.actions.choice_count:
-                scores = only(scores, mask[:, turn.start : turn.stop])
-            if action is None:
-                levels.append(tf.argmax(scores, axis=1, output_type=tf.int32))
-            else:
-                levels.append(action[:, place])
-
-            taken = tf.one_hot(levels[-1], scores.shape[1])
-            value += tf.reduce_sum(scores * taken, axis=1, keepdims=True)
-            value -= tf.reduce_max(scores, axis=1, keepdims=True)
-            if turn.basis is not None:
-                taken = tf.matmul(taken, turn.basis)
-            context += taken @ embeddings[place]
-        return value, tf.stack(levels, axis=1)
+        self.optimizer = make.optimizer("optimizer", self.learnt)
+        self.shrinkage = tf.Variable(0.0)  # as a share of the learning rate
 
     def next_values(self, next_obs: Tensor, noise: Tensor) -> Tensors:
         return self.masked_values(next_obs, noise, None)
 
     def masked_values(self, next_obs: Tensor, noise: Tensor, mask: Tensor) -> Tensors:
-        """Double Q-learning: the target network's value of the online network's action."""
-        _, action = self.in_turn(self.policy, next_obs, mask)
-        values, _ = self.in_turn(self.target_network, next_obs, mask, action)
+        """Double Q-learning: the target network's value of the policy's action."""
+        action = self.in_turn.greedy(self.policy, next_obs, mask)
+        values = self.in_turn.values(self.target_network, next_obs, mask, action)
         return {"values": values, "action": action}
 
     def critic_loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        """(Q(s, a) - target)²"""
-        values, _ = self.in_turn(self.policy, batch["obs"], batch.get(MASK), batch["action"])
-        return squared_errors(values - batch["target"], batch)
+        """(Q(s, a) - target)², and the same for any network of the immediate reward."""
+        steps = batch["obs"], batch.get(MASK), batch["action"]
+        values = self.in_turn.values(self.critics[0], *steps)
+        loss, errors = squared_errors(values - batch["target"], batch)
+        if self.myopia:
+            rewards = self.in_turn.values(self.reward_network, *steps)
+            loss += squared_errors(rewards - batch["standard_reward"], batch)[0]
+        return loss, errors
+
+    def after_update(self, errors: Tensor) -> None:
+        """The lasso's proximal step (Tibshirani, 1996), which keeps noise from being learnt."""
+        for network, factor in zip(self.learnt, (1, _REWARD_LASSO), strict=False):
+            assert isinstance(network, Perceptron)
+            amount = self.make.rate * tf.minimum(factor * self.shrinkage, _MAX_SHRINKAGE)
+            for layer in *network.layers, network.head:
+                kernel = layer["kernel"]
+                kernel.assign(kernel - tf.clip_by_value(kernel, -amount, amount))
+        if self.myopia:
+            self.myopia.copy_to_policy()
 
     def losses(self) -> list[Loss]:
-        return [Loss("critic", self.critic_loss, self.optimizer, also="policy")]
+        after = self.after_update
+        return [Loss("critic", self.critic_loss, self.optimizer, after=after, also="policy")]
+
+    def more_inputs(self, batch: Batch, count: int) -> dict[str, ndarray]:
+        self.make.wait()
+        # Adam divides a gradient by its noise in a batch of B rows, so a chance likeness between a
+        # weight's input and N targets moves that weight by about rate·√(B / N) an update.
+        agent = self.make.agent
+        by_chance = math.sqrt(agent.config.batch_size / max(agent.steps, len(agent.memory), 1))
+        self.shrinkage.assign(self.config.lasso * by_chance)
+        if not self.myopia:
+            return {}
+        self.myopia.reconsider(batch)
+        rewards = np.asarray(batch.get("credit", batch["reward"]))
+        standard = (rewards - rewards.mean()) / (rewards.std() or 1)
+        return {"standard_reward": standard.astype(np.float32).reshape(count, -1, 1)}
+
+    def metrics(self) -> dict[str, float]:
+        return {MYOPIC_COLUMN: float(self.myopia.on)} if self.myopia else {}
+
+    def describe_switch(self, column: str, on: bool) -> str | None:
+        return describe_myopia(on) if column == MYOPIC_COLUMN else None
 
     def critique(self, obs: Tensor, action: Tensor) -> Tensors:
-        values, _ = self.in_turn(self.policy, obs, None, action)
-        return {"value": values[:, 0], "features": self.policy.features(obs)}
+        (critic,) = self.critics
+        values = self.in_turn.values(critic, obs, None, action)
+        return {"value": values[:, 0], "features": critic.features(obs)}

@@ -11,9 +11,9 @@ import ecmem
 from ecmem.core.batches import rows_of
 
 OBS = spaces.Box(-1, 1, (3,), np.float32)
-ACTIONS = spaces.Dict(count=spaces.Box(0, 11, (), np.int64), kinds=spaces.MultiDiscrete([3, 2]))
-EVERY_ACTION = np.array(list(itertools.product(range(3), range(2), range(12))), np.int32)
-MASK = np.array([False, True, True, True, True])
+ACTIONS = spaces.Dict(count=spaces.Box(0, 11, (), np.int64), kinds=spaces.MultiDiscrete([3, 2, 2]))
+EVERY_ACTION = np.array(list(itertools.product(*map(range, (3, 2, 2, 12)))), np.int32)
+MASK = np.array([False, True, True, True, True, False, True])
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +35,9 @@ def test_choosing_in_turn_finds_the_best_of_all_allowed_actions(agent, mask):
     algorithm = agent.algorithm
     obs = np.random.default_rng(0).normal(0, 2, (20, 3)).astype(np.float32)
     masks = None if mask is None else np.tile(mask, (20, 1))
-    actions = EVERY_ACTION if mask is None else EVERY_ACTION[EVERY_ACTION[:, 0] > 0]
-    values, _ = algorithm.in_turn(
+    is_allowed = (EVERY_ACTION[:, 0] > 0) & (EVERY_ACTION[:, 2] > 0)
+    actions = EVERY_ACTION if mask is None else EVERY_ACTION[is_allowed]
+    values = algorithm.in_turn.values(
         algorithm.policy,
         np.repeat(obs, len(actions), axis=0),
         None if mask is None else np.repeat(masks, len(actions), axis=0),
