@@ -10,7 +10,8 @@ import ecmem
 from ecmem.tables.spreadsheets import write_sheet
 
 RESULTS = Path(__file__).resolve().parents[1] / "results" / "speed_credit.csv"
-STEPS, CHUNK = 100_000, 1000
+STEPS = 100_000
+CHUNK = 1000
 
 # Inputs, the steps of an episode, those between payments, and those that are stored beforehand.
 CASES = [(17, 1000, 20, 0), (17, 1000, 20, 900_000), (400, 1000, 20, 0), (17, 10_000, 10_000, 0)]
@@ -18,7 +19,8 @@ CASES = [(17, 1000, 20, 0), (17, 1000, 20, 900_000), (400, 1000, 20, 0), (17, 10
 
 def add_episode(memory, length: int, delay: int, rng, after_each_chunk=lambda: 0) -> float:
     obs = rng.standard_normal((length + 1, *memory.observation_space.shape), np.float32)
-    actions, paid = rng.uniform(-1, 1, (length, 6)), np.zeros(length)
+    actions = rng.uniform(-1, 1, (length, 6))
+    paid = np.zeros(length)
     paid[delay - 1 :: delay] = (obs[1:, 0] + actions[:, 0]).reshape(-1, delay).sum(axis=1)
     spent = 0.0
     for rows in np.arange(length).reshape(-1, CHUNK):
@@ -50,7 +52,8 @@ def seconds_of_updates(both: tuple, rng) -> float:
 
 
 def main() -> None:
-    rows, rng = [], np.random.default_rng(0)
+    rows = []
+    rng = np.random.default_rng(0)
     for inputs, length, delay, stored in CASES:
         both = spaces.Box(-9, 9, (inputs,)), spaces.Box(-1, 1, (6,))
         memory = ecmem.EpisodicMemory(stored + STEPS, *both)

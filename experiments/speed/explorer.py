@@ -27,7 +27,8 @@ const [done, canvas, times] = [arguments[0], document.querySelector("canvas"), [
 
 
 def main(page: Path) -> None:
-    rng, box = np.random.default_rng(0), spaces.Box(-9, 9, (3,))
+    rng = np.random.default_rng(0)
+    box = spaces.Box(-9, 9, (3,))
     memory = ecmem.EpisodicMemory(STEPS, box, box)
     for _ in range(STEPS // 250):
         memory.add_episode(rng.normal(size=(251, 3)), np.zeros((250, 3)), rng.random(250), True)

@@ -74,7 +74,8 @@ def main() -> None:
         write_all(Path(scratch))
         for path in sorted(Path(scratch).iterdir()):
             output = subprocess.check_output([sys.executable, "-c", OPEN, SMALL, path])
-            (seconds, peak), size = map(float, output.split()), megabytes(path)
+            (seconds, peak) = map(float, output.split())
+            size = megabytes(path)
             lines.append(f"{path.stem},{size:.0f},{seconds:.1f},{peak:.0f},{peak / size:.2f}")
             print(lines[-1])
     RESULTS.write_text("\n".join(lines) + "\n")

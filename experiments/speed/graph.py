@@ -19,11 +19,13 @@ SHAPES |= {"random": (False, 0.0), "random with chance": (False, 0.2)}
 
 def walked(steps: int, maze: bool, slip: float) -> ecmem.EpisodicMemory:
     """Random walks of 100 steps over steps / 10 nodes with 4 actions, of which 1% pay a reward."""
-    rng, side = np.random.default_rng(0), int((steps / 10) ** 0.5)
+    rng = np.random.default_rng(0)
+    side = int((steps / 10) ** 0.5)
     nodes = side * side
     leads = (np.arange(nodes)[:, None] + [1, -1, side, -side]) % nodes
     leads = leads if maze else rng.integers(nodes, size=(nodes, 4))
-    pay = rng.random(nodes) * (rng.random(nodes) < 0.01)
+    amounts = rng.random(nodes)
+    pay = np.where(rng.random(nodes) < 0.01, amounts, 0.0)
     actions = rng.integers(4, size=(steps // 100, 100))
     taken = np.where(rng.random(actions.shape) < slip, rng.integers(4, size=actions.shape), actions)
     paths = [rng.integers(nodes, size=len(actions))]

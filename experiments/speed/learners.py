@@ -2,8 +2,9 @@
 
     python experiments/speed/learners.py
 
-The peers are installed into .venv-peers. Run it on an idle machine. Each repeat runs every case in
-turn, so that a drift in the machine's speed falls on all alike.
+The peers are installed into .venv-peers, or into the folder that PEERS_VENV names. Run it on an
+idle machine. Each repeat runs every case in turn, so that a drift in the machine's speed falls on
+all alike.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import csv
 import itertools
 import json
 import operator
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,7 +28,7 @@ from typing import Any
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-PEERS = HERE.parents[1] / ".venv-peers"
+PEERS = Path(os.environ.get("PEERS_VENV", HERE.parents[1] / ".venv-peers"))
 RESULTS = HERE.parent / "results/speed_learners.csv"
 
 # TD3 with two plain layers, batches as large as a layer, one update a step and a policy delay of 2.
@@ -117,7 +119,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--steps", type=int, default=1500, help="timed steps, at a width of 256")
     parser.add_argument("--out", type=Path, default=RESULTS)
-    options, peers = parser.parse_args(), install_peers()
+    options = parser.parse_args()
+    peers = install_peers()
     results: dict[tuple[str, int, int], list[dict[str, float]]] = {case: [] for case in CASES}
     most = 0.0
     for _ in range(options.repeats):

@@ -30,7 +30,8 @@ def played(steps: int) -> ecmem.EpisodicMemory:
 
 
 def main() -> None:
-    memory, lines = played(20_000), ["method,rows,seconds,trustworthiness"]
+    memory = played(20_000)
+    lines = ["method,rows,seconds,trustworthiness"]
     for rows in (3000, 20_000):
         began = time.perf_counter()
         chart = ecmem.embed(memory, rows=rows, progress=False)

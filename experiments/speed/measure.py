@@ -1,8 +1,9 @@
 """One timed training run of one library, in a process of its own. `learners.py` calls this.
 
-It trains on HalfCheetah-v5, with a buffer of 1,000,000, no evaluation and no files.
+It has a buffer of 1,000,000, no evaluation and no files.
 """
 
+import importlib
 import json
 import resource
 import sys
@@ -12,51 +13,77 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-WARMUP, SETTLING = 1000, 200  # random steps; then steps with updates that are not timed
+WARMUP = 1000  # random steps
+SETTLING = 200  # steps with updates, before a steady state is timed
 
 
 class Stopwatch(gymnasium.Wrapper):
     """Notes the time of each step, so that every library is timed from outside and alike."""
 
-    def __init__(self) -> None:
-        super().__init__(gymnasium.make("HalfCheetah-v5"))
+    def __init__(self, env: str = "HalfCheetah-v5") -> None:
+        super().__init__(gymnasium.make(env))
         self.times: list[float] = []
+        self.cpu_times: list[float] = []
 
     def step(self, action: Any) -> Any:
         self.times.append(time.time())
+        self.cpu_times.append(time.process_time())
         return self.env.step(action)
 
 
-def train_ecmem(env: Stopwatch, steps: int, agent: str, **options: Any) -> Any:
+def plain_critic(inputs: int, outputs: int) -> Any:
+    """A user's own critic, of the default's size."""
+    import keras
+
+    hidden = [keras.layers.Dense(128, "relu") for _ in range(2)]
+    return keras.Sequential([keras.Input((inputs,)), *hidden, keras.layers.Dense(outputs)])
+
+
+def falling_rate(updates: int) -> float:
+    """A user's own schedule."""
+    return 2e-3 / (1 + updates / 100_000)
+
+
+def train_ecmem(
+    env: Stopwatch, steps: int, agent: str, warmup: int = WARMUP, stored: int = 0, **options: Any
+) -> Any:
+    """Its memory is filled to `stored` steps with copies of its first episode."""
     import ecmem
 
-    stored = options.pop("stored", 0)
-
     def fill(run: ecmem.Run, episode: dict[str, float]) -> None:
-        first = run.memory.get(np.arange(WARMUP)) if len(run.memory) < stored else None
+        if len(run.memory) >= stored:
+            return
+        first = run.memory.get(np.arange(int(episode["length"])))
+        observations = np.vstack([first["obs"], first["next_obs"][-1:]])
         while len(run.memory) < stored:
-            observations = np.vstack([first["obs"], first["next_obs"][-1:]])
             run.memory.add_episode(observations, first["action"], first["reward"], False)
 
     quiet = {"eval_episodes": 0, "progress": False}
-    return ecmem.train(env, agent, steps, warmup_steps=WARMUP, on_episode=fill, **quiet, **options)
+    return ecmem.train(env, agent, steps, warmup_steps=warmup, on_episode=fill, **quiet, **options)
 
 
 def train_peer(
-    env: Stopwatch, steps: int, train_every: int, peer: str, updates: int = 1, **options: Any
+    env: Stopwatch,
+    steps: int,
+    train_every: int,
+    peer: str,
+    warmup: int = WARMUP,
+    updates: float = 1,
+    **options: Any,
 ) -> None:
     """`peer` is a class such as sbx.TD3, which makes `updates` for each step."""
     from stable_baselines3.common.noise import NormalActionNoise
 
     package, algorithm = peer.split(".")
     if algorithm == "TD3":
-        options["action_noise"] = NormalActionNoise(np.zeros(6), np.full(6, 0.1))
-    getattr(__import__(package), algorithm)(
+        zeros = np.zeros(env.action_space.shape)
+        options["action_noise"] = NormalActionNoise(zeros, zeros + 0.1)
+    getattr(importlib.import_module(package), algorithm)(
         "MlpPolicy",
         env,
-        learning_starts=WARMUP,
+        learning_starts=warmup,
         train_freq=train_every,
-        gradient_steps=train_every * updates,
+        gradient_steps=round(train_every * updates),
         seed=0,
         device="cpu",
         **options,
@@ -64,13 +91,21 @@ def train_peer(
 
 
 def main() -> None:
+    """Time the `timed` steps that follow the `untimed` ones."""
     request = json.loads(sys.argv[1])
-    launched, timed, env = request.pop("launched"), request.pop("timed"), Stopwatch()
-    first = WARMUP + SETTLING
-    (train_peer if "peer" in request else train_ecmem)(env, first + timed + 1, **request)
+    launched = request.pop("launched")
+    env = Stopwatch(request.pop("env", "HalfCheetah-v5"))
+    timed = request.pop("timed")
+    first = request.pop("untimed", WARMUP + SETTLING)
+    last = first + timed
+    train = train_peer if "peer" in request else train_ecmem
+    train(env, last + 1, **request)
+
+    after_first_round = request.get("warmup", WARMUP) + request["train_every"]
     result = {
-        "steps_per_second": timed / (env.times[first + timed] - env.times[first]),
-        "startup_seconds": env.times[WARMUP + request["train_every"]] - launched,
+        "steps_per_second": timed / (env.times[last] - env.times[first]),
+        "cpu_us_per_step": 1e6 * (env.cpu_times[last] - env.cpu_times[first]) / timed,
+        "startup_seconds": env.times[after_first_round] - launched,
         "peak_ram_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000,
     }
     print(json.dumps(result))

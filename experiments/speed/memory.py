@@ -30,7 +30,8 @@ print(sum(value.nbytes for value in vars(buffer).values() if isinstance(value, n
 
 @numba.njit
 def bare_sweep(rewards: np.ndarray, values: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    returns, onward = np.empty(len(rewards)), -np.inf
+    returns = np.empty(len(rewards))
+    onward = -np.inf
     for step in range(len(rewards) - 1, -1, -1):
         onward = rewards[step] + 0.99 * (values[step] if ends[step] else max(values[step], onward))
         returns[step] = onward
@@ -59,7 +60,8 @@ def main() -> None:
     peer = subprocess.check_output([install_peers(), "-c", PEER_BYTES])
     figures["Stable-Baselines3 bytes a step"] = int(peer) / STEPS
 
-    values, batch = np.random.default_rng(1).normal(size=STEPS), memory.get(memory.ids())
+    values = np.random.default_rng(1).normal(size=STEPS)
+    batch = memory.get(memory.ids())
     sweeps = {
         "bare loop ms": lambda: bare_sweep(batch["reward"], values, batch["truncated"]),
         "sweep ms": lambda: memory.sweep(values),

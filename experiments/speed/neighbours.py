@@ -13,7 +13,9 @@ from sklearn.neighbors import NearestNeighbors
 import ecmem
 
 RESULTS = Path(__file__).resolve().parents[1] / "results/speed_neighbours.csv"
-CAPACITY, QUERIES, K = 1_000_000, 1000, 10
+CAPACITY = 1_000_000
+QUERIES = 1000
+K = 10
 
 
 def main() -> None:
@@ -25,10 +27,12 @@ def main() -> None:
         return np.array([first, *(env.step(env.action_space.sample())[0] for _ in range(50))])
 
     # Real episodes, each used many times with a little noise, stand in for a long run.
-    real, rng = np.array([episode(seed) for seed in range(400)]), np.random.default_rng(0)
+    real = np.array([episode(seed) for seed in range(400)])
+    rng = np.random.default_rng(0)
     memory = ecmem.EpisodicMemory(CAPACITY, env.observation_space, env.action_space)
     queries = np.concatenate([episode(seed)[1:] for seed in range(400, 400 + QUERIES // 50)])
-    lines, added = ["steps added,indexing s,one query µs,in a batch µs,recall of 10"], 0
+    lines = ["steps added,indexing s,one query µs,in a batch µs,recall of 10"]
+    added = 0
     for total in (10_000, 100_000, 1_000_000, 1_500_000):
         for added in range(added + 50, total + 1, 50):  # noqa: B020
             observations = rng.normal(real[added // 50 % len(real)], 0.1)

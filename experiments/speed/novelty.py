@@ -8,12 +8,23 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from credit import episode
 
 import ecmem
 
 RESULTS = Path(__file__).resolve().parents[1] / "results/speed_novelty.csv"
 TURNS = 30
+
+
+def episode(env: gymnasium.Env) -> tuple:
+    """One of random actions, as `add_episode` takes it."""
+    observations = [env.reset()[0]]
+    actions = [env.action_space.sample() for _ in range(1000)]
+    rewards = []
+    for action in actions:
+        obs, reward, *_ = env.step(action)
+        observations.append(obs)
+        rewards.append(reward)
+    return np.array(observations), np.array(actions), np.array(rewards), False
 
 
 def turn(agent, env, obs) -> tuple:
@@ -30,10 +41,8 @@ def turn(agent, env, obs) -> tuple:
 def main() -> None:
     envs = [gymnasium.make("HalfCheetah-v5") for _ in range(2)]
     observations = [env.reset(seed=0)[0] for env in envs]
-    episodes, both = (
-        [episode(envs[0]) for _ in range(20)],
-        (envs[0].observation_space, envs[0].action_space),
-    )
+    episodes = [episode(envs[0]) for _ in range(20)]
+    both = (envs[0].observation_space, envs[0].action_space)
     settings = {"warmup_steps": 0, "redistribute": False, "threads": 1}
     agents = [ecmem.make_agent("em-td3", *both, novelty=x, **settings) for x in (0, 1)]
     for agent in agents:

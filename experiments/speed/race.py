@@ -21,14 +21,21 @@ class Referee(gymnasium.Wrapper):
 
     def __init__(self, task: dict[str, Any], launched: float) -> None:
         super().__init__(gymnasium.make(task["env"]))
-        self.task, self.launched, self.test = task, launched, gymnasium.make(task["env"])
-        self.steps, self.owed, self.best = 0, 0.0, -np.inf
+        self.task = task
+        self.launched = launched
+        self.test = gymnasium.make(task["env"])
+        self.steps = 0
+        self.owed = 0.0
+        self.best = -np.inf
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        self.steps, self.owed, paid = self.steps + 1, self.owed + reward, 0.0
+        self.steps += 1
+        self.owed += reward
+        paid = 0.0
         if self.steps % self.task["delay"] == 0 or terminated or truncated:
-            self.owed, paid = 0.0, self.owed
+            paid = self.owed
+            self.owed = 0.0
         seconds = time.time() - self.launched
         late = seconds > self.task["limit"]
         if late or self.steps % self.task["every"] == 0:
@@ -42,10 +49,13 @@ class Referee(gymnasium.Wrapper):
         return obs, paid, terminated, truncated, info
 
     def play(self, episode: int) -> float:
-        (obs, _), total, over = self.test.reset(seed=1000 + episode), 0.0, False
+        obs, _ = self.test.reset(seed=1000 + episode)
+        total = 0.0
+        over = False
         while not over:
             obs, reward, terminated, truncated, _ = self.test.step(self.policy(obs))
-            total, over = total + reward, terminated or truncated
+            total += reward
+            over = terminated or truncated
         return total
 
 

@@ -14,7 +14,8 @@ from typing import Any
 from learners import HERE, install_peers, measure
 
 RESULTS = HERE.parent / "results/speed_recipes.csv"
-REPEATS, STEPS = 3, 100_000
+REPEATS = 3
+STEPS = 100_000
 
 REDQ = {"updates": 20, "policy_delay": 20, "batch_size": 256, "policy_kwargs": {"n_critics": 10}}
 CASES: dict[str, dict[str, Any]] = {
@@ -25,7 +26,8 @@ CASES: dict[str, dict[str, Any]] = {
 
 
 def main() -> None:
-    peers, speeds = install_peers(), {name: [] for name in CASES}
+    peers = install_peers()
+    speeds = {name: [] for name in CASES}
     for _ in range(REPEATS):
         for name, request in CASES.items():
             result = measure(peers if "peer" in request else sys.executable, request)

@@ -16,7 +16,8 @@ import numpy as np
 from ecmem import replay
 
 RESULTS = Path(__file__).resolve().parents[1] / "results/speed_replay.csv"
-ROWS, BATCH = 1_000_000, 256
+ROWS = 1_000_000
+BATCH = 256
 ENV = {"obs": {"shape": 17}, "act": {"shape": 6}, "rew": {}, "next_obs": {"shape": 17}, "done": {}}
 KINDS = {
     "uniform": ("ReplayBuffer", {}),
@@ -32,7 +33,8 @@ def calls_of(module, kind, options):
     env = {
         name: entry for name, entry in ENV.items() if name != "next_obs" or "next_of" not in options
     }
-    buffer, path = getattr(module, kind)(ROWS, env, **options), rng.normal(size=(10 * BATCH, 17))
+    buffer = getattr(module, kind)(ROWS, env, **options)
+    path = rng.normal(size=(10 * BATCH, 17))
     rows = {"obs": path, "act": path[:, :6].copy(), "rew": path[:, 0].copy()}
     rows |= {"next_obs": np.roll(path, -1, axis=0), "done": np.zeros(len(path))}
     prioritized = "Prioritized" in kind
@@ -40,7 +42,8 @@ def calls_of(module, kind, options):
         buffer.add(**rows, **{"priorities": rng.random(len(path))} if prioritized else {})
     ones = [{k: v[i] for k, v in rows.items()} | {"done": False} for i in range(len(path))]
     batches = [{k: v[i : i + BATCH] for k, v in rows.items()} for i in range(0, len(path), BATCH)]
-    ones, batches = itertools.cycle(ones), itertools.cycle(batches)
+    ones = itertools.cycle(ones)
+    batches = itertools.cycle(batches)
     calls = {
         "add one": lambda: buffer.add(**next(ones)),
         "add 256": lambda: buffer.add(**next(batches)),

@@ -22,7 +22,8 @@ SHOWN = {"first": (1,), "second": (1, 2, 3, 10)}
 
 
 def runs_of(process: str) -> list[str]:
-    lines, settings = [], {"warmup_steps": 100, "eval_episodes": 0, "progress": False}
+    lines = []
+    settings = {"warmup_steps": 100, "eval_episodes": 0, "progress": False}
     for run in range(1, SHOWN[process][-1] + 1):
         began = time.perf_counter()
         ecmem.train("Pendulum-v1", steps=200, seed=run, learning_rate=1e-3 / run, **settings)

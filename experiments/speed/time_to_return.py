@@ -1,11 +1,13 @@
 """Seconds from a command's start to a fixed return, for ecmem's default and for its peers.
 
     python experiments/speed/time_to_return.py
+    python experiments/speed/time_to_return.py --discrete
 
-Each run has one core to itself, and two run at a time. Use an idle Linux machine. It goes on from
-the runs in its results file; delete that to begin again.
+Each run has its cores to itself, and two cores are used in all. Use an idle Linux machine. It goes
+on from the runs in its results file; delete that to begin again.
 """
 
+import argparse
 import csv
 import os
 import sys
@@ -13,20 +15,24 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from learners import HERE, answer_of, install_peers
 
 RESULTS = HERE.parent / "results/speed_time_to_return.csv"
+DISCRETE_RESULTS = HERE.parent / "results/speed_time_to_return_discrete.csv"
 COLUMNS = ("task", "method", "seed", "reached", "seconds", "steps", "best return")
 
 # The mean of so many greedy `episodes`, played `every` so many steps, must reach the `goal`.
-PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10, "limit": 120}
-CHEETAH = {"env": "HalfCheetah-v5", "goal": 2000, "every": 2000, "episodes": 2, "limit": 120}
+PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10}
+CHEETAH = {"env": "HalfCheetah-v5", "goal": 2000, "every": 2000, "episodes": 2}
 TASKS: dict[str, dict[str, Any]] = {
     "Pendulum": PENDULUM | {"delay": 1},
     "HalfCheetah": CHEETAH | {"delay": 1},
     "HalfCheetah, delay 20": CHEETAH | {"delay": 20},
+}
+DISCRETE_TASKS: dict[str, dict[str, Any]] = {
+    "CartPole": {"env": "CartPole-v1", "goal": 475, "every": 1000, "episodes": 5, "delay": 1}
 }
 
 # The peers have small networks, long rounds and bold steps, and so are quicker than with RL
@@ -37,9 +43,33 @@ SIZES = {
     "Pendulum-v1": {"learning_starts": 250, "policy_kwargs": {"net_arch": [64, 64]}},
     "HalfCheetah-v5": {"learning_starts": 2500, "policy_kwargs": {"net_arch": [128, 128]}},
 }
+SHORT_ROLLOUTS = {
+    "n_steps": 256,
+    "batch_size": 256,
+    "n_epochs": 20,
+    "learning_rate": 1e-3,
+    "gamma": 0.98,
+    "gae_lambda": 0.8,
+}
+
+
+class Race(NamedTuple):
+    """One method on one task."""
+
+    name: str
+    method: str
+    task: dict[str, Any]
+    options: dict[str, Any]  # of a peer; ecmem has none
 
 
 def methods(env: str) -> dict[str, dict[str, Any]]:
+    if env == "CartPole-v1":
+        ppo = {"peer": "stable_baselines3.PPO"}
+        return {
+            "ecmem": {},
+            "Stable-Baselines3 PPO": ppo,
+            "Stable-Baselines3 PPO, short rollouts": ppo | SHORT_ROLLOUTS,
+        }
     quick = QUICK | SIZES[env]
     return {
         "ecmem": {},
@@ -49,37 +79,51 @@ def methods(env: str) -> dict[str, dict[str, Any]]:
     }
 
 
-def race(name: str, method: str, peers: Path, core: int) -> None:
+def run_seeds(race: Race, peers: Path, cores: list[int], results: Path) -> None:
     """Seeds 0 to 2. After two runs out of time, the median is known to be past the limit."""
-    options = methods(TASKS[name]["env"])[method]
-    python = peers if options else sys.executable
-    program = ["env", "OMP_NUM_THREADS=1", "taskset", "-c", str(core), python, HERE / "race.py"]
-    with RESULTS.open() as file:
-        rows = [x for x in csv.DictReader(file) if (x["task"], x["method"]) == (name, method)]
-    while len(rows) < 3 and sum(str(x["reached"]) == "False" for x in rows) < 2:
-        result = answer_of(program, {"task": TASKS[name], "seed": len(rows), **options})
-        rows.append({"task": name, "method": method, "seed": len(rows), **result})
-        with RESULTS.open("a", newline="") as file:
+    python = peers if race.options else sys.executable
+    pinned = ["taskset", "-c", ",".join(map(str, cores))]
+    program = ["env", f"OMP_NUM_THREADS={len(cores)}", *pinned, python, HERE / "race.py"]
+    names = {"task": race.name, "method": race.method}
+    with results.open() as file:
+        rows = [row for row in csv.DictReader(file) if names.items() <= row.items()]
+    while len(rows) < 3 and sum(str(row["reached"]) == "False" for row in rows) < 2:
+        result = answer_of(program, {"task": race.task, "seed": len(rows), **race.options})
+        rows.append({**names, "seed": len(rows), **result})
+        with results.open("a", newline="") as file:
             csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(rows[-1])
 
 
 def main() -> None:
-    peers, races = install_peers(), SimpleQueue()
-    if not RESULTS.exists():
-        RESULTS.write_text(",".join(COLUMNS) + "\n")
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    entries = [(name, method) for name, task in TASKS.items() for method in methods(task["env"])]
-    for entry in entries + [None] * len(cores):
-        races.put(entry)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--discrete", action="store_true", help="race on CartPole")
+    parser.add_argument("--cores", type=int, choices=(1, 2), default=1, help="for each run")
+    parser.add_argument("--limit", type=float, default=120, help="the seconds that a run may take")
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    tasks = DISCRETE_TASKS if options.discrete else TASKS
+    results = options.out or (DISCRETE_RESULTS if options.discrete else RESULTS)
+    peers = install_peers()
+    if not results.exists():
+        results.write_text(",".join(COLUMNS) + "\n")
 
-    def work(core: int) -> None:
-        for name, method in iter(races.get, None):
-            race(name, method, peers, core)
+    usable = sorted(os.sched_getaffinity(0))[:2]
+    groups = [usable] if options.cores == 2 else [[core] for core in usable]
+    waiting: SimpleQueue[Race | None] = SimpleQueue()
+    for name, task in tasks.items():
+        for method, settings in methods(task["env"]).items():
+            waiting.put(Race(name, method, task | {"limit": options.limit}, settings))
+    for _ in groups:
+        waiting.put(None)
 
-    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(cores)) as pool:
+    def work(cores: list[int]) -> None:
+        for race in iter(waiting.get, None):
+            run_seeds(race, peers, cores, results)
+
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(groups)) as pool:
         os.environ["XDG_CACHE_HOME"] = cache  # so that ecmem's first seed pays for compiling
-        list(pool.map(work, cores))
-    print(RESULTS.read_text())
+        list(pool.map(work, groups))
+    print(results.read_text())
 
 
 if __name__ == "__main__":

@@ -27,7 +27,10 @@ class Waiting(gymnasium.Wrapper):
 
 
 def measure(workers: int, waiting: int, chunk_steps: int) -> str:
-    sizes, heard, marks, resident = [], set(), [], []
+    sizes = []
+    heard = set()
+    marks = []
+    resident = []
     take_chunk = RemoteLoop._take_chunk
 
     def timed(loop, handle, pickled):
@@ -45,7 +48,7 @@ def measure(workers: int, waiting: int, chunk_steps: int) -> str:
 
     RemoteLoop._take_chunk = timed
     settings = {"warmup_steps": 0, "updates_per_step": 0.001, "train_every": 1000}
-    settings |= {"wrappers": [Waiting] * bool(waiting), "chunk_steps": chunk_steps}
+    settings |= {"wrappers": [Waiting] if waiting else [], "chunk_steps": chunk_steps}
     settings |= {"eval_episodes": 0, "threads": 1, "progress": False}
     run = ecmem.train("HalfCheetah-v5", "td3", 10**7, workers=workers, **settings)
     RemoteLoop._take_chunk = take_chunk
