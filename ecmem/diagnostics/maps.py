@@ -397,5 +397,5 @@ def _choose_steps(
         slices = [trajectories[pick][:length] for pick in picks]
     in_slices = np.concatenate(slices) if slices else ids[:0]
     rng = np.random.default_rng(seed)
-    others = rng.choice(np.setdiff1d(ids, in_slices), count - len(in_slices), replace=False)
+    others = rng.choice(ids[~np.isin(ids, in_slices)], count - len(in_slices), replace=False)
     return np.sort(np.concatenate([in_slices, others])), slices

@@ -26,6 +26,7 @@ class Convolution(NamedTuple):
 _NATURE_CNN = Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)  # Mnih, 2015
 _MINATAR_CNN = (Convolution(16, 3, 1),)  # Young and Tian (2019)
 _MIN_NATURE_SIDE = 36  # pixels
+_CHUNK_ROWS = 256  # of a large batch, whose hidden layers would not fit the cache, or even the RAM
 
 
 def convolutions_for(image: Image) -> tuple[Convolution, ...]:
@@ -131,6 +132,12 @@ class NumpyPerceptron:
     def __call__(self, inputs: ndarray, noise: ndarray | None = None) -> ndarray:
         """The output [N, outputs] for inputs [N, D], under any of `Architecture.draw_noise`."""
         weights = self.weights
+        if len(inputs) <= _CHUNK_ROWS:
+            return self._output(weights, inputs, noise)
+        chunks = np.split(inputs, range(_CHUNK_ROWS, len(inputs), _CHUNK_ROWS))
+        return np.concatenate([self._output(weights, chunk, noise) for chunk in chunks])
+
+    def _output(self, weights: Weights, inputs: ndarray, noise: ndarray | None) -> ndarray:
         if weights.filters:
             inputs = self._convolved(weights, inputs)
         return dense_layers(perturbed(weights.layers, noise), self.architecture.norm, inputs)
