@@ -38,7 +38,8 @@ def evaluate(options: Namespace) -> None:
         run = _load_run(options, eval_env=options.eval_env, eval_env_kwargs={})
     else:
         run = _load_run(options)
-    episodes = run.evaluate_episodes(options.episodes, render=options.render, video=options.video)
+    agent = run.agent if options.json else run.agent_for(options.metric)
+    episodes = run.evaluate_by(agent, options.episodes, options.render, options.video)
 
     columns = {}  # named as in progress.csv, with a value for each episode
     for name in dict.fromkeys(name for episode in episodes for name in episode):

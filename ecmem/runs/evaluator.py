@@ -15,8 +15,9 @@ from ecmem.learning.agent import Agent
 from ecmem.returns.rules import Estimates, Rule, Steps
 from ecmem.runs.config import RunConfig
 from ecmem.runs.player import Player
-from ecmem.runs.progress import is_success
+from ecmem.runs.progress import find_column, is_success
 
+_VALUE_METRICS = "true_value", "value_bias", "value_error"
 _MAX_STEPS = 10_000  # of an episode, in an environment with no time limit
 
 # Evaluation plays on for late payments, until it has passed both of these.
@@ -152,6 +153,11 @@ def cut_remark(steps: int) -> str:
 def step_limit(source: Source, config: RunConfig) -> int:
     """The step at which an evaluation episode is cut off."""
     return config.eval_max_steps or env_state.longest_episode(source.env) or _MAX_STEPS
+
+
+def needs_critic(metric: str) -> bool:
+    """Whether that name stands for a figure that an episode has only if its agent has a critic."""
+    return find_column(metric, [f"eval_{name}" for name in _VALUE_METRICS]) is not None
 
 
 def _value_metrics(agent: Agent, steps: list[Transition], rewards: np.ndarray) -> Episode:

@@ -46,7 +46,7 @@ from ecmem.policy.calls import Request
 from ecmem.policy.sequential import SequentialHead
 from ecmem.runs.agent_on_demand import AgentOnDemand
 from ecmem.runs.config import Config, RunConfig
-from ecmem.runs.evaluator import carried_over, evaluate, remarks_on, step_limit
+from ecmem.runs.evaluator import carried_over, evaluate, needs_critic, remarks_on, step_limit
 from ecmem.runs.folder import RunFolder
 from ecmem.runs.logger import amend
 from ecmem.runs.player import Player
@@ -359,7 +359,7 @@ class Run:
             video: a .gif or .mp4 to film the first episode to.
             metric: in place of the return, "success", "length", or a key of the last `info`.
         """
-        results = self.evaluate_episodes(episodes, render=render, video=video)
+        results = self.evaluate_by(self.agent_for(metric), episodes, render, video)
         names = {f"eval_{name}": name for episode in results for name in episode}
         name = names[column_named(metric, names, "an evaluation")]
         return np.array([episode.get(name, np.nan) for episode in results])
@@ -374,6 +374,16 @@ class Run:
             render: whether to show them in a window.
             video: a .gif or .mp4 to film the first episode to.
         """
+        return self.evaluate_by(self.agent, episodes, render, video)
+
+    def agent_for(self, metric: str) -> Agent:
+        """Private: one to evaluate by. Only the critic's figures need it to load TensorFlow."""
+        return self.agent if needs_critic(metric) else self.acting_agent
+
+    def evaluate_by(
+        self, agent: Agent, episodes: int | None, render: bool, video: PathLike | None
+    ) -> list[Episode]:
+        """Private: as `evaluate_episodes`, with those figures that this agent can give."""
         options = self.options
         default = options.eval_episodes or RunConfig.eval_episodes
         count = whole_number("episodes", default if episodes is None else episodes)
@@ -383,12 +393,12 @@ class Run:
                 limit = step_limit(source, options)
                 statistics = self.current_statistics()
                 with held_at(source.env, carried_over(statistics, source, options)):
-                    film(source, Player(self.agent), options.eval_seed, limit, as_path(video))
+                    film(source, Player(agent), options.eval_seed, limit, as_path(video))
         if self.loop:  # which leaves training as it was
             results = self.loop.evaluate(count)
         else:
             with self._source(self.evaluation_recipe(), render) as source:
-                results = evaluate(self.agent, source, self.statistics, options, count)
+                results = evaluate(agent, source, self.statistics, options, count)
         for remark in remarks_on(results):
             warnings.warn(remark, InputWarning, stacklevel=3)
         return results
@@ -497,7 +507,8 @@ class Run:
                 )
             limits = max_episodes, max_steps, step_limit(source, self.options)
             seed = whole_number("seed", seed, 0)
-            return record(self.agent, source, self.current_statistics(), limits, explore, seed)
+            agent = self._agents.exploring() if explore else self.acting_agent
+            return record(agent, source, self.current_statistics(), limits, explore, seed)
 
     def evaluation_recipe(self) -> EnvRecipe:
         """Private: makes the environment that the run is evaluated in."""
@@ -546,7 +557,7 @@ class Run:
         with closing(recipe):
             env = None if render else recipe.make_another()
             source = source_of(recipe.make(render) if env is None else env)
-            require_spaces(source, self.agent)
+            require_spaces(source, self.acting_agent)
             yield source
 
     def __repr__(self) -> str:

@@ -182,6 +182,30 @@ assert "tensorflow" not in sys.modules, "it was loaded"
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
+def test_an_opened_run_is_evaluated_and_recorded_without_tensorflow():
+    settings = TINY | {"eval_episodes": 3, "progress": False}
+    run = ecmem.train(DOORS, "em-dqn", 200, out="run", **settings)
+    recorded = run.record(2, explore=True)
+    np.savez("expected", returns=run.evaluate(), actions=recorded.get(recorded.ids())["action"])
+    script = """
+import sys, numpy as np, ecmem
+from ecmem.cli.main import main
+run, expected = ecmem.load_run("run"), np.load("expected.npz")
+np.testing.assert_array_equal(run.evaluate(), expected["returns"])
+recorded = run.record(2, explore=True)
+np.testing.assert_array_equal(recorded.get(recorded.ids())["action"], expected["actions"])
+assert not main(["evaluate", "run"])
+assert "tensorflow" not in sys.modules, "it was loaded"
+"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr
+
+    biases = run.evaluate(metric="value_bias")
+    np.testing.assert_array_equal(ecmem.load_run("run").evaluate(metric="value_bias"), biases)
+    assert "value_bias" in ecmem.load_run("run").evaluate_episodes()[0]
+
+
 def test_an_opened_run_s_agent_goes_on_from_its_acting_copy():
     trained = ecmem.train(STEER, "td3", 120, out="run", eval_episodes=0, progress=False, **TINY)
     run = ecmem.load_run("run")
