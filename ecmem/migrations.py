@@ -79,6 +79,8 @@ def config(stored: Mapping[str, Any]) -> Stored:
         if "priority_beta" in settings:  # an off-policy learner's
             settings.setdefault("history", False)
             settings.setdefault("policy_lag", False)
+        if "scale_values" in settings:
+            settings.setdefault("drop_idle_inputs", False)
     return given_config(settings | {"format_version": version})
 
 
@@ -88,7 +90,7 @@ def result(stored: Mapping[str, Any]) -> Stored:
     One from before a setting existed does not clash with a plan that leaves it to the agent.
     """
     settings = config(stored)
-    for name in ("history", "policy_lag"):
+    for name in ("history", "policy_lag", "drop_idle_inputs"):
         if name not in stored:
             settings.pop(name, None)
     return settings

@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from ecmem.core.actions import ActionCodec
 from ecmem.core.batches import Batch
+from ecmem.core.errors import InputError
 from ecmem.core.settings import Settings
 from ecmem.exploration.explorers import Explorer
 from ecmem.learning.maker import NetworkMaker
@@ -66,8 +67,9 @@ class Algorithm(ABC):
         defaults: your entry in the table of agents: other defaults for any of its settings.
         targets: "n-step", "windows" for episodic targets, or "swept" for whole sweeps.
         policy_head: "tanh" if the greedy action is tanh of the policy's output, for `export`.
-        takes_value_scale: true gives it the settings `scale_values` and `cap_values`. That is right
-            unless a loss weighs values against a term of a fixed size, such as an entropy.
+        takes_value_scale: true gives it the settings `scale_values`, `cap_values` and
+            `drop_idle_inputs`. That is right unless a loss weighs values against a term of a fixed
+            size, such as an entropy.
         policy_delay: the updates for each step of a `delayed` loss. It is 1 unless `build` sets it.
         mask: during `act`, the actions that are allowed, if some are not. A batch has its rows'
             as `action_mask`.
@@ -196,6 +198,19 @@ class Algorithm(ABC):
             action: the encoded actions [N, ...].
         """
         return {}
+
+    def fitted_targets(self, obs: Tensor, action: Tensor, mask: Tensor = None) -> Tensors:
+        """The `target` [N] that its critics expect of each step, for `drop_idle_inputs`.
+
+        Args:
+            obs: the encoded observations [N, D].
+            action: the encoded actions [N, ...].
+            mask: the allowed actions [N, A], if some are not.
+        """
+        found = self.critique(obs, action)
+        if "value" not in found:
+            raise InputError("drop_idle_inputs needs an algorithm whose critique gives a value")
+        return {"target": found["value"]}
 
     def log_prob(self, obs: Tensor, action: Tensor) -> Tensor | None:
         """log π(a|s) [N], if the policy has a density.

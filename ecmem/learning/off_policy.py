@@ -21,6 +21,7 @@ from ecmem.learning.agent import Agent
 from ecmem.learning.config import OffPolicyConfig
 from ecmem.learning.drawing import Bootstrap, Critic, Experience, Replay
 from ecmem.learning.history import HISTORY_COLUMN, LearntHistory
+from ecmem.learning.idle_inputs import IdleInputs
 from ecmem.learning.learner import Learner, Metrics
 from ecmem.learning.recipe import Recipe
 from ecmem.learning.updater import OffPolicyUpdater
@@ -119,6 +120,8 @@ class OffPolicy(Learner):
 
         # Update the networks, and move the target networks.
         rows = self._scaled_inputs(batch)
+        if self.idle_inputs:
+            self.idle_inputs.learn(batch["id"], rows)
         more = self.algorithm.more_inputs(batch, count)
         outcome = self.updater.run(rows, config.batch_size, more, self.steps - config.warmup_steps)
         self.value_scale.polyak_update(self.updater.polyak_rate(count))
@@ -134,6 +137,7 @@ class OffPolicy(Learner):
             **(self.value_bound.metrics() if self.value_bound else {}),
             **self.noise_guard.metrics(),
             **self._algorithm.metrics(),
+            **(self.idle_inputs.metrics() if self.idle_inputs else {}),
         }
 
     def exploration_metrics(self) -> Metrics:
@@ -193,6 +197,11 @@ class OffPolicy(Learner):
         self.bootstrap = Bootstrap(config, self.noise_guard, critic, relabel)
         self.replay: Replay = self.recipe.replay.make(self.bootstrap)
         self.shard_count = self.replay.shard_count
+
+        self.idle_inputs = None
+        draws_own_steps = not (self.shard_count or self.recipe.demonstrated)
+        if values.drop_idle_inputs and draws_own_steps and IdleInputs.suits(algorithm):
+            self.idle_inputs = IdleInputs(algorithm, self.round_updates)
 
         guides = config.hindsight, self.bootstrap.relabel, self.parts.exploration
         self.exploration.guided = any(guides) or self.recipe.demonstrated
@@ -256,12 +265,15 @@ class OffPolicy(Learner):
         return super().state_dict() | {
             "value_bound": self.value_bound.state_dict() if self.value_bound else None,
             "noise_guard": self.noise_guard.state_dict(),
+            "idle_inputs": self.idle_inputs.state_dict() if self.idle_inputs else None,
             "history": self.history.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state | {"history": None})
         self._load_bound(state)
+        if self.idle_inputs and state.get("idle_inputs"):
+            self.idle_inputs.load_state_dict(state["idle_inputs"])
         self.history.load_state_dict(state.get("history"))
 
     def warm_start(self, state: dict[str, Any]) -> None:

@@ -225,6 +225,12 @@ class DQN(Algorithm):
         value = self.expected(_pick(self.outputs(self.policy, obs), action))
         return {"value": value, "features": self.policy.features(obs)}
 
+    def fitted_targets(self, obs: Tensor, action: Tensor, mask: Tensor = None) -> Tensors:
+        """Q, with what advantage learning takes off a target put back."""
+        value = self.expected(_pick(self.outputs(self.policy, obs), action))
+        gaps = self.action_gaps({"obs": obs, "action": action, MASK: mask})
+        return {"target": value + self.config.action_gap * gaps[:, 0]}
+
 
 def _never_allowed(batch: Batch, actions: Choices) -> ndarray:
     """For each row, the actions [N, A] that all of the batch's rows of its state forbid."""

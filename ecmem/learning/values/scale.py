@@ -19,13 +19,16 @@ _RATE = 0.05  # of the scale's moving average, for each round
 
 @dataclass(frozen=True)
 class ValueSettings(Settings):
-    """The settings of the value scale and the value bound."""
+    """The settings of the value scale, the value bound, and the test for idle inputs."""
 
     scale_values: bool = setting(
         True, "Learn values on a scale that follows the real returns, unless they are categorical."
     )
     cap_values: bool = setting(
         True, "Bootstrap from no value above all possible returns, and guard against noise."
+    )
+    drop_idle_inputs: bool = setting(
+        False, "Shrink the critics' weights on inputs that new steps show to carry only noise."
     )
 
 

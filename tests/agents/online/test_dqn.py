@@ -92,6 +92,15 @@ def test_advantage_learning_takes_a_share_of_the_gap_off_the_target():
     np.testing.assert_allclose(errors, np.abs(online[range(32), action] - wanted), atol=1e-5)
 
 
+def test_a_step_whose_target_is_the_fitted_one_has_no_error():
+    algorithm = agent_for(action_gap=0.7).algorithm
+    action = np.int32(np.arange(32) % 2)
+    mask = np.tile([True, True, False], (32, 1))
+    target = algorithm.fitted_targets(OBS, action, mask)["target"][:, None]
+    batch = {"obs": OBS, "action": action, "action_mask": mask, "target": target, "weight": 1.0}
+    np.testing.assert_allclose(algorithm.critic_loss(batch)[1], 0, atol=1e-5)
+
+
 def test_the_greedy_policy_is_an_average_of_the_weights_and_traces_end_at_exploration():
     rule = {"target_rule": "blend", "blend": 1, "watkins_floor": 0}
     agent = agent_for("em-dqn", policy_average=80, warmup_steps=0, **rule)
@@ -157,3 +166,12 @@ def test_a_never_allowed_action_is_held_below_the_taken_one_and_follows_no_untri
     }
     losses = algorithm.forbidden_action_losses(values[..., None], batch)
     np.testing.assert_allclose(losses, [1.01**2, 1.01**2, 0, 1.01**2], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_no_value_sinks_far_below_all_possible_returns_on_taxi():
+    """Within its mask no return is below -100. The rest is room for the gaps and the margins."""
+    plain = {"history": False, "redistribute": False, "eval_episodes": 0, "progress": False}
+    run = ecmem.train("Taxi-v4", steps=4000, seed=512, **plain)
+    states, actions = np.divmod(np.arange(500 * 6), 6)
+    assert run.agent.values({"obs": states, "action": actions}).min() > -200
