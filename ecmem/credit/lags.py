@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy.optimize import nnls
 
 from ecmem.credit.steps import TERMINATED, TRUNCATED, Slices
 from ecmem.fitting.regression import Design, ridge
@@ -118,6 +117,8 @@ def _shares(
     earned: ndarray, at_once: ndarray, rewards: ndarray, times: ndarray, train: ndarray
 ) -> ndarray:
     """The share of each lag from 0, by non-negative least squares. Slight ones are set to 0."""
+    from scipy.optimize import nnls  # slow to load
+
     lags = np.arange(1, LONGEST_LAG + 1)
     earlier = np.maximum(np.flatnonzero(train)[:, None] - lags, 0)
     reached = times[train, None] >= lags

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 DEPTH = 4
-_BLOCK = 2**20  # leaf values that are gathered at a time
+_BLOCK = 2**18  # leaf values that are gathered at a time
 
 
 class Trees(NamedTuple):
@@ -28,16 +28,20 @@ class Trees(NamedTuple):
 
     def __call__(self, inputs: ndarray) -> ndarray:
         """The sum [N, F] of the trees at float32 `inputs` [N, D]."""
-        count, _, outputs = self.leaves.shape
+        count, leaves, outputs = self.leaves.shape
+        values = self.leaves.reshape(-1, outputs)
+        firsts = leaves * np.arange(count)[:, None]
         sums = np.zeros((len(inputs), outputs))
-        block = max(_BLOCK // max(count * outputs, 1), 1)
+        if not count:
+            return sums
+        block = max(_BLOCK // (count * outputs), 1)
         for begin in range(0, len(inputs), block):
-            rows = inputs[begin : begin + block]
-            leaf = np.zeros((len(rows), count), np.uint8)
+            by_column = np.ascontiguousarray(inputs[begin : begin + block].T)
+            leaf = np.zeros((count, by_column.shape[1]), np.uint8)
             for depth in range(DEPTH):
-                above = rows[:, self.columns[:, depth]] > self.thresholds[:, depth]
-                leaf |= above.view(np.uint8) << depth
-            sums[begin : begin + block] = self.leaves[np.arange(count), leaf].sum(axis=1)
+                above = by_column[self.columns[:, depth]] > self.thresholds[:, depth, None]
+                leaf += above.view(np.uint8) * np.uint8(2**depth)
+            sums[begin : begin + block] = values.take(firsts + leaf, axis=0).sum(axis=0)
         return sums
 
 

@@ -100,9 +100,13 @@ class _Explorer:
         self, obs: ndarray, state: ndarray | None, mask: ndarray | None
     ) -> tuple[ndarray, ndarray]:
         """The actions [N, ...], and their probabilities or densities [N]."""
-        if isinstance(self._policy, LogPolicy) and self._policy.learnt.chooser.draws:
-            return self._as_logged(self._policy, obs, mask)
-        greedy = self._policy(obs, state, mask).action
+        policy = self._policy
+        if isinstance(policy, LogPolicy) and policy.learnt.chooser.draws:
+            return self._as_logged(policy, obs, mask)
+        if isinstance(policy, LogPolicy) and isinstance(policy.codec, Choices):
+            own = policy.distribution(obs, state, mask, None)
+            return self._among(own.allowed, greedy=own.mode())
+        greedy = policy(obs, state, mask).action
         if not self._rate:
             return greedy, np.ones(len(greedy))
         if greedy.dtype.kind == "f":
@@ -111,15 +115,17 @@ class _Explorer:
             drawn = noisy.sample(self._rng)
             return scale.decode(drawn), noisy.prob(drawn)
         choices = Choices(self._space)
-        is_greedy = np.arange(choices.size) == choices.encode(greedy)[:, None]
-        if isinstance(self._policy, LogPolicy):
-            options = self._policy.distribution(obs, state, mask, None).allowed
-        else:
-            logged = np.isin(np.arange(choices.size), choices.encode(self._logged))
-            options = choices.allowed(len(greedy), mask) & (logged | is_greedy)
+        indices = choices.encode(greedy)
+        options = np.isin(np.arange(choices.size), choices.encode(self._logged))
+        options = options | (np.arange(choices.size) == indices[:, None])
+        return self._among(options & choices.allowed(len(greedy), mask), indices)
+
+    def _among(self, options: ndarray, greedy: ndarray) -> tuple[ndarray, ndarray]:
+        """Likewise, from the indices of the `greedy` choices [N], and the `options` [N, K]."""
+        is_greedy = np.arange(options.shape[1]) == greedy[:, None]
         distribution = EpsilonGreedy(is_greedy.astype(float), options, self._rate)
         drawn = distribution.sample(self._rng)
-        return choices.decode(drawn), distribution.prob(drawn)
+        return Choices(self._space).decode(drawn), distribution.prob(drawn)
 
     def _as_logged(
         self, policy: LogPolicy, obs: ndarray, mask: ndarray | None

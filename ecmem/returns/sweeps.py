@@ -18,6 +18,8 @@ So rise = 1 and fall = 0 take the best return over all horizons, and rise = fall
 Indices below zero count from the end, which is how the loops pass the ring's seam.
 """
 
+import itertools
+
 import numpy as np
 from numpy import ndarray
 
@@ -195,4 +197,4 @@ def _trajectory_order(successors: ndarray, start: int) -> tuple[ndarray, ndarray
 def trajectories(successors: ndarray, start: int = 0) -> list[ndarray]:
     """The indices of each trajectory in time order, the one that began first coming first."""
     order, bounds = _trajectory_order(successors, start)
-    return np.split(order, bounds[1:])[:-1]
+    return [order[begin:end] for begin, end in itertools.pairwise(bounds.tolist())]

@@ -16,7 +16,7 @@ from ecmem.tables.episodes import last_of_episodes, order_of
 from ecmem.tables.files import TableFile
 from ecmem.tables.headers import Roles, listed
 from ecmem.tables.opening import with_decisions
-from ecmem.tables.rewards import FINAL_ROLES, RUNNING_ROLES, SIGNS, read_payments
+from ecmem.tables.rewards import FINAL_ROLES, RUNNING_ROLES
 from ecmem.tables.schema import Schema
 from ecmem.tables.sheets import Sheet, Table, as_pandas, is_frame
 from ecmem.tables.texts import amount_of
@@ -41,7 +41,6 @@ class Cases:
         awaits: whether it has no action yet [N].
         obs: the encoded observations [N, D].
         action: the stored actions [N, ...]. Where one is awaited it is the first choice, or zeros.
-        reward: what it has earned so far [N], with 0 for an empty cell. No outcome is counted.
         mask: the allowed actions [N, A], or None if the table has no masks.
         notes: what had to be assumed, for `DataWarning`s.
     """
@@ -52,7 +51,6 @@ class Cases:
     awaits: ndarray
     obs: ndarray
     action: ndarray
-    reward: ndarray
     mask: ndarray | None
     notes: list[str]
 
@@ -96,7 +94,6 @@ def read_cases(data: "PathLike | DataFrame", schema: Schema) -> Cases:
         awaits=awaits[rows],
         obs=schema.encode(table, notes)[rows],
         action=np.nan_to_num(action)[rows],
-        reward=_earned(table, roles)[rows],
         mask=None if masks is None else masks[rows],
         notes=notes,
     )
@@ -120,15 +117,6 @@ def _order(table: Table, schema: Schema) -> tuple[ndarray, ndarray]:
         last = np.zeros(len(rows), bool)
     flags = [table[schema.roles[role]].numbers()[rows] for role in FLAGS if role in schema.roles]
     return rows, last_of_episodes(last, flags, schema)
-
-
-def _earned(table: Table, roles: Roles) -> ndarray:
-    """Each row's rewards less its costs [N]."""
-    earned = np.zeros(len(table))
-    for role, amounts in read_payments(table, roles).items():
-        if role in RUNNING_ROLES:
-            earned += SIGNS[role] * np.nansum(amounts, axis=1)
-    return earned
 
 
 def _as_frame(sheet: Sheet) -> "DataFrame":

@@ -27,7 +27,7 @@ def test_an_episode_s_other_rows_are_the_history_of_the_one_that_awaits(schema):
     cases = read_cases(frame, schema)
     assert cases.obs.ravel().tolist() == [10, 11, 12, 20]
     assert (cases.first.tolist(), cases.awaits.tolist()) == ([1, 0, 0, 1], [0, 0, 1, 1])
-    assert (cases.action[:2].tolist(), cases.reward.tolist()) == ([1, 0], [-1, -2, 0, 0])
+    assert cases.action[:2].tolist() == [1, 0]
     assert cases.mask[2:].tolist() == [[1, 0], [1, 1]]
     assert cases.frame.index[cases.rows[cases.awaits]].tolist() == ["k", "l"]
 

@@ -6,9 +6,10 @@ episode's gain is (Jiang and Li, 2016)
     Σ_t  w[t - 1]·A(π) - A(a) + (w[t] - 1)·ε,        w[t] = Π_{s ≤ t} (1 + u[s]),
 
 where 1 + u is a step's importance ratio. Over many steps that product rests on a few episodes.
-Then it is expanded in u, and cut after the second order (Tang, Valko and Munos, 2020). Where the
-past matters beyond what the observations show, what is cut may be large, so the interval also spans
-every higher order that tells anything, and the whole product.
+Then it is expanded in u over the last few steps, and cut after the second order (Tang, Valko and
+Munos, 2020). The interval also spans that of the first order over all steps. Where the past matters
+beyond what the observations show, what is cut may be large, so it spans every higher order that
+tells anything, and the whole product.
 """
 
 import copy

@@ -6,7 +6,8 @@ return that a better policy would have had is the real one plus the later steps'
     G[t] = r[t] + γ·(regret[t + 1] + λ·G[t + 1] + (1 - λ)·V[t + 1])
 
 The effects are fitted to G by the R-learner, the regrets follow from them, and so on in turns. At
-λ = 1 nothing rests on a learnt value, so the observation need not sum up the past.
+λ = 1 nothing rests on a learnt value, so the observation need not sum up the past. One lower λ is
+tried too: 0, or 0.8 in long episodes.
 """
 
 from dataclasses import asdict, dataclass
