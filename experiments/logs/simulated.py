@@ -34,17 +34,17 @@ def with_history(run, steps):
     return policy
 
 
-def rows_of_one_policy(kind, sim, seed, later_logs, own_log):
+def rows_of_one_policy(kind, sim, known, seed, later_logs, own_log):
+    """`known` has the true returns of the log's policy and of the best one."""
     episodes = getattr(sim, "episodes", EPISODES)
     log = sim.log(episodes, seed)
     began = time.process_time()
     run = ecmem.train(data=log, columns=sim.columns, progress=False, eval_episodes=int(own_log))
-    seconds = time.process_time() - began
-    logged = sim.value(None)
-    row = {"kind": kind, "seed": seed, "seconds": seconds, "logged": logged}
-    row["best"] = sim.value(sim.best)
+    row = {"kind": kind, "seed": seed, "seconds": time.process_time() - began} | known
     row["policy"] = sim.value(run.policy)
-    row["predict"] = sim.value(with_history(run, sim.steps))
+    row["predict"] = row["policy"]
+    if run.agent.policy.learnt.uses_history:
+        row["predict"] = sim.value(with_history(run, sim.steps))
 
     guesses = [("own", run.estimate())] if own_log else []
     for later in range(1, later_logs + 1):
@@ -68,11 +68,14 @@ def main():
     warnings.simplefilter("ignore", ecmem.DataWarning)
 
     results = Results(options.out, key=("kind", "seed"))
-    for seed in range(FIRST_SEED, FIRST_SEED + 1000 * options.policies, 1000):
-        for kind in options.kinds or sims:
+    seeds = range(FIRST_SEED, FIRST_SEED + 1000 * options.policies, 1000)
+    for kind in options.kinds or sims:
+        sim = sims[kind]
+        known = {"logged": sim.value(None), "best": sim.value(sim.best)}
+        for seed in seeds:
             if not results.has(kind, seed):
                 own_log = not options.later_only
-                results.add(rows_of_one_policy(kind, sims[kind], seed, options.later, own_log))
+                results.add(rows_of_one_policy(kind, sim, known, seed, options.later, own_log))
     print(tables.simulated(options.out).to_string())
 
 

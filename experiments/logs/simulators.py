@@ -23,6 +23,7 @@ class Simulator:
     width = 10  # of the inputs x0, x1, ..., most of which are idle
     episodes = 2000  # of a log
     scored = 10_000  # episodes that a true value is the mean of
+    tells_the_step = True  # whether that is one of the inputs
     binary = False  # whether the outcome is yes or no
 
     @property
@@ -30,7 +31,9 @@ class Simulator:
         inputs = [f"x{index}" for index in range(self.width)]
         if self.steps == 1:
             return {"obs": inputs, "action": "choice", "reward": "result"}
-        roles = {"obs": [*inputs, "step"], "action": "choice", "outcome": "result"}
+        if self.tells_the_step:
+            inputs.append("step")
+        roles = {"obs": inputs, "action": "choice", "outcome": "result"}
         return roles | {"episode": "case", "time": "step"}
 
     def log(self, episodes, seed):
@@ -223,6 +226,18 @@ class Saturation(Simulator):
         return expit(np.array([-2.8, -1.8, -1.0, -0.2, -1.7])[sent] + 0.4 * rows.x0)
 
 
+class HiddenSaturation(Saturation):
+    """No input tells the week, so a policy without history can only send always or never."""
+
+    tells_the_step = False
+
+
+class SmallSpacing(Spacing):
+    """Too few episodes to show that the week before matters."""
+
+    episodes = 100
+
+
 class Course(Simulator):
     """Five visits, and two drugs given at random. Each right one adds to the chance of a cure."""
 
@@ -329,6 +344,8 @@ SIMS = {
     "clinic, no effect": Clinic(effect=0),
     "spacing": Spacing(),
     "saturation": Saturation(),
+    "spacing, 100 episodes": SmallSpacing(),
+    "saturation, no week": HiddenSaturation(),
     "course": Course(),
     "funnel": Funnel(),
     "inventory": Inventory(),
