@@ -11,7 +11,6 @@ from numpy import ndarray
 from ecmem.core.batches import Batch
 from ecmem.core.masks import MASK
 from ecmem.logs import stored
-from ecmem.logs.estimates import Estimate
 from ecmem.logs.methods.learner import BEST_SINGLE, OWN_POLICY, Learnt
 from ecmem.logs.policy import LogPolicy
 from ecmem.memory.episodic import EpisodicMemory
@@ -88,11 +87,6 @@ def basis_in_words(learnt: Learnt) -> str:
         f"{found} Without history no policy is seen to match the log, so run.policy falls back to "
         f"{OWN_POLICY}: it draws each action at random, with the log's chances."
     )
-
-
-def without_history_in_words(estimate: Estimate) -> str:
-    """What a caller who keeps no state can expect, from the `estimate` of that policy."""
-    return str(estimate).splitlines()[0]
 
 
 def history_in_words(learnt: Learnt, memory: EpisodicMemory) -> str:

@@ -36,7 +36,7 @@ from ecmem.logs.decisions import decide
 from ecmem.logs.estimates import Estimate, Estimator, share_in_common
 from ecmem.logs.methods.episodes import MIN_EPISODES
 from ecmem.logs.stored import paid_episodes
-from ecmem.logs.wording import basis_in_words, explain, without_history_in_words
+from ecmem.logs.wording import basis_in_words, explain
 from ecmem.memory.copying import in_spaces_of
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.loading import load_memory
@@ -154,7 +154,8 @@ class Run:
         """An action for `env.step`; or for a batch of observations, an array with one a row.
 
         A greedy action depends on no earlier call. Any thread may call it. Where the run uses
-        history, `predict` earns more.
+        history, `predict` earns more. If a log shows no policy without history that matches its own
+        return, this draws each action at random as the log did, and `train` says so.
 
         Args:
             obs: one observation, or a batch. With `wrappers`, it is the wrapped environment's.
@@ -327,7 +328,7 @@ class Run:
         if self.options.eval_episodes and self.can_estimate():
             lines.append(str(self.own_estimate()))
             if agent.acting_policy().initial_state(1) is not None:
-                lines.append(without_history_in_words(self.own_estimate(history=False)))
+                lines.append(str(self.own_estimate(history=False)).splitlines()[0])
         else:
             lines.append("The gain was not estimated; a later log can give it.")
         return "\n".join(lines)
