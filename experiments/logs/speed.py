@@ -1,6 +1,6 @@
 """The CPU seconds of each step from a log to decisions, by the commands and in Python.
 
-    python experiments/speed/logs.py
+    python -m experiments.logs.speed
 
 The logs have 12 numbers, a category, three actions, and episodes of four steps. Each command's time
 includes starting Python, and reading and writing its files.
