@@ -28,7 +28,7 @@ def choice_parts(actions: ndarray) -> list[list[int]]:
 
     A choice is a run of flags of which exactly one is set in every row, or else a flag by itself.
     """
-    is_flag = np.isin(actions, (0, 1)).all(axis=0)
+    is_flag = np.logical_and.reduce(np.isin(actions, (0, 1)))
     parts = []
     start = 0
     while start < actions.shape[1]:

@@ -119,9 +119,7 @@ class InTurnValues:
         assert isinstance(network, Perceptron)
         context, gate = tf.split(output[:, None, self._head.turns[-1].stop : -1], 2, axis=2)
         hidden = tf.nn.relu(context + (1 + gate) * earlier)
-        kernel = tf.reshape(
-            network.head["kernel"][:, block.columns], [-1, block.size, block.width]
-        )
+        kernel = tf.reshape(network.head["kernel"][:, block.columns], [-1, block.size, block.width])
         return tf.einsum("nkc,ckw->nkw", hidden, kernel)
 
     @staticmethod

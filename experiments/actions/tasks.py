@@ -173,11 +173,11 @@ class Restocking(Rounds):
         return self.coming if self.rounds_left > 1 else np.zeros(4, np.int64)
 
 
-def mean_return(env, choose, episodes):
-    """Of `choose(obs, state) -> action, state`, on episodes that no run trains on."""
+def mean_return(env, choose, episodes, first_seed=1_000_000):
+    """Of `choose(obs, state) -> action, state`, by default on episodes that no run trains on."""
     total = 0.0
     for episode in range(episodes):
-        obs, _ = env.reset(seed=1_000_000 + episode)
+        obs, _ = env.reset(seed=first_seed + episode)
         state = None
         ended = False
         while not ended:
