@@ -1,4 +1,4 @@
-"""The usual rule for each of the public simulators. Each reads the simulator, and gives an action."""
+"""The usual rule for each public simulator. Each reads the simulator, and gives an action."""
 
 import numpy as np
 from scipy.stats import poisson
@@ -7,7 +7,7 @@ DEMAND = 20  # the mean of a period's, in all three supply chains
 
 
 def network_base_stock(env, cover):
-    """Each node orders up to `cover` times its demand over a lead time, evenly from its suppliers."""
+    """Each node orders up to `cover` times its demand over a lead time, from all suppliers."""
     network = env.network
     graph = network.graph
 

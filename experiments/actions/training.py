@@ -20,22 +20,31 @@ TASKS = {
     "Staffing": tasks.Staffing,
     "Staffing of 20": partial(tasks.Staffing, sites=20),
     "Meeting": tasks.Meeting,
+    "Meeting paid at once": partial(tasks.Meeting, dense=True),
     "Restocking": tasks.Restocking,
     "Orders": tasks.Orders,
     "Orders as floats": partial(tasks.Orders, whole=False),
     "Treatment": tasks.Treatment,
 }
+EARLY = 8000  # steps, after which a policy is judged too
 
 
 def measure(task, steps, seed):
     began = time.process_time()
     make = TASKS[task]
-    run = ecmem.train(make(), steps=steps, seed=seed, threads=1, eval_episodes=0, progress=False)
-    seconds = time.process_time() - began
+    shares = {}
+
+    def judge(run, row):
+        if row["step"] in (EARLY, steps):
+            shares[row["step"]] = round(tasks.share_of_the_best(make(), run.predict), 3)
+
+    settings = {"threads": 1, "eval_every": EARLY, "eval_episodes": 1, "progress": False}
+    run = ecmem.train(make(), steps=steps, seed=seed, on_evaluation=judge, **settings)
     return {
         "agent": run.config["agent"],
-        "share": round(tasks.share_of_the_best(make(), run.predict), 3),
-        "CPU seconds": round(seconds),
+        f"share at {EARLY}": shares.get(EARLY),
+        "share": shares[steps],
+        "CPU seconds": round(time.process_time() - began),
     }
 
 

@@ -10,7 +10,6 @@ error on the whole action's Q teaches them all. `ecmem.policy.sequential` has th
 `ecmem.agents.myopia` the rival that acts where an action's future is only noise.
 """
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -27,6 +26,7 @@ from ecmem.core.settings import Settings, setting
 from ecmem.exploration.explorers import EpsilonDecay
 from ecmem.learning.algorithm import Algorithm, Loss, Tensor, Tensors
 from ecmem.learning.config import LearnerConfig
+from ecmem.networks import lasso
 from ecmem.networks.backend import tf
 from ecmem.networks.perceptron import Perceptron
 from ecmem.networks.sequential import InTurnValues
@@ -106,13 +106,11 @@ class SDQN(Algorithm):
         return loss, errors
 
     def after_update(self, errors: Tensor) -> None:
-        """The lasso's proximal step (Tibshirani, 1996), which keeps noise from being learnt."""
+        """Shrink the weights, which keeps noise from being learnt, and hand them to the policy."""
         for network, factor in zip(self.learnt, (1, _REWARD_LASSO), strict=False):
             assert isinstance(network, Perceptron)
-            amount = self.make.rate * tf.minimum(factor * self.shrinkage, _MAX_SHRINKAGE)
-            for layer in *network.layers, network.head:
-                kernel = layer["kernel"]
-                kernel.assign(kernel - tf.clip_by_value(kernel, -amount, amount))
+            share = tf.minimum(factor * self.shrinkage, _MAX_SHRINKAGE)
+            lasso.shrink(network, self.make.rate * share)
         if self.myopia:
             self.myopia.copy_to_policy()
 
@@ -122,10 +120,9 @@ class SDQN(Algorithm):
 
     def more_inputs(self, batch: Batch, count: int) -> dict[str, ndarray]:
         self.make.wait()
-        # Adam divides a gradient by its noise in a batch of B rows, so a chance likeness between a
-        # weight's input and N targets moves that weight by about rate·√(B / N) an update.
         agent = self.make.agent
-        by_chance = math.sqrt(agent.config.batch_size / max(agent.steps, len(agent.memory), 1))
+        steps = max(agent.steps, len(agent.memory))
+        by_chance = lasso.drift_by_chance(agent.config.batch_size, steps)
         self.shrinkage.assign(self.config.lasso * by_chance)
         if not self.myopia:
             return {}
