@@ -8,13 +8,19 @@ from ecmem.networks.perceptron import Perceptron
 _MIN_SIZE = 0.3  # of a normalised layer's weights, as a share of their first size
 
 
-def drift_by_chance(batch_size: int, steps: int) -> float:
-    """How far chance moves a weight in one update, as a share of the learning rate: √(B / N).
+class Drift:
+    """How far chance moves a weight in one update, as a `share` of the learning rate: √(B / N).
 
     Adam divides a gradient by its noise in a batch of B rows. So this is what a chance likeness
     between a weight's input and N targets comes to, whatever the targets' scale or noise.
     """
-    return math.sqrt(batch_size / max(steps, 1))
+
+    def __init__(self) -> None:
+        self.share = tf.Variable(0.0)
+        self.variables = [self.share]
+
+    def follow(self, batch_size: int, steps: int) -> None:
+        self.share.assign(math.sqrt(batch_size / max(steps, 1)))
 
 
 def shrink(network: Perceptron, amount: Tensor) -> None:

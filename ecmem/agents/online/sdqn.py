@@ -84,7 +84,7 @@ class SDQN(Algorithm):
             self.myopia = make.keep("myopia", myopia)
         (self.target_network,) = make.targets("target_network", self.critics)
         self.optimizer = make.optimizer("optimizer", self.learnt)
-        self.shrinkage = tf.Variable(0.0)  # as a share of the learning rate
+        self.drift = make.keep("drift", lasso.Drift())
 
     def next_values(self, next_obs: Tensor, noise: Tensor) -> Tensors:
         return self.masked_values(next_obs, noise, None)
@@ -109,7 +109,7 @@ class SDQN(Algorithm):
         """Shrink the weights, which keeps noise from being learnt, and hand them to the policy."""
         for network, factor in zip(self.learnt, (1, _REWARD_LASSO), strict=False):
             assert isinstance(network, Perceptron)
-            share = tf.minimum(factor * self.shrinkage, _MAX_SHRINKAGE)
+            share = tf.minimum(factor * self.config.lasso * self.drift.share, _MAX_SHRINKAGE)
             lasso.shrink(network, self.make.rate * share)
         if self.myopia:
             self.myopia.copy_to_policy()
@@ -121,9 +121,7 @@ class SDQN(Algorithm):
     def more_inputs(self, batch: Batch, count: int) -> dict[str, ndarray]:
         self.make.wait()
         agent = self.make.agent
-        steps = max(agent.steps, len(agent.memory))
-        by_chance = lasso.drift_by_chance(agent.config.batch_size, steps)
-        self.shrinkage.assign(self.config.lasso * by_chance)
+        self.drift.follow(agent.config.batch_size, steps=max(agent.steps, len(agent.memory)))
         if not self.myopia:
             return {}
         self.myopia.reconsider(batch)
