@@ -27,6 +27,14 @@ _IMPLICIT: dict[str, Stored] = {
     "window": {"watkins": False, "watkins_floor": 0.0},
 }
 
+# The same for version 2, which had none of these settings.
+_NEW_IN_VERSION_3: dict[str, Stored] = {
+    "priority_beta": {"history": False, "policy_lag": False, "recent_steps": 0},
+    "smoothing_noise": {"saturation_fades": False},
+    "target_entropy": {"scale_values": False, "cap_values": False},
+    "scale_values": {"drop_idle_inputs": False},
+}
+
 _STORAGE = ("store", "links", "stacks", "priorities", "index", "blocks", "trees")
 _AGENTS = {
     "episodic": ("gem", "mfec", "nec", "emac"),
@@ -76,11 +84,9 @@ def config(stored: Mapping[str, Any]) -> Stored:
         settings = implicit | settings
     if version < 3:
         _mark_automatic(settings)
-        if "priority_beta" in settings:  # an off-policy learner's
-            settings.setdefault("history", False)
-            settings.setdefault("policy_lag", False)
-        if "scale_values" in settings:
-            settings.setdefault("drop_idle_inputs", False)
+        for sign, values in _NEW_IN_VERSION_3.items():
+            if sign in settings:
+                settings = values | settings
     return given_config(settings | {"format_version": version})
 
 
@@ -90,8 +96,9 @@ def result(stored: Mapping[str, Any]) -> Stored:
     One from before a setting existed does not clash with a plan that leaves it to the agent.
     """
     settings = config(stored)
-    for name in ("history", "policy_lag", "drop_idle_inputs"):
-        if name not in stored:
+    signs = _NEW_IN_VERSION_3.keys() & settings.keys()
+    for sign in signs:
+        for name in _NEW_IN_VERSION_3[sign].keys() - stored.keys():
             settings.pop(name, None)
     return settings
 

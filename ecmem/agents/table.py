@@ -48,7 +48,10 @@ MAIN_SETTINGS = (
 )
 
 _EPISODIC = {"history": "auto"}
-_TD3 = {"gamma": 0.995}  # at 0.99 a fall after some hundred steps costs too little
+_TUNED = {
+    "gamma": 0.995,  # at 0.99 a fall after some hundred steps costs too little
+    "recent_steps": 25_000,
+}
 # Noise on many actions adds up, and so do a critic's errors about them.
 _FEW_ACTIONS = 6
 _CAREFUL = {"exploration_noise": 0.1, "learning_rate": 1e-3}
@@ -59,6 +62,7 @@ _PAPER_ACTOR = {
     "policy_smoothing": 0.0,
     "policy_critic": "first",
     "saturation_cost": 0.001,
+    "saturation_fades": False,
     "scale_values": False,
     "cap_values": False,
     "gentle_warmup": False,
@@ -79,7 +83,9 @@ _TD3_PAPER = _PAPER_ACTOR | {
     "actor_norm": False,
     "critic_norm": False,
 }
-_DDPG = _WIDE | _PAPER_ACTOR | {"policy_delay": 1, "smoothing_noise": 0.0}
+_BEFORE_TD3 = {"policy_delay": 1, "smoothing_noise": 0.0, "target_policy": True}
+_DDPG = _WIDE | _PAPER_ACTOR | _BEFORE_TD3
+_SOFT = {"cap_values": False}  # a value that counts entropy may pass every return
 _GEM = _PAPER_ACTOR | {
     "hidden": (400, 300),
     "learning_rate": 3e-4,
@@ -151,15 +157,19 @@ BUILT_IN = {
     "em-td3": Entry(
         "TD3 with episodic targets",
         "online.td3:TD3",
-        _TD3 | _EPISODIC,
+        _TUNED | _EPISODIC,
         targets="windows",
         with_many_actions=_CAREFUL,
     ),
     "em-ddpg": Entry(
-        "DDPG with episodic targets", "online.ddpg:DDPG", _DDPG | _EPISODIC, targets="windows"
+        "DDPG with episodic targets",
+        "online.ddpg:DDPG",
+        _TUNED | _BEFORE_TD3 | _EPISODIC,
+        targets="windows",
+        with_many_actions=_CAREFUL,
     ),
     "em-sac": Entry(
-        "SAC with episodic targets", "online.sac:SAC", _WIDE | _EPISODIC, targets="windows"
+        "SAC with episodic targets", "online.sac:SAC", _TUNED | _SOFT | _EPISODIC, targets="windows"
     ),
     "em-dqn": Entry(
         "DQN with episodic targets", "online.dqn:DQN", _DQN | _EPISODIC, targets="windows"
@@ -180,7 +190,7 @@ BUILT_IN = {
         replay="episodic.emac:EMAC",
     ),
     "vem": Entry("Offline: expectile values with memory sweeps", "offline.vem:VEM", _VEM),
-    "td3": Entry("Twin delayed DDPG", "online.td3:TD3", _TD3, with_many_actions=_CAREFUL),
+    "td3": Entry("Twin delayed DDPG", "online.td3:TD3", _TUNED, with_many_actions=_CAREFUL),
     "td3-paper": Entry("TD3 with its paper's networks and settings", "online.td3:TD3", _TD3_PAPER),
     "ddpg": Entry("Deep deterministic policy gradient", "online.ddpg:DDPG", _DDPG),
     "noisy-td3": Entry(
@@ -188,7 +198,7 @@ BUILT_IN = {
         "online.noisy_td3:NoisyTD3",
         _WIDE | _PAPER_ACTOR | {"exploration_noise": 0.0},
     ),
-    "sac": Entry("Soft actor-critic", "online.sac:SAC", _WIDE),
+    "sac": Entry("Soft actor-critic", "online.sac:SAC", _WIDE | _SOFT | {"scale_values": False}),
     "dqn": Entry("Deep Q-network, and its later forms", "online.dqn:DQN", _DQN),
     "sdqn": Entry("Sequential DQN, for actions of several parts", "online.sdqn:SDQN", _SDQN),
     "vac": Entry(

@@ -77,6 +77,9 @@ class OffPolicyConfig(HistorySettings, UpdateSettings, LearnerConfig):
     priority_beta: float = setting(
         0.4, "β of prioritized replay: the importance weights' power.", least=0, most=1
     )
+    recent_steps: int = setting(
+        0, "Half of the draws are from so many newest steps, unless prioritized.", least=0
+    )
     hindsight: float = setting(
         0.0,
         "In a goal environment, the share of draws whose goal is one that was achieved; true: 0.8.",

@@ -70,14 +70,16 @@ class Critic:
         else:
             found = self._masked_values(features, noise, allowed(next_mask))
 
-        values = require_finite("a value", found["values"]) * np.float32(self._scale.target)
+        scale = np.float32(self._scale.target)
+        values = require_finite("a value", found["values"]) * scale
+        bonus = found["bonus"] * scale if "bonus" in found else None
         if self._bound:
             values = self._bound.cap(values)
         distance = None
         if next_action is not None:
             codec = algorithm.actions
             distance = codec.distance(found["action"], codec.encode(next_action))
-        return NextValues(values, distance, found.get("bonus"))
+        return NextValues(values, distance, bonus)
 
 
 @dataclass
@@ -98,12 +100,14 @@ class Bootstrap:
     def value_fn(self) -> ValueFunction:
         return self.targets.value_fn(self.critic)
 
-    def draw(self, memory: Drawable, rows: int) -> Batch:
+    def draw(self, memory: Drawable, rows: int, recent: int = 0) -> Batch:
         """Draw so many steps, value their next observations, and give each its `target`."""
         options: dict[str, Any] = {
             "prioritized": self.config.prioritized,
             "beta": self.config.priority_beta,
         }
+        if recent:
+            options["recent"] = recent
         if self.hindsight:
             options["hindsight"] = self.hindsight
         if self.relabel:
@@ -118,11 +122,13 @@ class Experience(NamedTuple):
         memory: the agent's own, or its shards.
         demonstrations: a memory of them, if the agent keeps any apart.
         updates: the numbers of the round's updates.
+        recent: how many of the memory's newest steps get half of the draws.
     """
 
     memory: Any
     demonstrations: Any
     updates: range
+    recent: int = 0
 
 
 class Replay:
@@ -142,7 +148,7 @@ class Replay:
 
     def draw(self, stored: Experience, rows: int) -> Batch:
         """So many steps, each with its `target` and its importance `weight`."""
-        return self.bootstrap.draw(stored.memory, rows)
+        return self.bootstrap.draw(stored.memory, rows, stored.recent)
 
     def prioritize(self, stored: Experience, batch: Batch, errors: ndarray) -> None:
         """Set the priorities of a batch's steps from their `errors` [N]."""

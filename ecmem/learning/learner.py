@@ -129,6 +129,11 @@ class Learner(ActsByPolicy, Agent):
         return self.exploration.warming_up(self.steps)
 
     @property
+    def warm_started(self) -> bool:
+        """Whether its networks came from an earlier run."""
+        return self.exploration.warm_started
+
+    @property
     def greedy_network(self) -> Layers:
         """The network of the greedy policy: the average of the policy's weights, if it has one."""
         self.make.wait()

@@ -46,6 +46,9 @@ class Host(Protocol):
     @property
     def warming_up(self) -> bool: ...
 
+    @property
+    def warm_started(self) -> bool: ...
+
 
 class TargetPair(NamedTuple):
     target: Layers

@@ -112,7 +112,8 @@ class OffPolicy(Learner):
 
         # The parts that adapt see what was drawn.
         self.exploration.learn(batch, self.memory.graph, self.steps, config.gamma)
-        self.value_scale.learn(batch, relabelled=bool(self.bootstrap.relabel))
+        credited = self.memory.graph.has_credit_in_use()
+        self.value_scale.learn(batch, credited, relabelled=bool(self.bootstrap.relabel))
         if self.value_bound:
             self.value_bound.learn(batch, config.gamma, self.updates)
             self.noise_guard.overestimated = self.value_bound.overestimated
@@ -230,7 +231,16 @@ class OffPolicy(Learner):
     def experience(self) -> Experience:
         """What the next round learns from."""
         updates = range(self.updates, self.updates + self.round_updates)
-        return Experience(self.shards or self.memory, self.demonstrations, updates)
+        return Experience(self.shards or self.memory, self.demonstrations, updates, self._recent)
+
+    @property
+    def _recent(self) -> int:
+        """`recent_steps`, once that many are the agent's own. Data has no order of merit."""
+        config = self.config
+        if config.prioritized or self.shards or self.offline_steps is None:
+            return 0
+        own_steps = self.steps - self.offline_steps
+        return config.recent_steps if own_steps >= config.recent_steps else 0
 
     @property
     def round_updates(self) -> int:

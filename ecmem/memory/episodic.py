@@ -320,6 +320,7 @@ class EpisodicMemory:
         next_action: bool = False,
         replace: bool = True,
         inverse: bool = False,
+        recent: int = 0,
         hindsight: Hindsight | None = None,
         relabel: RelabelFunction | None = None,
     ) -> Batch:
@@ -336,6 +337,7 @@ class EpisodicMemory:
             next_action: adds the action taken at `next_obs`, or zeros where `next_id` is -1.
             replace: False draws no step twice.
             inverse: draws in inverse proportion to priority ** alpha.
+            recent: half of the draws are then from so many newest steps, and half from all.
             hindsight: a `Hindsight`, to give some steps a goal that their trajectory achieved.
             relabel: `relabel(memory, batch)` gives the rewards to use, as for `sweep`.
         """
@@ -343,7 +345,7 @@ class EpisodicMemory:
         if n_step is not None:
             n_step = whole_number("n_step", n_step)
         slots, weights = sampling.draw(
-            graph, n, prioritized or inverse, beta, replace=replace, inverse=inverse
+            graph, n, prioritized or inverse, beta, replace=replace, inverse=inverse, recent=recent
         )
         batch = sampling.read_ahead(graph, slots, n_step, relabelled(self, hindsight, relabel))
         if next_action:
@@ -430,6 +432,7 @@ class EpisodicMemory:
         rise: float = 0.9,
         prioritized: bool = False,
         beta: float = 0.4,
+        recent: int = 0,
         hindsight: Hindsight | None = None,
         relabel: RelabelFunction | None = None,
     ) -> Batch:
@@ -449,6 +452,7 @@ class EpisodicMemory:
             rise: the λ of "lean" after a good outcome.
             prioritized: draws a window in proportion to the mean priority ** alpha of its steps.
             beta: the exponent of the importance weights.
+            recent: half of the windows are then from so many newest steps, and half from all.
             hindsight: a `Hindsight`, to give some windows a goal that their trajectory achieved.
             relabel: as for `sweep`. It sees only the rows that are drawn.
         """
@@ -460,9 +464,9 @@ class EpisodicMemory:
             if hindsight:
                 raise InputError("hindsight needs single trajectories; leave it or merge out")
             self.sweep(value_fn, rule=rule, relabel=relabel)
-            return self.sample(n, prioritized=prioritized, beta=beta)
+            return self.sample(n, prioritized=prioritized, beta=beta, recent=recent)
         read_relabelled = relabelled(self, hindsight, relabel)
-        drawn = sweeping.windows(self.graph, n, window, prioritized, beta, read_relabelled)
+        drawn = sweeping.windows(self.graph, n, window, prioritized, beta, read_relabelled, recent)
         estimates = sweeping.ask(value_fn, drawn.rows, len(drawn.slots), rule, drawn.slots)
         return sweeping.sweep_windows(self.graph, drawn, estimates, rule)
 

@@ -575,6 +575,10 @@ class Graph:
             self.credit = Credit(self)
         return self.credit
 
+    def has_credit_in_use(self) -> bool:
+        """Whether the steps' credit differs from their rewards."""
+        return self.credit is not None and self.credit.finding.in_use
+
     def has_noisy_rewards(self) -> bool:
         """Whether credit's last fit found that the rewards are mostly noise."""
         return self.credit is not None and self.credit.finding.noisy

@@ -18,6 +18,8 @@ from ecmem.memory.triples import draw_triples
 SERVED = "served"  # the column that counts a step's draws as anchor, positive and negative
 _SERVED_KIND = (np.int32, (3,))
 
+RECENT_SHARE = 0.5  # of the draws, that are from the `recent` steps alone
+
 # What an n-step transition takes from its last step, and not from its first.
 _FROM_LAST_STEP = ("next_obs", "next_id", NEXT_MASK, "terminated", "truncated")
 
@@ -37,6 +39,16 @@ def check_draw(stored: int, n: int, beta: float, replace: bool = True) -> tuple[
     return n, beta
 
 
+def recent_slots(graph: Graph, recent: int, prioritized: bool) -> tuple[int, int]:
+    """The first slot of the newest `recent` steps, and their number: 0 if they are all steps."""
+    recent = whole_number("recent", recent, 0)
+    if recent and prioritized:
+        raise InputError("recent and prioritized each say which steps to favour; give only one")
+    if not 0 < recent < len(graph):
+        return 0, 0
+    return int(graph.store.slots(graph.store.next_id - recent)), recent
+
+
 def draw(
     graph: Graph,
     n: int,
@@ -44,11 +56,20 @@ def draw(
     beta: float,
     replace: bool = True,
     inverse: bool = False,
+    recent: int = 0,
 ) -> tuple[ndarray, ndarray]:
     """The slots [n] of random steps, and their importance weights [n]."""
     n, beta = check_draw(len(graph), n, beta, replace)
+    first_recent, recent_count = recent_slots(graph, recent, prioritized)
+    if recent and not replace:
+        raise InputError("recent may draw a step twice; leave it or replace=False out")
     if not prioritized:
-        return graph.rng.choice(len(graph), n, replace), np.ones(n)
+        slots = graph.rng.choice(len(graph), n, replace)
+        if recent_count:
+            places = graph.rng.integers(recent_count, size=n)
+            is_recent = graph.rng.random(n) < RECENT_SHARE
+            slots = np.where(is_recent, (first_recent + places) % len(graph), slots)
+        return slots, np.ones(n)
     priorities = graph.prioritized()
     if inverse:
         priorities = priorities.inverse(len(graph))

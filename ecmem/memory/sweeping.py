@@ -14,7 +14,7 @@ from ecmem.core.fields import Field, as_numbers
 from ecmem.core.masks import NEXT_MASK
 from ecmem.memory.graph import Graph
 from ecmem.memory.merging import find_nodes
-from ecmem.memory.sampling import Relabelled, check_draw
+from ecmem.memory.sampling import Relabelled, check_draw, recent_slots
 from ecmem.memory.windows import draw_windows, effective_masses
 from ecmem.returns.rules import Estimates, Rule, Steps, keywords_of
 
@@ -186,22 +186,24 @@ def windows(
     prioritized: bool,
     beta: float,
     relabelled: Relabelled | None = None,
+    recent: int = 0,
 ) -> DrawnWindows:
     """Draw `n` rows, in windows of at most `window` linked steps."""
     n, beta = check_draw(len(graph), n, beta)
     width = min(whole_number("window", window), len(graph))
     successors = graph.store.live("successor")
     predecessors = graph.store.live("predecessor")
+    newest = recent_slots(graph, recent, prioritized)
     if prioritized:
         priorities = graph.prioritized()
         tree = (priorities.sums, priorities.masses)
-        slots, following = draw_windows(successors, predecessors, tree, n, width, graph.rng)
+        slots, following = draw_windows(successors, predecessors, tree, newest, n, width, graph.rng)
         masses = effective_masses(
             successors, predecessors, priorities.masses, slots, following, width
         )
         weights = priorities.weights(masses, beta)[:n]
     else:
-        slots, following = draw_windows(successors, predecessors, None, n, width, graph.rng)
+        slots, following = draw_windows(successors, predecessors, None, newest, n, width, graph.rng)
         weights = np.ones(n)
 
     rows = _value_inputs(graph, slots, successors=slots[following])

@@ -16,6 +16,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.core.compiled import kernel
+from ecmem.memory.sampling import RECENT_SHARE
 from ecmem.memory.storage.blocks import find
 
 
@@ -30,10 +31,19 @@ def _walk(links: ndarray, slot: int, max_links: int) -> tuple[int, int]:
 
 
 @kernel
+def _any_slot(size: int, recent: tuple[int, int], rng: np.random.Generator) -> int:
+    first_recent, recent_count = recent
+    if recent_count and rng.random() < RECENT_SHARE:
+        return (first_recent + int(rng.random() * recent_count)) % size
+    return int(rng.random() * size)
+
+
+@kernel
 def draw_windows(
     successors: ndarray,
     predecessors: ndarray,
     tree: tuple[ndarray, ndarray] | None,
+    recent: tuple[int, int],
     count: int,
     width: int,
     rng: np.random.Generator,
@@ -41,14 +51,15 @@ def draw_windows(
     """The slots [M] of windows laid end to end, and each row's next row [M] or -1.
 
     The first `count` rows are the draw; up to `width - 1` more complete the last window.
-    `tree` is a sum tree and its rows' masses, or None for equal ones.
+    `tree` is a sum tree and its rows' masses, or None. Then masses are equal, but for the
+    `recent` steps, which are as `recent_slots` gives them.
     """
     slots = np.empty(count + width, np.int64)
     following = np.empty(count + width, np.int32)
     filled = 0
     while filled < count:
         if tree is None:
-            anchor = int(rng.random() * len(successors))
+            anchor = _any_slot(len(successors), recent, rng)
         else:
             sums, masses = tree
             anchor = find(sums, masses, rng.random() * sums[1])

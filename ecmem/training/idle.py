@@ -45,6 +45,8 @@ def _of_learning(recipe: Recipe) -> Idle:
         yield "with prioritized=false", ("priority_alpha", "priority_beta")
     if isinstance(config, OffPolicyConfig) and (config.prioritized or config.policy_network):
         yield "with prioritized=true, or a policy_network of your own", ("policy_lag",)
+    if isinstance(config, OffPolicyConfig) and config.prioritized:
+        yield "with prioritized=true", ("recent_steps",)
     dqn = _dqn_config(recipe)
     if dqn and not dqn.categorical:
         yield "with categorical=false", ("atoms", "value_min", "value_max")

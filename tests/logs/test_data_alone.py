@@ -70,7 +70,12 @@ def test_it_is_mapped_and_reported_by_the_logs_names(offers_run):
     columns = ecmem.embed(offers_run, method="pca").columns
     assert {"size", "kind=x", "value"} <= columns.keys()
     page = ecmem.report(offers_run.folder, "report.html", rows=100).read_text()
-    for text in ("regrets on data alone", "better than the log", "These rules match", "Credit is off"):
+    for text in (
+        "regrets on data alone",
+        "better than the log",
+        "These rules match",
+        "Credit is off",
+    ):
         assert text in page
     flat = train(offers(100).assign(gain=1.0), OFFERS, eval_episodes=0)
     assert np.isfinite(ecmem.embed(flat).coordinates).all()

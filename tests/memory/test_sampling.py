@@ -117,3 +117,25 @@ def test_a_draw_without_repeats_has_the_chances_that_its_weights_say(prioritized
     assert sorted(memory.sample(6, prioritized=prioritized, replace=False)["id"]) == list(range(6))
     with pytest.raises(ecmem.InputError, match="7 steps without repeats from 6"):
         memory.sample(7, prioritized=prioritized, replace=False)
+
+
+@pytest.mark.parametrize(
+    ("recent", "chances"), [(4, [1 / 7] * 3 + [1 / 7 + 1 / 4] * 4), (7, [1] * 7), (99, [1] * 7)]
+)
+def test_half_of_the_draws_are_of_recent_steps_across_the_end_of_the_ring(recent, chances):
+    batch = counting_memory([9], capacity=7).sample(20_000, recent=recent)
+    assert_drawn_by(batch["id"] - 2, chances)
+    assert_drawn_by(batch["id"][:2000] - 2, chances)  # any slice is a fair batch
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"recent": -1}, "recent"),
+        ({"recent": 2, "prioritized": True}, "give only one"),
+        ({"recent": 2, "replace": False}, "twice"),
+    ],
+)
+def test_recent_is_refused_where_it_could_not_be_honoured(options, cause):
+    with pytest.raises(ecmem.InputError, match=cause):
+        counting_memory([9]).sample(3, **options)

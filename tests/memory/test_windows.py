@@ -76,3 +76,10 @@ def test_prioritized_windows_are_weighted_by_each_rows_true_chance(n):
     ids, weights = independent_rows(memory, n, prioritized=True, beta=1)
     assert_drawn_by(ids, chances)
     np.testing.assert_allclose(weights, WINDOW * priorities.min() / chances[ids])
+
+
+def test_half_of_the_windows_are_anchored_at_recent_steps_across_the_end_of_the_ring():
+    memory = counting_memory([1] * 26, capacity=23)
+    ids, weights = independent_rows(memory, 3, recent=5)
+    assert_drawn_by(ids - 3, [1 / 23] * 18 + [1 / 23 + 1 / 5] * 5)
+    assert (weights == 1).all()

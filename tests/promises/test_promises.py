@@ -14,6 +14,7 @@ import pytest
 import ecmem
 from ecmem import migrations
 from ecmem.agents.table import resolve
+from ecmem.memory.graph import Graph
 from tests.promises.freeze import RESUMED, STOPPED, OwnMemory, as_opened, next_draw, outcome
 
 STORED = Path(__file__).with_name("stored")
@@ -129,7 +130,7 @@ def test_a_migrated_config_leaves_nothing_to_a_default_that_has_changed(entry):
 
 
 @pytest.mark.parametrize("entry", [marked(entry) for entry in RUNS])
-def test_every_stored_run_opens_whole_and_goes_on_learning_as_it_did(entry):
+def test_every_stored_run_opens_whole_and_goes_on_learning_as_it_did(entry, monkeypatch):
     folder = unpacked(entry)
     rounding = {"rtol": 1e-3, "atol": 1e-4}  # processors round differently
     if (folder / "opened.npz").exists():
@@ -137,6 +138,8 @@ def test_every_stored_run_opens_whole_and_goes_on_learning_as_it_did(entry):
         for key, values in np.load(folder / "opened.npz").items():
             np.testing.assert_allclose(found[key], values, err_msg=key, **rounding)
 
+    # Those releases' value scale followed the late payments, which was a fault. All else must hold.
+    monkeypatch.setattr(Graph, "has_credit_in_use", lambda _: False)
     steps = json.loads((folder / "config.json").read_text())["steps"] + RESUMED - STOPPED
     found = outcome(ecmem.resume(folder, steps, progress=False, trust=True))
     expected = np.load(folder / "expected.npz")

@@ -28,6 +28,7 @@ class BRACConfig(OfflineSettings, ActorSettings):
 class BRAC(SAC):
     Config = BRACConfig
     explorer = ActionNoise
+    takes_value_scale = False
     needs_data = True
 
     config: BRACConfig  # type: ignore[assignment]

@@ -3,6 +3,7 @@ Applications".
 
 A state's value is min Q'(s', a') - α·log π(a'|s'). In a sweep, that entropy term is also the bonus
 on the successor's return, so a long return counts the entropy of every step that it passes.
+Under `scale_values`, α is on the critics' scale.
 """
 
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ class SACConfig(ActorSettings):
 class SAC(Algorithm):
     Config: ClassVar[type[Settings]] = SACConfig
     explorer = Explorer
+    takes_value_scale = True
 
     config: SACConfig
     actions: ActionScale

@@ -13,6 +13,7 @@ Actor-Critic Methods".
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
@@ -29,6 +30,9 @@ from ecmem.policy.heads import TanhHead
 from ecmem.policy.network import PolicyDesign
 from ecmem.policy.perceptron import Norm
 
+_MIN_SATURATION_SHARE = 0.1  # of the first cost
+_SATURATION_HALVED_AT = 10_000  # updates
+
 
 @dataclass(frozen=True)
 class TD3Config(ActorSettings):
@@ -41,6 +45,9 @@ class TD3Config(ActorSettings):
     )
     saturation_cost: float = setting(
         0.01, "The cost of the actor's squared output before tanh.", least=0
+    )
+    saturation_fades: bool = setting(
+        True, "Let saturation_cost fall to a tenth, as the critics learn which actions pay."
     )
     target_policy: bool = setting(False, "Take next actions from a target network of the policy.")
     policy_smoothing: float = setting(
@@ -114,7 +121,8 @@ class TD3(Algorithm):
         values = q_values(critics, batch["obs"], action)
         if config.policy_critic == "least":
             values = tf.reduce_min(values, axis=1)
-        saturation = config.saturation_cost * tf.reduce_mean(tf.square(output))
+        cost = batch.get("saturation_cost", config.saturation_cost)
+        saturation = cost * tf.reduce_mean(tf.square(output))
         return saturation - tf.reduce_mean(values), None
 
     def losses(self) -> list[Loss]:
@@ -127,10 +135,21 @@ class TD3(Algorithm):
         return self.make.normal(rows, self.actions.size)
 
     def more_inputs(self, batch: Batch, count: int) -> dict[str, ndarray]:
-        if not self.config.policy_smoothing:
-            return {}
-        batch_size = len(batch["target"]) // count
-        return {"noise": self.make.normal(count, batch_size, self.actions.size)}
+        inputs = {}
+        if self.config.policy_smoothing:
+            batch_size = len(batch["target"]) // count
+            inputs["noise"] = self.make.normal(count, batch_size, self.actions.size)
+        if self.config.saturation_fades:
+            inputs["saturation_cost"] = np.full(count, self.faded_saturation_cost(), np.float32)
+        return inputs
+
+    def faded_saturation_cost(self) -> float:
+        """The cost keeps a new actor gentle, but would hold a good one back from full force."""
+        agent = self.make.agent
+        share = _MIN_SATURATION_SHARE
+        if not agent.warm_started:
+            share = max(share, 1 / (1 + agent.updates / _SATURATION_HALVED_AT))
+        return share * self.config.saturation_cost
 
     def critique(self, obs: Tensor, action: Tensor) -> Tensors:
         return critique(self.critics, obs, action)

@@ -52,13 +52,17 @@ class ValueScale:
         self.online = 1.0
         self.target = 0.0 if adapts else 1.0
 
-    def learn(self, batch: Batch, relabelled: bool) -> None:
-        """Follow the steps that have just been drawn. Relabelled ones show only in targets."""
+    def learn(self, batch: Batch, credited: bool, relabelled: bool) -> None:
+        """Follow the steps that have just been drawn.
+
+        The returns of credit and of relabelled rewards show only in targets. With credit, those of
+        the rewards as paid are left out: one late payment can be many times any value.
+        """
         if not self.adapts:
             self._approach(1.0)  # from the scale of an earlier run, after a fork or a warm start
             return
-        returns = [batch["mc_return"], batch["reward"]]
-        if relabelled:
+        returns = [batch["credit"]] if credited else [batch["mc_return"], batch["reward"]]
+        if credited or relabelled:
             returns.append(batch["target"].reshape(len(batch["reward"]), -1)[:, 0])
         sizes = np.fmax.reduce(np.abs(returns, dtype=float))  # hindsight leaves NaN returns
         if sizes.any():

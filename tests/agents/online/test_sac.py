@@ -59,10 +59,11 @@ def test_em_sac_counts_the_entropy_of_every_step_that_a_return_passes(monkeypatc
     agent = ecmem.make_agent(
         "em-sac", *both, hidden=4, target_rule="blend", blend=1, prioritized=False
     )
+    agent.value_scale.target = 2.0
     monkeypatch.setattr(
         agent.bootstrap.critic,
         "next_values",
-        lambda x, _: {"values": 0 * x + 7, "bonus": np.full(len(x), 4.0)},
+        lambda x, _: {"values": 0 * x + 3.5, "bonus": np.full(len(x), 2.0)},
     )
     rows = agent.bootstrap.draw(memory, 200)
     by_window = {1 + 0.5 * 7, 1 + 0.5 * (4 + 1 + 0.5 * 7), 1 + 0.5 * (4 + 1 + 0.5 * (4 + 1))}
