@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.core.batches import Batch
+from ecmem.formats.episode_ids import EPISODE_ID
 from ecmem.learning.agent import Agent
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.tables.actions import Choices
@@ -71,7 +72,8 @@ def step_columns(steps: Batch, memory: EpisodicMemory) -> dict[str, ndarray]:
     and actions go by the log's own names, or by obs/NAME or action/NAME where those are taken.
     """
     columns: dict[str, ndarray] = {}
-    for key in ("terminated", "truncated", *memory.columns, "action", "obs"):
+    extras = [key for key in memory.columns if key != EPISODE_ID]
+    for key in ("terminated", "truncated", *extras, "action", "obs"):
         name = f"extra/{key}" if key in _RESERVED else key
         columns.update(numbers_in(name, steps[key]))
     schema = Schema.of(memory)

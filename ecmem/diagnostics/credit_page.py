@@ -133,8 +133,11 @@ def _episodes(explanation: Explanation, count: int, colours: dict[str, str]) -> 
         if colours:
             by_action = [colours[action] for action in explanation.choices[number][-len(paid) :]]
         rewards = explanation.episodes[number][0]
+        name = explanation.names[number]
+        if not name:
+            name = f"trajectory {number + 1}"
         picture = _Episode(
-            title=f"Trajectory {number + 1}, paid {rewards.sum():.4g}",
+            title=f"{name}, paid {rewards.sum():.4g}",
             first_step=len(rewards) - len(paid) + 1,
             last_step=len(rewards),
             paid=_bars(paid, plain, scale=all_paid),

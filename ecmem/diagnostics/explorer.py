@@ -22,7 +22,15 @@ from ecmem.diagnostics.columns import SIGNED, TITLES, step_columns
 from ecmem.diagnostics.frames import frames_of
 from ecmem.diagnostics.page_steps import Trajectories
 from ecmem.diagnostics.projection import nearest
-from ecmem.diagnostics.step_fields import MAX_FIELDS, StepField, count_of_inputs, stored_fields
+from ecmem.diagnostics.step_fields import (
+    MAX_FIELDS,
+    StepField,
+    count_of_inputs,
+    stored_fields,
+)
+from ecmem.memory.episodic import EpisodicMemory
+from ecmem.memory.storage.episode_names import episode_names
+from ecmem.tables.schema import Schema
 
 _NEIGHBOURS = 6  # that are shown of a step
 _SHADES = 64  # of a palette
@@ -107,7 +115,7 @@ def page_data(
         "color": colour,
         "fields": [_field(field, drawn) for field in fields],
         "inputs_left_out": max(input_count - MAX_FIELDS, 0),
-        "trajectories": _trajectories(trajectories, figures["trajectory"][rows]),
+        "trajectories": _trajectories(memory, trajectories, figures["trajectory"][rows]),
         "layouts": _layouts(chart, training),
         "frames": frames_of(memory, chart.run, to_render)._asdict(),
     }
@@ -158,11 +166,16 @@ def _ids_to_render(
     return ids[np.sort(first_places)][:count]
 
 
-def _trajectories(trajectories: Trajectories, owners: ndarray) -> dict[str, object]:
+def _trajectories(
+    memory: EpisodicMemory, trajectories: Trajectories, owners: ndarray
+) -> dict[str, object]:
     """What is true of each whole trajectory that the page has a step of. `owners` is [S]."""
+    store = memory.graph.store
     numbers = np.unique(owners)
+    a_step_of_each = memory.ids()[trajectories.peaks[numbers - 1]]
     return {
         "numbers": _packed(numbers),
+        "names": episode_names(store, Schema.of(memory), store.slots(a_step_of_each)),
         "lengths": _packed(trajectories.lengths[numbers - 1]),
         "paid": _packed(trajectories.paid[numbers - 1], in_full=True),
     }

@@ -13,6 +13,7 @@ from ecmem.core.batches import Batch
 from ecmem.core.fields import with_tuples
 from ecmem.core.masks import MASK, NEXT_MASK
 from ecmem.diagnostics.columns import numbers_in
+from ecmem.formats.episode_ids import EPISODE_ID
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.tables.actions import Choices
 from ecmem.tables.features import Categorical, Feature
@@ -135,7 +136,7 @@ def _other(steps: Batch, memory: EpisodicMemory, schema: Schema | None) -> Itera
         if key == MASK and schema and schema.labels:
             for label, allowed in zip(schema.labels, steps[key].T, strict=False):
                 yield StepField(f"{key}/{label}", f"{label} allowed", "other", allowed, _NO_OR_YES)
-        elif key != NEXT_MASK:
+        elif key not in (NEXT_MASK, EPISODE_ID):
             for field in _numbers(key, steps[key], "other"):
                 yield field._replace(name=f"extra/{field.name}")
 

@@ -8,6 +8,7 @@ from numpy import ndarray
 from ecmem.core.batches import rows_of
 from ecmem.core.errors import InputError
 from ecmem.formats.edges import FLAGS, Told, edges_of
+from ecmem.formats.episode_ids import EPISODE_ID, as_bytes
 from ecmem.formats.flat import from_columns
 from ecmem.formats.keys import EXTRAS
 from ecmem.formats.source import Source
@@ -72,6 +73,9 @@ def _source(table: Table, schema: Schema, told: Told, notes: list[str]) -> Sourc
         _require_filled(steps[role], rows, table, listed(schema.roles[role]))
 
     extras = _how_actions_were_chosen(steps, rows, table, schema)
+    if schema.stated and "episode" in schema.roles:
+        codes, ids = table[schema.roles["episode"]].distinct
+        extras[EPISODE_ID] = as_bytes(ids)[codes[rows]]
     paid = {role: steps.pop(role) for role in (*RUNNING_ROLES, *FINAL_ROLES) if role in steps}
     if paid:
         payments = Payments(table, schema, rows, _last_rows(steps, len(rows), schema))

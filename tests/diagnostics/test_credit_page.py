@@ -41,8 +41,8 @@ def test_a_log_s_page_says_which_action_earns_where_with_its_sign_and_fits_a_pho
     sentence = "drug aspirin earns 1 more where age is 70, and 1 less where age is 30."
     assert sentence in [each.text for each in page.all(".verdicts li")]
     assert {each.text for each in page.all(".actions span")} == {"drug aspirin", f"drug {LABEL}"}
-    best = log["health"].max()
-    assert page.one("figcaption").text.endswith(f"paid {best:.4g}")
+    best = log[log["health"] == log["health"].max()].iloc[-1]
+    assert page.one("figcaption").text == f"patient {best['patient']}, paid {best['health']:.4g}"
     page.resize(PHONE)
     assert page.fits()
     assert browser.title == "ecmem credit"

@@ -157,13 +157,16 @@ def test_a_log_s_step_is_in_its_own_words_which_stay_text_and_fit_a_phone(browse
     lines = page.lines(".step")
     cells = ["aspirin", "75", "45%", "123456.8", "2024-03-31", LABEL]
     assert lines[:6] == [list(pair) for pair in zip(["drug", *inputs], cells, strict=True)]
+    assert page.one(".step h3").text == "patient P-17, step 1 of 2"
     titles = [title for title, _ in lines]
     assert len(set(titles)) == len(titles)
     assert dict(lines)["Steps stored since"] == "3"
     assert page.one(".legend p").text.startswith("age")
     assert page.fits()
 
-    page.canvas.send_keys(Keys.DOWN, Keys.RIGHT, "a")
+    page.one(".search").send_keys("<IMG", Keys.ENTER)
+    assert page.one(".step h3").text == f"patient {LABEL[:30]}, step 2 of 2"
+    page.canvas.send_keys("a")
     assert dict(page.lines(".step"))["age"] == "empty"
     assert page.lines(".region")[1] == ["drug aspirin", "75%", "", "75%"]
     page.choose(".colour", "action/drug")

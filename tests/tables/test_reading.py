@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,9 @@ def test_every_form_of_it_gives_the_same_steps(form):
     if form == "semicolons":
         source.write_bytes(VISITS.replace(",", ";").replace(".", ",").encode("utf-16"))
     elif form == "title":
-        source.write_text("Age,by patient\n\n" + VISITS.upper().replace("\n", "\r\n,,,\r\n"))
+        shouted = re.sub(",.*", lambda cells: cells[0].upper(), VISITS)  # ids are kept as written
+        shouted = shouted.replace("patient", "PATIENT")
+        source.write_text("Age,by patient\n\n" + shouted.replace("\n", "\r\n,,,\r\n"))
     elif form == "parquet":
         frame.to_parquet(source)
     elif form == "spaces":

@@ -64,7 +64,7 @@ class Steps {
     const paid = unpack(data.trajectories.paid);
     this.trajectories = [...unpack(data.trajectories.numbers)].map((number, place) => ({
       place,
-      name: `trajectory ${number}`,
+      name: data.trajectories.names[place] || `trajectory ${number}`,
       members: members.get(number),
       length: lengths[place],
       paid: paid[place],

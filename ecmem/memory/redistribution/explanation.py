@@ -13,6 +13,7 @@ from ecmem.memory.redistribution.causes import Causes
 from ecmem.memory.redistribution.column import CLOSES, Credit
 from ecmem.memory.redistribution.effects import ANY, LEVELS, Effects, verdicts
 from ecmem.memory.redistribution.steps import StoredSteps
+from ecmem.memory.storage.episode_names import episode_names
 from ecmem.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class Explanation:
     effects: "DataFrame" = field(repr=False)
     tables: list[Effects] = field(repr=False)  # the effects, with their levels in words
     choices: list[ndarray] = field(repr=False)  # each episode's [T] in words, if actions are such
+    names: list[str] = field(repr=False)  # what its log calls each episode, or ""
     fresh: bool = False
 
     def plot(self, episode: int = -1) -> "Figure":
@@ -123,6 +125,7 @@ def explain(graph: StoredSteps, credit: Credit, schema: Schema | None, fresh: bo
         effects=pd.DataFrame(_rows_of(tables), columns=["action", "input", *LEVELS]),
         tables=tables,
         choices=[] if choices is None else [choices[slots] for slots in episodes],
+        names=episode_names(graph.store, schema, np.array([slots[0] for slots in episodes], int)),
         fresh=fresh,
     )
 
