@@ -58,12 +58,13 @@ def _paying_rows(steps: LatestSteps) -> ndarray:
     is_whole = steps.column("predecessor")[steps.firsts] < 0
     _, pending = graph.payments.of(steps.slots)
     lasts = np.flatnonzero(ends & is_whole & ~pending & (steps.previous >= 0))
+    lasts = lasts[-_MAX_EPISODES:]
     rewards = steps.column("reward")
-    if len(lasts) < _MIN_EPISODES or not np.ptp(rewards[lasts]):
+    if len(lasts) < _MIN_EPISODES or not standardised(rewards[lasts, None]).size:
         return lasts[:0]
     if len(lasts) * rewards[lasts].var() < _MIN_SHARE * (~ends).sum() * rewards[~ends].var():
         return lasts[:0]
-    return lasts[-_MAX_EPISODES:]
+    return lasts
 
 
 class _Episodes:
@@ -88,20 +89,19 @@ class _Episodes:
         self.pasts: list[Past] = []
         columns = [np.zeros((len(lasts), 0))]
         for base in bases:
-            totals, values = self._totals(
-                flatten(steps.tracker(base).action_space, steps.actions), obs
-            )
+            actions = flatten(steps.tracker(base).action_space, steps.actions)
+            totals, values = self._totals(actions, obs)
             self.pasts += [base._replace(totals=(*base.totals, total)) for total in totals]
             columns.append(values)
         every_total = np.column_stack(columns)
-        is_new = [past.totals[-1] not in known.totals for past in self.pasts]
+        is_new = np.array([past.totals[-1] not in known.totals for past in self.pasts], bool)
         kept = np.flatnonzero(is_new & (np.ptp(every_total, axis=0) > 0))
         self.pasts = [self.pasts[index] for index in kept]
         self.totals = every_total[:, kept]
 
         # What is shown at the end, with the totals that are known after the last action too.
         last_obs = flatten(graph.observation_space, graph.read_next_obs(steps.slots[lasts]))
-        known_totals = every_total[:, np.logical_not(is_new)]
+        known_totals = every_total[:, ~is_new]
         shown = np.column_stack([known_totals, last_obs, steps.shown(known, lasts)])
         self._shown = standardised(shown)
         sums = self._sums(np.column_stack([np.ones(len(obs)), obs, obs**2]))
@@ -109,6 +109,8 @@ class _Episodes:
 
     def _totals(self, actions: ndarray, obs: ndarray) -> tuple[list[Total], ndarray]:
         """Each total of the flat `actions` [T, A] and `obs` [T, D], and its values [E, K]."""
+        if actions.shape[1] > MAX_PRODUCTS:
+            return [], np.zeros((len(self._lasts), 0))
         totals = [Total(action) for action in range(actions.shape[1])]
         values = [self._sums(actions)]
         if actions.shape[1] * obs.shape[1] <= MAX_PRODUCTS:

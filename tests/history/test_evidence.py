@@ -156,6 +156,37 @@ def test_a_total_of_one_part_of_an_action_is_found_and_named():
     assert chosen == ["the running total of obs[2] times action/take=1"]
 
 
+SPACES = [
+    gymnasium.spaces.Discrete(1),
+    gymnasium.spaces.Discrete(4, start=-1),
+    gymnasium.spaces.MultiDiscrete([3, 3, 2]),
+    gymnasium.spaces.MultiBinary(2),
+    gymnasium.spaces.Box(0, 9, (2,), np.int64),
+    gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(2), gymnasium.spaces.Box(-1, 1, ())]),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_noise_in_any_spaces_shows_nothing(seed):
+    rng = np.random.default_rng(seed)
+    obs_space = SPACES[seed % 6]
+    action_space = gymnasium.spaces.Discrete(210) if seed == 7 else SPACES[rng.integers(6)]
+    obs_space.seed(seed)
+    action_space.seed(seed + 1)
+    mean_payment = rng.choice([0.0, 1e9])
+    memory = ecmem.EpisodicMemory(600, obs_space, action_space)
+    obs = obs_space.sample()
+    for _ in range(700):
+        next_obs = obs_space.sample()
+        ends = rng.random() < 0.2
+        reward = rng.normal(mean_payment) if ends else 0.0
+        memory.add(obs, action_space.sample(), reward, next_obs, ends, False)
+        obs = obs_space.sample() if ends else next_obs
+    past, gains = choose_past(memory.graph, NOTHING)
+    assert past == NOTHING
+    assert np.isfinite([each.gain for each in gains]).all()
+
+
 @pytest.mark.parametrize("terminated", [True, False])
 def test_steps_that_are_all_alike_show_nothing(terminated):
     space = gymnasium.spaces.Discrete(1)
