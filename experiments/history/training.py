@@ -1,16 +1,16 @@
-"""The default agent's return on tasks that hide their state, with history and without.
+"""The default agent on tasks that pay late or hide their state, beside itself without each part.
 
     python -m experiments.history.training experiments/results/history/training.csv
 
-Each run adds a row to the file, and runs that are there already are passed over. The defaults were
-tuned on seeds from 100 on. The last four tasks need: pip install popgym
+Each run adds a row to the file, and runs that are there already are passed over. At the end it
+prints the medians. The defaults were tuned on seeds from 100 on. POPGym's tasks need:
+pip install popgym
 """
 
-import argparse
 import itertools
 import re
 import time
-from pathlib import Path
+from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
@@ -19,29 +19,58 @@ import pandas as pd
 
 import ecmem
 from ecmem.learning import history
+from ecmem.memory.redistribution import column
+from experiments.history.further_tasks import FURTHER
+from experiments.history.jobs import add_rows, parser_for
 
 
 class Task(NamedTuple):
+    """`random` and `best` are returns. Where the best is not known, a good policy's stands in."""
+
     env: str
+    random: float
+    best: float
+    episodes: int = 500  # that a policy is judged on
     steps: int = 30_000
-    episodes: int = 200  # that a policy is judged on
     env_kwargs: dict | None = None
 
 
-OWN = "experiments.history.tasks"
+def popgym(name, random):
+    return Task(f"popgym:popgym-{name}-v0", random, best=1.0, episodes=50, steps=100_000)
+
+
+LATE = "experiments.credit.tasks"
+HIDDEN = "experiments.history.tasks"
 TASKS = {
-    "TMaze": Task(f"{OWN}:TMaze"),
-    "HiddenPipeline": Task(f"{OWN}:HiddenPipeline"),
-    "LateAction": Task(f"{OWN}:LateAction"),
-    "BlindCartPole": Task(f"{OWN}:BlindCartPole", episodes=20),
-    "HiddenQuota": Task(f"{OWN}:HiddenQuota", episodes=500),
-    "TMaze of 100": Task(f"{OWN}:TMaze", episodes=50, env_kwargs={"length": 100}),
-    "CartPole": Task("CartPole-v1", episodes=10),
-    "Hopper": Task("Hopper-v5", episodes=5),
-    "PositionOnlyCartPoleHard": Task("popgym:popgym-PositionOnlyCartPoleHard-v0", episodes=20),
-    "RepeatPreviousEasy": Task("popgym:popgym-RepeatPreviousEasy-v0", episodes=50),
-    "RepeatFirstEasy": Task("popgym:popgym-RepeatFirstEasy-v0", episodes=50),
-    "CountRecallEasy": Task("popgym:popgym-CountRecallEasy-v0", episodes=50),
+    "EasyPlusXor": Task(f"{LATE}:EasyPlusXor", 10, 20),
+    "Bump": Task(f"{LATE}:Bump", -0.45, 4.47),
+    "SendAndDose": Task(f"{LATE}:SendAndDose", 0, 7.5),
+    "ThreeWay": Task(f"{LATE}:ThreeWay", 0, 5),
+    "Budget": Task(f"{LATE}:Budget", 1.16, 6.73),
+    "Quota": Task(f"{LATE}:Quota", -1.84, 4.75),
+    "HiddenBudget": Task(f"{HIDDEN}:HiddenBudget", 1.16, 6.73),
+    "HiddenQuota": Task(f"{HIDDEN}:HiddenQuota", -1.84, 4.75),
+    "Fatigue": Task(f"{HIDDEN}:Fatigue", 0.6, 1.87),
+    "TMaze": Task(f"{HIDDEN}:TMaze", 0, 1),
+    "HiddenPipeline": Task(f"{HIDDEN}:HiddenPipeline", 64.6, 85.8),
+    "LateAction": Task(f"{HIDDEN}:LateAction", -51.8, -10.7),
+    "BlindCartPole": Task(f"{HIDDEN}:BlindCartPole", 22, 500, episodes=20),
+    "TMaze of 100": Task(f"{HIDDEN}:TMaze", 0, 1, 100, 100_000, {"length": 100}),
+    "PositionOnlyCartPoleHard": popgym("PositionOnlyCartPoleHard", 0.04),
+    "RepeatPreviousEasy": popgym("RepeatPreviousEasy", -0.5),
+    "RepeatFirstEasy": popgym("RepeatFirstEasy", -0.5),
+    "CountRecallEasy": popgym("CountRecallEasy", -0.93),
+    "CartPole": Task("CartPole-v1", 22, 500, episodes=10),
+    "Hopper": Task("Hopper-v5", np.nan, np.nan, episodes=5),
+}
+FURTHER_TASKS = {
+    kind.__name__: Task(f"{kind.__module__}:{kind.__name__}", kind.random_return, kind.best_return)
+    for kind in FURTHER
+}
+VARIANTS = {
+    "default": {},
+    "redistribute=false": {"redistribute": False},
+    "history=false": {"history": False},
 }
 
 
@@ -59,58 +88,88 @@ def mean_return_without_state(run, episodes):
     return total / episodes
 
 
-def measure(task, setting, seed):
-    choose_past = history.choose_past
+@contextmanager
+def timed(module, name):
+    """Gives a list, to which each call of that function adds its CPU time."""
+    function = getattr(module, name)
     spent = []
 
-    def timed(*arguments):
+    def with_a_clock(*arguments):
         began = time.thread_time()
-        chosen = choose_past(*arguments)
+        result = function(*arguments)
         spent.append(time.thread_time() - began)
-        return chosen
+        return result
 
+    with mock.patch.object(module, name, with_a_clock):
+        yield spent
+
+
+def measure(task, settings, seed):
     began = time.process_time()
-    with mock.patch.object(history, "choose_past", timed):
+    with timed(history, "choose_past") as on_history, timed(column, "fit_credit") as on_credit:
         run = ecmem.train(
             task.env,
             env_kwargs=task.env_kwargs or {},
             steps=task.steps,
             seed=seed,
-            history=setting,
+            threads=1,
             eval_episodes=0,
             progress=False,
+            **settings,
         )
     seconds = time.process_time() - began
+    remembered = run.agent.acting_policy().describe_history()
+    with_state = np.mean(run.evaluate(task.episodes))
+    without_state = mean_return_without_state(run, task.episodes) if remembered else with_state
     return {
-        "return": round(np.mean(run.evaluate(task.episodes)), 2),
-        "run.policy": round(mean_return_without_state(run, task.episodes), 2),
+        "return": round(with_state, 2),
+        "run.policy": round(without_state, 2),
         "CPU seconds": round(seconds),
-        "evidence's share": round(sum(spent) / seconds, 3),
-        "remembers": run.agent.acting_policy().describe_history() or "nothing",
+        "credit's share": round(sum(on_credit) / seconds, 3),
+        "history's share": round(sum(on_history) / seconds, 3),
+        "remembers": remembered or "nothing",
     }
 
 
+def medians(rows):
+    """By task and steps: each variant's median, and the default's way from random to the best."""
+    keys = ["task", "steps"]
+    table = rows.pivot_table("return", keys, "variant", aggfunc="median", sort=False)
+    default = rows[rows["variant"] == "default"].groupby(keys, sort=False)
+    table["seeds"] = default.size()
+    columns = ["run.policy", "credit's share", "history's share"]
+    table = table.join(default[columns].median())
+    tasks = [(TASKS | FURTHER_TASKS)[name] for name, _ in table.index]
+    random, best = np.transpose([(task.random, task.best) for task in tasks])
+    table["of the way"] = (default["return"].median().reindex(table.index) - random) / (
+        best - random
+    )
+    return table.round(3)
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="the CSV file to add rows to")
-    parser.add_argument("--only", default="", help="a pattern for the tasks' names")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
-    parser.add_argument("--history", nargs="+", default=["auto", "false"])
-    parser.add_argument("--steps", type=int, help="in place of each task's own")
+    parser = parser_for(__doc__)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--further", action="store_true", help="the tasks that were kept back")
     options = parser.parse_args()
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    names = filter(re.compile(options.only).search, TASKS)
-    for seed, name, setting in itertools.product(options.seeds, names, options.history):
-        task = TASKS[name]._replace(steps=options.steps or TASKS[name].steps)
-        job = {"task": name, "steps": task.steps, "history": setting, "seed": seed}
-        is_new = not options.out.exists()
-        if not is_new:
-            done = pd.read_csv(options.out, dtype={"history": str})[list(job)]
-            if job in done.to_dict("records"):
-                continue
-        row = job | measure(task, setting, seed)
-        print(*row.values(), sep="\t", flush=True)
-        pd.DataFrame([row]).to_csv(options.out, mode="a", header=is_new, index=False)
+    tasks = FURTHER_TASKS if options.further else TASKS
+    names = filter(re.compile(options.only).search, tasks)
+    jobs = [
+        {
+            "task": name,
+            "steps": options.steps or tasks[name].steps,
+            "variant": variant,
+            "seed": seed,
+        }
+        for seed, name, variant in itertools.product(options.seeds, names, options.variants)
+    ]
+
+    def of_a_job(job):
+        task = tasks[job["task"]]._replace(steps=job["steps"])
+        return measure(task, VARIANTS[job["variant"]], job["seed"])
+
+    add_rows(options.out, jobs, of_a_job)
+    print(medians(pd.read_csv(options.out)).to_string())
 
 
 if __name__ == "__main__":
