@@ -137,11 +137,11 @@ def _played(
             return None
         if step_id in shown:
             frames[step_id] = _data_url(frame_of(source.env))
-        _take(source, steps["action"][row])
+        _take(source, rows_of(steps["action"], row))
     return frames
 
 
-def _take(source: Source, action: ndarray) -> None:
+def _take(source: Source, action: ndarray | Batch) -> None:
     """Step a source of one environment with that action."""
     source.step(lambda _: [action])
 

@@ -3,6 +3,7 @@
 import copy
 import shutil
 from functools import partial
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
@@ -15,6 +16,7 @@ import ecmem
 from ecmem.agents.table import default_agent
 from ecmem.core.batches import leaves_of
 from ecmem.core.masks import checked_mask, permits
+from ecmem.diagnostics.frames import frames_of
 from ecmem.policy.calls import action_at
 from tests.comparisons import snapshot
 from tests.probes import TINY
@@ -184,6 +186,22 @@ def test_workers_act_and_their_steps_are_mapped_and_learnt_from_again():
     run.memory.save("steps.pkl")
     again = trained("dict", masked=True, steps=20, data="steps.pkl")
     assert len(again.memory) == len(ids) + 20
+
+
+class Drawn(Picky):
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 1}
+
+    def __init__(self, render_mode=None):
+        super().__init__("nested")
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.full((8, 8, 3), 30 * self.steps, np.uint8)
+
+
+def test_stored_actions_of_several_parts_are_played_again_for_frames():
+    run = ecmem.train(f"{__name__}:Drawn", steps=10, **QUICK)
+    assert frames_of(run.memory, run, np.array([2, 9])).pictures.keys() == {2, 9}
 
 
 def test_a_user_s_exploration_is_given_the_space_s_own_action_and_kept_within_it():
