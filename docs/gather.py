@@ -22,8 +22,8 @@ from docs.figures import table  # noqa: E402
 CONTENTS = {
     "Ways in": "docs/install docs/credit docs/logs docs/tables docs/own-learner examples/tutorial",
     "Ideas": "docs/sweeps docs/history docs/graph docs/exploring docs/update",
-    "Guides": "docs/training docs/parts docs/new-agent docs/maps docs/experiments docs/data "
-    "docs/scaling examples/index",
+    "Guides": "docs/training docs/actions docs/parts docs/new-agent docs/maps docs/experiments "
+    "docs/data docs/scaling examples/index",
     "Measurements": "docs/results docs/speed",
     "Reference": "docs/agents docs/memory docs/replay docs/settings docs/api docs/formats "
     "docs/glossary",
