@@ -26,7 +26,7 @@ from ecmem.history.past import AUTO, NOTHING, HistorySettings, Past, Tracker
 from ecmem.history.policy import Remembering
 from ecmem.history.rivals import MAX_STATE
 from ecmem.history.stored import WithHistory, window_for, without_history
-from ecmem.learning.drawing import Experience, Replay
+from ecmem.learning.drawing import Replay
 from ecmem.learning.recipe import Recipe
 from ecmem.memory.graph import Stream
 from ecmem.memory.sweeping import ValueFunction
@@ -229,7 +229,7 @@ class LearntHistory(History):
         catching_up = min(agent.updates, _MAX_CATCH_UP) if is_new else 0
         for _ in range(1 + catching_up // twin.round_updates):
             updates = range(twin.updates, twin.updates + twin.round_updates)
-            stored = Experience(steps, None, updates)
+            stored = agent.experience._replace(memory=steps, updates=updates)
             batch = twin.draw(stored)
             metrics = twin.learn_from(batch, stored)
 

@@ -165,7 +165,7 @@ class OffPolicy(Learner):
             return (self.history.twin or self).noise_guard.describe()
         if column == HISTORY_COLUMN:
             return self.history.describe()
-        return self._algorithm.describe_switch(column, on)
+        return (self.history.twin or self).algorithm.describe_switch(column, on)
 
     # Building
 

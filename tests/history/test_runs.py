@@ -1,6 +1,7 @@
 """Runs with a history, and what they meet."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -168,6 +169,17 @@ def test_snapshots_have_the_history_of_their_time_and_maps_leave_training_as_it_
     np.testing.assert_allclose(values[900], now, atol=1e-3)  # a snapshot has 16 bits
     ecmem.embed(run, method="pca")
     np.testing.assert_equal(agent.state_dict(), before)
+
+
+def test_the_twin_draws_recent_steps_as_the_agent_would(solved, monkeypatch):
+    agent = ecmem.load_run(solved.folder, trust=True).agent
+    agent.config = replace(agent.config, recent_steps=50)
+    twin = agent.history.twin
+    drawn = []
+    monkeypatch.setattr(twin, "learn_from", lambda batch, _: drawn.append(batch) or {})
+    monkeypatch.setattr(twin.exploration, "metrics", lambda steps: {})
+    agent.run_round()
+    assert np.mean(drawn[0]["id"] >= agent.steps - 54) > 0.3
 
 
 def the_other_way(memory, batch):
