@@ -23,6 +23,7 @@ class _Scored(NamedTuple):
     seed: int
     score: float
     steps_to_solve: float | None  # infinite if it never did; None if the task has no `solved`
+    later_returns: list[float]  # of the evaluations after that step
 
 
 _ByLabel = dict[str, list[_Scored]]  # the runs on one task
@@ -62,10 +63,13 @@ def _scored(job: Job, result: Result, plan: Plan, all_columns: Collection[str]) 
         value = score(curve, plan.summary)
 
     steps_to_solve = None
+    later_returns = []
     if job.task.solved is not None:
         solved = columns["eval_return"] >= job.task.solved
         steps_to_solve = float(columns["step"][solved].min(initial=math.inf))
-    return _Scored(job.seed, value, steps_to_solve)
+        later = columns["eval_return"][columns["step"] > steps_to_solve]
+        later_returns = later[~np.isnan(later)].tolist()
+    return _Scored(job.seed, value, steps_to_solve, later_returns)
 
 
 def _task_lines(
@@ -75,8 +79,13 @@ def _task_lines(
     lines = []
     for label, runs in by_label.items():
         steps = tuple(run.steps_to_solve for run in runs if run.steps_to_solve is not None)
-        line = _line(task.name, label, scores, baseline)
-        lines.append(line._replace(steps_to_solve=steps, planned=planned[task, label]))
+        later_returns = [value for run in runs for value in run.later_returns]
+        line = _line(task.name, label, scores, baseline)._replace(
+            steps_to_solve=steps,
+            planned=planned[task, label],
+            worst_after_solving=min(later_returns, default=None),
+        )
+        lines.append(line)
     return lines
 
 

@@ -34,6 +34,7 @@ class Line(NamedTuple):
     better: Statistic | None  # the probability that a run beats one of the baseline's
     steps_to_solve: tuple[float, ...] = ()  # of each run; infinite if it never did
     planned: int = 0  # the runs that there are to be
+    worst_after_solving: float | None = None  # of all evaluations after their run's first success
 
     @property
     def solving(self) -> tuple[str, str]:
@@ -57,7 +58,8 @@ class Table(list[Line]):
       ends of its 95% interval;
     - `better`, in the same form, the probability that a run beats one of the baseline's; None for
       the baseline itself;
-    - `steps_to_solve`, for each run the first step at which it reached the task's `solved`.
+    - `steps_to_solve`, for each run the first step at which it reached the task's `solved`;
+    - `worst_after_solving`, the lowest return of any evaluation after that, or None.
     """
 
     scored = ""  # what the score is, unless that is the final return
@@ -65,16 +67,22 @@ class Table(list[Line]):
     def cells(self) -> list[tuple[str, ...]]:
         """The table as rows of text, of which the first is the header."""
         with_solving = any(line.steps_to_solve for line in self)
+        goes_on = any(line.worst_after_solving is not None for line in self)
         score = f"IQM{self.scored} [95% interval]"
         header = ["task", "agent", "runs", score, "P(better than baseline)"]
         if with_solving:
             header += ["solved", "median steps to solve"]
+        if goes_on:
+            header.append("worst after solving")
         rows = [tuple(header)]
         for line in self:
             runs = f"{line.runs} of {line.planned}" if line.runs < line.planned else str(line.runs)
             row = [line.task, line.agent, runs, _shown(line.score), _shown(line.better)]
             if with_solving:
                 row += line.solving
+            if goes_on:
+                worst = line.worst_after_solving
+                row.append("" if worst is None else f"{worst:.4g}")
             rows.append(tuple(row))
         return rows
 
@@ -128,6 +136,7 @@ def _as_csv_row(line: Line) -> dict[str, object]:
         **_as_csv_cells("improvement", line.better),
         "solved": solved,
         "median_steps_to_solve": median_steps,
+        "worst_after_solving": line.worst_after_solving,
     }
 
 

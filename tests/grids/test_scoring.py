@@ -63,6 +63,17 @@ def test_any_column_is_scored_by_its_end_its_best_or_its_area(options, expected)
     assert figure.axes[0].lines[0].get_xdata().mean() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("solved", "cells"),
+    [(4, ["2", "10", "4", "2", "10", "2"]), (9, ["1", "", "5", "0", "", ""]), (10, ["0", ""] * 2)],
+)
+def test_a_table_shows_when_runs_solved_their_task_and_their_worst_return_since(solved, cells):
+    tasks = [task | {"solved": solved} for task in GRID["tasks"]]
+    header, ours, rival, *_ = ecmem.experiment(GRID | {"tasks": tasks}, "grid").cells()
+    assert [*ours[5:], *rival[5:]] == cells
+    assert ("worst after solving" in header) == (solved < 10)
+
+
 def test_tables_keep_a_user_s_text_as_text():
     ecmem.experiment(GRID, "grid")
     with open("grid/table.csv") as file:

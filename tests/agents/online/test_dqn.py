@@ -175,3 +175,23 @@ def test_no_value_sinks_far_below_all_possible_returns_on_taxi():
     run = ecmem.train("Taxi-v4", steps=4000, seed=512, **plain)
     states, actions = np.divmod(np.arange(500 * 6), 6)
     assert run.agent.values({"obs": states, "action": actions}).min() > -200
+
+
+@pytest.mark.thorough
+def test_taxi_stays_solved_when_the_noise_guard_comes_on():
+    """It does so at the first success, while most stored actions are random. A collapse is -200."""
+
+    class ForceTheGuard:
+        def on_start(self, run):
+            run.agent.value_bound.overestimated = True
+
+    plain = {"history": False, "redistribute": False, "eval_every": 2500, "eval_episodes": 20}
+    run = ecmem.train("Taxi-v4", steps=40_000, stop_return=0, out="run", progress=False, **plain)
+    assert run.progress[-1]["eval_return"] >= 0
+    steps = run.agent.steps + 10_000
+    guarded = ecmem.resume(
+        "run", steps, out="fork", stop_return=None, callbacks=ForceTheGuard, progress=False
+    )
+    rows = guarded.progress[-4:]
+    assert [row["noise_guard"] for row in rows] == [1] * 4
+    assert min(row["eval_return"] for row in rows) > -20
