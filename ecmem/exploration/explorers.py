@@ -4,6 +4,7 @@ An explorer has its own settings, state and metrics. It turns the policy's distr
 actions into the one that the agent draws from.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.core.actions import ActionScale
+from ecmem.core.annealing import AnnealingSettings
 from ecmem.core.batches import Batch
 from ecmem.core.settings import Settings, setting
 from ecmem.exploration.search import Search
@@ -125,11 +127,15 @@ class ActionNoise(Explorer):
         codec = now.policy.codec
         if not isinstance(codec, ActionScale):
             return now.distribution()
-        return Noisy(now.distribution(), self.config.exploration_noise, codec)
+        return Noisy(now.distribution(), self.deviation(now.step), codec)
+
+    def deviation(self, step: int) -> float:
+        """The noise's standard deviation at that step."""
+        return self.config.exploration_noise
 
 
 @dataclass(frozen=True)
-class SearchSettings(NoiseSettings):
+class SearchSettings(AnnealingSettings, NoiseSettings):
     exploration_noise: float = setting(
         0.2, "The standard deviation of the noise on actions.", least=0
     )
@@ -153,6 +159,9 @@ class NoiseAndSearch(ActionNoise):
     @property
     def may_search(self) -> bool:
         return self.config.search and not (self.guided or self.warm_started)
+
+    def deviation(self, step: int) -> float:
+        return self.config.exploration_noise * math.sqrt(self.config.annealed_share(step))
 
     def acts_at_random(self, step: int) -> bool:
         return self.search.on or self.warming_up(step)

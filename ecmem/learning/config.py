@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal
 
+from ecmem.core.annealing import AnnealingSettings
 from ecmem.core.errors import InputError
 from ecmem.core.imports import as_named
 from ecmem.core.settings import UNSAVED, Settings, convert, setting
@@ -69,7 +70,7 @@ class UpdateSettings(Settings):
 
 
 @dataclass(frozen=True)
-class OffPolicyConfig(HistorySettings, UpdateSettings, LearnerConfig):
+class OffPolicyConfig(AnnealingSettings, HistorySettings, UpdateSettings, LearnerConfig):
     critic_norm: bool = setting(True, "Normalise the critics' hidden layers.")
     prioritized: bool = setting(
         False, "Prioritized replay (PER): draw steps by their last TD error."

@@ -14,7 +14,7 @@ from ecmem.core.errors import InputError
 from ecmem.core.naming import load_function, require_members
 from ecmem.core.settings import UNSAVED
 from ecmem.envs.chance import GlobalGenerators
-from ecmem.learning.config import LearnerConfig
+from ecmem.learning.config import LearnerConfig, OffPolicyConfig
 from ecmem.learning.protocols import HasVariables, Network, Optimizer
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.networks.backend import Tensor, select_device, tf
@@ -88,6 +88,8 @@ class NetworkMaker:
         if not isinstance(config.learning_rate, float):
             self.schedule = load_function("learning_rate", config.learning_rate, "updates")
             first_rate = self.rates(0, 1)[0] if self.schedule else 0.0
+        elif isinstance(config, OffPolicyConfig) and config.anneal_after and not config.optimizer:
+            self.schedule = lambda _: config.learning_rate * config.annealed_share(agent.steps)
         with tf.device(self.device):  # a variable, so that a schedule can set it
             self.rate = tf.Variable(first_rate)
 

@@ -1,4 +1,4 @@
-"""What keeps a continuous agent improving: its value scale, a fading cost and recent draws."""
+"""What keeps a continuous agent improving: its value scale, recent draws and annealing."""
 
 import numpy as np
 import pytest
@@ -62,9 +62,32 @@ def test_the_last_steps_of_given_data_are_not_favoured(name, steps):
     assert share_of_newest(run.agent) == pytest.approx(50 / len(run.memory), abs=0.05)
 
 
+@pytest.mark.parametrize(("step", "share"), [(200, 1), (800, 1 / 4), (5000, 1 / 5)])
+def test_the_noise_falls_as_the_root_of_the_share(step, share):
+    agent = ecmem.make_agent("em-td3", OBSERVATIONS, ACTIONS, anneal_after=200, **TINY)
+    agent.steps = step
+    actions = [agent.act(np.zeros(1, np.float32)) for _ in range(1000)]
+    assert np.std(actions) == pytest.approx(0.2 * share**0.5, rel=0.08)
+
+
 @pytest.mark.slow
-def test_recent_draws_resume_exactly_in_a_memory_that_evicts(tmp_path):
-    settings = QUIET | {"recent_steps": 60, "memory_size": 200}
+def test_annealing_equals_a_schedule_that_spells_it_out():
+    def actions(**settings):
+        run = ecmem.train(STEER, steps=700, exploration_noise=0, **settings, **QUIET)
+        return run.memory.get(run.memory.ids())["action"]
+
+    def schedule(updates):
+        step = 100 + 20 * (updates // 20 + 1)  # at which that update's round comes
+        return 2e-3 * np.clip(120 / step, 0.2, 1)
+
+    annealed = actions(anneal_after=120)
+    np.testing.assert_allclose(annealed, actions(learning_rate=schedule), atol=1e-4)
+    assert not np.allclose(annealed, actions(anneal_after=0), atol=1e-2)
+
+
+@pytest.mark.slow
+def test_recent_draws_and_annealing_resume_exactly_in_a_memory_that_evicts(tmp_path):
+    settings = QUIET | {"recent_steps": 60, "anneal_after": 150, "memory_size": 200}
     whole = ecmem.train(STEER, steps=500, **settings)
     ecmem.train(STEER, steps=310, out=tmp_path / "run", **settings)
     resumed = ecmem.resume(tmp_path / "run", steps=500, progress=False)
