@@ -69,7 +69,23 @@ class _Rule(NamedTuple):
 
 
 def basis_in_words(learnt: Learnt) -> str:
-    """What the learner found, and what it fell back on if it found little."""
+    """What the learner found, what it fell back on if it found little, and what it avoids."""
+    sentences = [_evidence_in_words(learnt)]
+    if learnt.limits:
+        most = " or ".join(map(str, sorted(set(learnt.limits.values()))))
+        sentences.append(
+            f"It limits the repeats of an action to {most} in an episode, as the log does not "
+            "bear out more."
+        )
+    if learnt.memoryless.draws:
+        sentences.append(
+            "Without history no policy is seen to match the log, so run.policy falls back to "
+            f"{OWN_POLICY}: it draws each action at random, with the log's chances."
+        )
+    return " ".join(sentences)
+
+
+def _evidence_in_words(learnt: Learnt) -> str:
     if learnt.basis == BEST_SINGLE:
         return (
             "No input is seen to change which action is best, so the policy falls back to "
@@ -80,13 +96,7 @@ def basis_in_words(learnt: Learnt) -> str:
             f"The evidence on the actions is thin, so the policy falls back to {OWN_POLICY}: "
             "its likeliest action in each state."
         )
-    found = f"On held-out episodes, the actions' effects are best told by: {learnt.basis}."
-    if not learnt.memoryless.draws:
-        return found
-    return (
-        f"{found} Without history no policy is seen to match the log, so run.policy falls back to "
-        f"{OWN_POLICY}: it draws each action at random, with the log's chances."
-    )
+    return f"On held-out episodes, the actions' effects are best told by: {learnt.basis}."
 
 
 def history_in_words(learnt: Learnt, memory: EpisodicMemory) -> str:

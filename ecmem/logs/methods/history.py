@@ -93,6 +93,12 @@ class History:
             parts.append(np.where(log.times[:, None] >= lag, np.roll(events, lag, axis=0), 0))
         return np.column_stack(parts)
 
+    def counted_levels(self) -> list[int]:
+        """The choices whose counts the state tells. Of two, one's count gives the other's."""
+        if len(self.summary) == 2:
+            return [0, 1]
+        return self.summary.argmax(axis=0).tolist()
+
     def action_entries(self) -> ndarray:
         """The indices of the state's entries that tell of actions."""
         entries = np.arange(1, self.size)

@@ -10,7 +10,6 @@ et al., 1994): it can only send always or never. Then it draws its actions as th
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -21,22 +20,13 @@ from ecmem.fitting.losses import Matching
 from ecmem.fitting.sample import Sample
 from ecmem.logs.methods.baseline import Baseline
 from ecmem.logs.methods.chooser import Chooser
-from ecmem.logs.methods.episodes import MIN_EPISODES, Episodes
 from ecmem.logs.methods.estimation import Judge
-from ecmem.logs.methods.history import History
+from ecmem.logs.methods.replay import Path, Replay
 from ecmem.logs.methods.support import Support
 
 _ROUNDS = 3
-_MAX_STEPS = 4000  # that are replayed
 _TOLERANCE = 0.03  # of the log's own regret: a policy that loses no more is good enough
 _NEAR = 0.2  # likewise: one that loses more needs evidence of its own
-
-
-class _Path(NamedTuple):
-    """Episodes as a policy plays them: its `inputs` [N, D + S], and its `actions` [N]."""
-
-    inputs: ndarray
-    actions: ndarray
 
 
 def without_history(baseline: Baseline, teacher: Chooser, as_logged: Chooser) -> Chooser:
@@ -45,10 +35,10 @@ def without_history(baseline: Baseline, teacher: Chooser, as_logged: Chooser) ->
     `as_logged` draws the log's own actions, as told from the observations alone. It is returned,
     unless the student is near the teacher, or the log's real returns show that it earns more.
     """
-    replay = _Replay(baseline.log, baseline.history)
+    replay = Replay(baseline.log, baseline.history)
     log = replay.log
 
-    def regrets(path: _Path) -> ndarray:
+    def regrets(path: Path) -> ndarray:
         effects = teacher.effects(path.inputs)
         rows = np.arange(len(log))
         lost = effects[rows, teacher(path.inputs, log.allowed)] - effects[rows, path.actions]
@@ -84,8 +74,8 @@ def _earns_more(baseline: Baseline, student: Chooser, as_logged: Chooser) -> boo
 
 
 def _students(
-    replay: "_Replay", teacher: Chooser, support: Support, rng: np.random.Generator
-) -> Iterator[tuple[Chooser, _Path]]:
+    replay: Replay, teacher: Chooser, support: Support, rng: np.random.Generator
+) -> Iterator[tuple[Chooser, Path]]:
     """Each student with its path. The first are schedules: they read only what tells the time."""
     log = replay.log
     first_at_its_time = np.array([rows[0] for rows in log.by_time])[log.times]
@@ -100,43 +90,3 @@ def _students(
             student = Chooser(fit.model, support)
             path = replay(student)
             yield student, path
-
-
-class _Replay:
-    """Some of a log's episodes, played again with other actions and the same luck.
-
-    An observation moves from the logged one as a linear model of the step before says it would.
-    """
-
-    def __init__(self, log: Episodes, history: History) -> None:
-        self._history = history
-        causes = np.column_stack([log.obs[:, history.watched], history.summary[log.actions]])
-        causes = causes[~log.last]
-        results = log.obs[log.times > 0][:, history.watched].astype(float)
-        results -= results.mean(axis=0)
-        self._slopes = np.linalg.lstsq(causes - causes.mean(axis=0), results, rcond=1e-8)[0]
-        self._bounds = log.obs.min(axis=0), log.obs.max(axis=0)
-        count = max(_MAX_STEPS * log.count // len(log), MIN_EPISODES)
-        self.log = log.only(np.arange(log.count) % max(log.count // count, 1) == 0)
-
-    def as_logged(self) -> _Path:
-        log = self.log
-        return _Path(np.column_stack([log.obs, self._history.along(log)]), log.actions)
-
-    def __call__(self, chooser: Chooser) -> _Path:
-        log = self.log
-        history = self._history
-        obs = log.obs.astype(float)
-        states = np.zeros((len(log), history.size))
-        actions = log.actions.copy()
-        for time, rows in enumerate(log.by_time):
-            if time:
-                last = rows - 1
-                moved = (obs[last] - log.obs[last])[:, history.watched]
-                changed = history.summary[actions[last]] - history.summary[log.actions[last]]
-                obs[np.ix_(rows, history.watched)] += np.hstack([moved, changed]) @ self._slopes
-                obs[rows] = np.round(np.clip(obs[rows], *self._bounds), 9)
-                states[rows] = history.after(states[last], obs[last], actions[last])
-            inputs = np.column_stack([obs[rows], states[rows]])
-            actions[rows] = chooser(inputs, log.allowed[rows], seed=time)
-        return _Path(np.column_stack([obs, states]), actions)

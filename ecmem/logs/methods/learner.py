@@ -28,6 +28,7 @@ from ecmem.logs.methods.episodes import MIN_EPISODES, Episodes
 from ecmem.logs.methods.history import History
 from ecmem.logs.methods.imitation import without_history
 from ecmem.logs.methods.levels import Levels
+from ecmem.logs.methods.repeats import exceeded, repeat_limits, within_limits
 from ecmem.logs.methods.support import Support
 
 BEST_SINGLE = "the best single action"
@@ -55,6 +56,7 @@ class Learnt:
         values: The mean return from an observation on, for maps. It takes the same inputs.
         choice: The rival models of the actions' effects, with their held-out losses.
         basis: What the policy rests on: a rival's name, `BEST_SINGLE` or `OWN_POLICY`.
+        limits: For each level that has a limit, the most times that an episode may have it.
     """
 
     levels: Levels
@@ -64,6 +66,7 @@ class Learnt:
     values: Additive
     choice: Choice
     basis: str
+    limits: dict[int, int]
 
     @property
     def uses_history(self) -> bool:
@@ -83,6 +86,7 @@ class Learnt:
             values=Additive.fixed(obs_size, np.zeros(1)),
             choice=Choice(OWN_POLICY, ()),
             basis=OWN_POLICY,
+            limits={},
         )
 
     def along(self, log: Episodes, with_history: bool = True) -> ndarray:
@@ -109,6 +113,7 @@ class Learnt:
             "values": self.values.state_dict(),
             "choice": self.choice.state_dict(),
             "basis": self.basis,
+            "limits": [[level, limit] for level, limit in self.limits.items()],
         }
 
     @classmethod
@@ -123,6 +128,7 @@ class Learnt:
             values=Additive.from_state(state["values"]),
             choice=Choice.from_state(state["choice"]),
             basis=state["basis"],
+            limits=dict(state["limits"]),
         )
 
 
@@ -154,9 +160,9 @@ def learn(
     if baseline.history.size:
         guide = _Guide(baseline, obs_size + baseline.history.size, extrapolate)
     effects, errors = _swept(baseline, guide, gamma)
-    values = errors.fit_of_returns.model
-    if blind.lacks_inputs_of(values):
-        values = baseline.fit_values(errors.returns, blind.sample).model
+    values = errors.fit_of_returns
+    if blind.lacks_inputs_of(values.model):
+        values = baseline.fit_values(errors.returns, blind.sample)
     if blind.lacks_inputs_of(effects.best.model):
         effects = _with_or_without_history(baseline, effects, blind.sample)
 
@@ -167,12 +173,17 @@ def learn(
         model = blind.usual.model
     elif not len(model.used_columns()):
         basis = BEST_SINGLE
-    chooser = blind.chooser(model)
-    memoryless = chooser
-    if blind.lacks_inputs_of(model):
-        chooser = guide.chooser(model)
-        as_logged = blind.chooser(blind.usual.model)._replace(draws=True)
-        memoryless = without_history(baseline, chooser, as_logged)
+    chooser, memoryless = _policies(baseline, blind, guide, model)
+    limits = {}
+    if basis != OWN_POLICY:
+        unexplained = errors.returns - values.outputs[:, 0]
+        limits = repeat_limits(baseline, effects, chooser, unexplained, anywhere=extrapolate)
+        limits = exceeded(limits, baseline, chooser) | exceeded(limits, baseline, memoryless)
+    if limits:
+        model = within_limits(limits, baseline, model)
+        chooser, memoryless = _policies(baseline, blind, guide, model)
+        if exceeded(limits, baseline, memoryless):
+            memoryless = blind.as_logged()
     if history == 0:
         chooser = memoryless
     return Learnt(
@@ -180,9 +191,10 @@ def learn(
         history=baseline.history,
         chooser=chooser,
         memoryless=memoryless,
-        values=values.narrowed(obs_size + baseline.history.size),
+        values=values.model.narrowed(obs_size + baseline.history.size),
         choice=effects.choice,
         basis=basis,
+        limits=limits,
     )
 
 
@@ -225,6 +237,21 @@ class _Guide:
     def chooser(self, effects: Additive) -> Chooser:
         """The policy of those effects, which takes the observation and the state."""
         return Chooser(effects.narrowed(self._width), self._support)
+
+    def as_logged(self) -> Chooser:
+        """The policy that draws each level with the log's chances."""
+        return self.chooser(self.usual.model)._replace(draws=True)
+
+
+def _policies(
+    baseline: Baseline, blind: _Guide, guide: _Guide, effects: Additive
+) -> tuple[Chooser, Chooser]:
+    """The policy of those effects, and one with no history: the same, if it needs none."""
+    if not blind.lacks_inputs_of(effects):
+        chooser = blind.chooser(effects)
+        return chooser, chooser
+    chooser = guide.chooser(effects)
+    return chooser, without_history(baseline, chooser, blind.as_logged())
 
 
 def _swept(baseline: Baseline, guide: _Guide, gamma: float) -> tuple[Effects, Errors]:

@@ -14,7 +14,8 @@ from ecmem.fitting.additive import Additive
 from ecmem.fitting.sample import Sample
 from ecmem.policy.distributions import softmax
 
-_MIN_TAKEN = 5  # times, for a level to be chosen anywhere
+MIN_TAKEN = 5  # times, for a level to be chosen anywhere
+
 _MIN_EXPECTED = 12  # times that a level would have been taken on a side, for its absence to tell
 _NEVER = 0.03  # of a level's usual rate: a lower one counts as never
 _MAX_FLOOR = 0.25  # of its usual rate
@@ -42,7 +43,7 @@ class Support(NamedTuple):
         """From the level `taken` [N] in each row. With `anywhere`, only rare ones are ruled out."""
         chances = softmax(behaviour(sample.inputs))
         counts = np.bincount(taken, minlength=chances.shape[1])
-        usable = counts >= min(_MIN_TAKEN, counts.max())
+        usable = counts >= min(MIN_TAKEN, counts.max())
         floors = np.where(usable, 0.0, np.inf)
         rows = {int(level): np.flatnonzero(taken == level) for level in np.flatnonzero(usable)}
         limits = []
