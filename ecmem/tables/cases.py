@@ -11,7 +11,7 @@ from ecmem.core.files import PathLike, as_path
 from ecmem.formats.edges import FLAGS
 from ecmem.tables import headers
 from ecmem.tables.actions import Choices
-from ecmem.tables.columns import any_in_row
+from ecmem.tables.columns import Piece, any_in_row, decimal_of
 from ecmem.tables.episodes import last_of_episodes, order_of
 from ecmem.tables.files import TableFile
 from ecmem.tables.headers import Roles, listed
@@ -19,7 +19,7 @@ from ecmem.tables.opening import with_decisions
 from ecmem.tables.rewards import FINAL_ROLES, RUNNING_ROLES
 from ecmem.tables.schema import Schema
 from ecmem.tables.sheets import Sheet, Table, as_pandas, is_frame
-from ecmem.tables.texts import amount_of
+from ecmem.tables.texts import amount_of, key_of
 from ecmem.tables.totals import without_blank_rows, without_totals
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def read_cases(data: "PathLike | DataFrame", schema: Schema) -> Cases:
     notes: list[str] = []
     source = data if is_frame(data) else as_path(data)
     file = TableFile(source, headers.landmarks(schema.roles))
-    whole = file.read()
+    whole = file.read().following(schema.numerals)
     sheet = without_blank_rows(whole) if "episode" in schema.roles else whole
     unknown_yet = [name for role in _LATER_ROLES for name in listed(schema.roles.get(role, []))]
     sheet = without_totals(sheet, unknown_yet, notes)
@@ -124,9 +124,21 @@ def _as_frame(sheet: Sheet) -> "DataFrame":
     import pandas as pd  # slow to load
 
     frame = pd.DataFrame(dict(enumerate(sheet.cells)))
-    if sheet.origin.decimal == ",":
-        frame = frame.map(_with_a_point)
+    for place, decimal in enumerate(_decimals(sheet)):
+        if decimal == ",":
+            frame[place] = frame[place].map(_with_a_point)
     return frame.set_axis(sheet.header, axis=1)
+
+
+def _decimals(sheet: Sheet) -> list[str | None]:
+    """Each column's decimal mark: as it is read if the schema knows it, and else the file's."""
+    decimals = []
+    for name, cells in zip(sheet.header, sheet.cells, strict=True):
+        if key_of(name) in sheet.origin.numerals:
+            decimals.append(decimal_of(Piece(name, cells, sheet.origin)))
+        else:
+            decimals.append(sheet.origin.decimal)
+    return decimals
 
 
 def _with_a_point(cell: object) -> object:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,11 +12,13 @@ from numpy import ndarray
 
 from ecmem.core.errors import InputError
 from ecmem.tables import dates
+from ecmem.tables.numerals import Numerals, other_mark
 from ecmem.tables.texts import (
     MISSING,
     Amount,
     amount_of,
     is_symbol,
+    key_of,
     list_of,
     says_no_value,
     text_of,
@@ -35,6 +37,11 @@ class Origin(NamedTuple):
     lines: ndarray  # [N], each row's number there
     unit: str = "row"
     decimal: str | None = "."
+    numerals: Mapping[str, Numerals] = {}  # of an earlier table's columns, by `key_of` their names
+
+    @property
+    def is_text_file(self) -> bool:
+        return self.unit == "line"
 
     def fault(self, row: int, text: str) -> InputError:
         return InputError(f"{self.source}, {self.unit} {self.lines[row]}: {text}")
@@ -61,6 +68,11 @@ class Piece:
         if (codes < 0).any():
             texts.append("")  # which the code -1 picks
         return codes, texts
+
+    @cached_property
+    def readings(self) -> tuple[list[Amount | None], str | None]:
+        """The amount in each of its different texts, and the decimal mark that they are read by."""
+        return _read_with_either_mark(self, self.distinct[1])
 
 
 class Column:
@@ -143,6 +155,14 @@ class Column:
             return ""
         return str(Counter(written).most_common(1)[0][0])
 
+    def numerals(self) -> Numerals | None:
+        """How it writes numbers, or None if it has none, or is a frame's and shows no mark."""
+        marks = [mark for mark in map(decimal_of, self.pieces) if mark]
+        if not marks:
+            return None
+        values = self.numbers() if self.holds("biuf") else self.amounts[0]
+        return Numerals.fit(marks[0], values)
+
     def numbers(self) -> ndarray:
         """[N], with NaN for an empty cell, and 1 or 0 for yes or no."""
         if self.holds("biuf"):
@@ -220,38 +240,85 @@ def any_in_row(flags: ndarray) -> ndarray:
     return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
 
 
+def decimal_of(piece: Piece) -> str | None:
+    """The decimal mark that its cells are read by. With no mark in them it is their file's."""
+    if piece.cells.dtype.kind not in "biufmM" and _has_marks(piece):
+        return "." if _is_plain(piece) else piece.readings[1]
+    return piece.origin.decimal if piece.origin.is_text_file else None
+
+
+def _has_marks(piece: Piece) -> bool:
+    return any(isinstance(cell, str) and ("." in cell or "," in cell) for cell in piece.cells)
+
+
+def _is_plain(piece: Piece) -> bool:
+    """Whether its texts are numbers as Python writes them, and no earlier table says otherwise."""
+    earlier = piece.origin.numerals.get(key_of(piece.name))
+    if piece.origin.decimal != "." or (earlier and earlier.decimal != "."):
+        return False
+    return all(map(_PLAIN_NUMBER.fullmatch, piece.distinct[1]))
+
+
 def _amounts(piece: Piece) -> tuple[ndarray, ndarray]:
     if piece.cells.dtype.kind in "biuf":
         return piece.cells.astype(float), np.full(len(piece.cells), "", object)
     codes, texts = piece.distinct
-    if piece.origin.decimal == "." and all(map(_PLAIN_NUMBER.fullmatch, texts)):
+    if _is_plain(piece):
         return np.array(texts, float)[codes], np.full(len(codes), "", object)
-    readings = _read_with_either_mark(piece, texts)
-    for index, reading in enumerate(readings):
-        if reading is None:
-            readings[index] = Amount(np.nan, "" if says_no_value(texts[index]) else NOT_A_NUMBER)
-    values = np.array([reading.value for reading in readings if reading], float)
-    units = np.array([reading.unit for reading in readings if reading], object)
-    return values[codes], units[codes]
+    readings, decimal = piece.readings
+    amounts = []
+    for text, reading in zip(texts, readings, strict=True):
+        amounts.append(reading or Amount(np.nan, "" if says_no_value(text) else NOT_A_NUMBER))
+    values = np.array([amount.value for amount in amounts], float)[codes]
+    units = np.array([amount.unit for amount in amounts], object)[codes]
+    if decimal == ",":  # a float among the texts has a point all the same
+        are_floats = np.array([isinstance(cell, float) for cell in piece.cells], bool)
+        values[are_floats] = piece.cells[are_floats]
+        units[are_floats] = ""
+    return values, units
 
 
-def _read_with_either_mark(piece: Piece, texts: list[str]) -> list[Amount | None]:
-    """By the file's decimal mark, unless the other mark makes amounts of more of the texts."""
-    mark = piece.origin.decimal or "."
+def _read_with_either_mark(
+    piece: Piece, texts: list[str]
+) -> tuple[list[Amount | None], str | None]:
+    """By the mark that makes amounts of more of the texts, or else as `_settled_mark` says."""
+    usual = piece.origin.decimal
+    mark = usual or "."
+    other = other_mark(mark)
     readings = [amount_of(text, mark) for text in texts]
-    other_mark = ".,".replace(mark, "")
     unread = [text for text, reading in zip(texts, readings, strict=True) if reading is None]
-    if piece.origin.decimal and not any(other_mark in text for text in unread):
-        return readings
-    others = [amount_of(text, other_mark) for text in texts]
+    earlier = piece.origin.numerals.get(key_of(piece.name))
+    may_differ = earlier is not None and _has_marks(piece)
+    if usual and not may_differ and not any(other in text for text in unread):
+        return readings, usual
+    others = [amount_of(text, other) for text in texts]
     if others.count(None) < len(unread):
-        return others
-    if piece.origin.decimal is None and others.count(None) == len(unread) and others != readings:
+        return others, other
+    if others.count(None) > len(unread):
+        return readings, mark
+    pairs = zip(texts, readings, others, strict=True)
+    doubtful = [text for text, one, another in pairs if one and another and one != another]
+    if doubtful and _settled_mark(piece, doubtful) == other:
+        return others, other
+    return readings, usual if readings == others else mark
+
+
+def _settled_mark(piece: Piece, doubtful: list[str]) -> str:
+    """The decimal mark of texts that either mark reads: by an earlier table, or by their own."""
+    origin = piece.origin
+    earlier = origin.numerals.get(key_of(piece.name))
+    mark = origin.decimal
+    if earlier:
+        mark = earlier.decimal_in(doubtful, origin.decimal, origin.is_text_file)
+    if mark is None:
+        advice = "give it as numbers, and not as text"
+        if origin.is_text_file:
+            advice = "save it with commas between cells and points in numbers"
         raise InputError(
-            f"{piece.origin.source}: the marks in {piece.name!r} could be decimal or thousands "
-            "marks; save it with commas between cells and points in numbers"
+            f"{origin.source}: the marks in {piece.name!r} could be decimal or thousands marks, "
+            f"as in {doubtful[0]}; {advice}"
         )
-    return readings
+    return mark
 
 
 def _days(piece: Piece, day_first: bool) -> ndarray:

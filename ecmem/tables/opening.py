@@ -10,7 +10,7 @@ from ecmem.tables import headers
 from ecmem.tables.features import Categorical
 from ecmem.tables.files import TableFile
 from ecmem.tables.headers import Roles, listed
-from ecmem.tables.schema import Schema
+from ecmem.tables.schema import Schema, fit_numerals
 from ecmem.tables.sheets import Sheet, Table
 from ecmem.tables.suggestions import suggestion
 from ecmem.tables.totals import without_blank_rows, without_totals
@@ -23,7 +23,8 @@ def open_table(
 ) -> tuple[Table, Roles]:
     """The rows of some files or frames, and their roles: those given, or those of the usual names.
 
-    With the `schema` of an earlier log, they may lack its chances and its masks.
+    With the `schema` of an earlier log, they may lack its chances and its masks. Numbers such as
+    1,200 are read as in that log, or else as in the first of these.
     """
     landmarks = headers.landmarks(roles)
     files = []
@@ -33,9 +34,13 @@ def open_table(
     is_stated = roles is not None
     roles = roles or _usual_roles(files[0], notes)
 
-    sheets = []
+    sheets: list[Sheet] = []
+    numerals = schema.numerals if schema else {}
     for file in files:
-        sheet = without_blank_rows(file.read(_numeric_columns(roles, schema)))
+        if schema is None and len(sheets) == 1:
+            numerals = fit_numerals(Table(sheets), roles)
+        sheet = file.read(_numeric_columns(roles, schema)).following(numerals)
+        sheet = without_blank_rows(sheet)
         sheet = without_totals(sheet, [], notes)
         if not len(sheet):
             raise InputError(f"{file.source} holds no steps")

@@ -1,7 +1,7 @@
 """What a log's columns mean. Every later table comes in through it, and every name goes out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -18,10 +18,19 @@ from ecmem.formats.edges import Told
 from ecmem.formats.source import LEGEND, NAMES
 from ecmem.tables.actions import Actions, Amounts, Choices, fit_actions, grown_choices, read_masks
 from ecmem.tables.columns import joined
-from ecmem.tables.features import Categorical, Feature, Input, Numeric, fit_feature, merged
-from ecmem.tables.headers import Roles, listed
+from ecmem.tables.features import (
+    Categorical,
+    Feature,
+    Input,
+    Numeric,
+    fit_feature,
+    holds_dates,
+    merged,
+)
+from ecmem.tables.headers import Roles, listed, used
 from ecmem.tables.labels import Label
-from ecmem.tables.sheets import Table, is_frame, sheet_of_frame, sheet_of_row
+from ecmem.tables.numerals import Numerals
+from ecmem.tables.sheets import Sheet, Table, is_frame, sheet_of_frame, sheet_of_row
 from ecmem.tables.texts import key_of
 
 if TYPE_CHECKING:
@@ -61,6 +70,7 @@ class Schema:
         ends: what the user said that an episode's last row means.
         episode_length: the most rows of an episode, if the user said.
         day_first: whether a `time` such as 03/04/2024 begins with the day, if that is known.
+        numerals: the decimal mark of each column of numbers that showed one, by `key_of` its name.
     """
 
     roles: Roles
@@ -70,6 +80,7 @@ class Schema:
     ends: str | None = None
     episode_length: int | None = None
     day_first: bool | None = None
+    numerals: Mapping[str, Numerals] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, table: Table, roles: Roles, told: Told, notes: list[str]) -> "Schema":
@@ -92,6 +103,7 @@ class Schema:
             ends=told.ends,
             episode_length=told.length,
             day_first=table[roles["time"]].day_comes_first() if "time" in roles else None,
+            numerals=fit_numerals(table, roles),
         )
 
     # As plain data
@@ -118,6 +130,7 @@ class Schema:
         if stored["actions"]:
             fields = _with_tuples(stored["actions"])
             actions = Choices(**fields) if "labels" in fields else Amounts(**fields)
+        numerals = {key: Numerals(**fields) for key, fields in stored.get("numerals", {}).items()}
         return cls(
             roles=stored["columns"],
             features=tuple(features),
@@ -126,6 +139,7 @@ class Schema:
             ends=stored["ends"],
             episode_length=stored["episode_length"],
             day_first=stored["day_first"],
+            numerals=numerals,
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -139,6 +153,7 @@ class Schema:
             "ends": self.ends,
             "episode_length": self.episode_length,
             "day_first": self.day_first,
+            "numerals": {key: each._asdict() for key, each in self.numerals.items()},
         }
 
     def as_metadata(self) -> dict[str, Any]:
@@ -216,18 +231,21 @@ class Schema:
         """A frame, a list of dicts or one row, as a table."""
         if isinstance(rows, Table):
             return rows
+        return Table([self._sheet_of(rows).following(self.numerals)])
+
+    def _sheet_of(self, rows: Rows) -> Sheet:
         if is_frame(rows):
-            return Table([sheet_of_frame(rows)])
+            return sheet_of_frame(rows)
         if not self.is_one_row(rows):
             import pandas as pd  # slow to load
 
-            return Table([sheet_of_frame(pd.DataFrame(rows), "the rows")])
+            return sheet_of_frame(pd.DataFrame(rows), "the rows")
         if isinstance(rows, list | tuple):
             names = listed(self.roles["obs"])
             if len(rows) != len(names):
                 raise InputError(f"a row needs a cell for each of {', '.join(names):.200}")
             rows = dict(zip(names, rows, strict=True))
-        return Table([sheet_of_row(rows)])
+        return sheet_of_row(rows)
 
     def encode(
         self,
@@ -394,7 +412,25 @@ class Schema:
             actions = actions.merged(other.actions)
         elif isinstance(actions, Choices) and isinstance(other.actions, Amounts):
             actions = other.actions
-        return replace(self, features=features, actions=actions)
+        numerals = {**other.numerals, **self.numerals}
+        return replace(self, features=features, actions=actions, numerals=numerals)
+
+
+def fit_numerals(table: Table, roles: Roles) -> dict[str, Numerals]:
+    """How a first table writes each of the roles' columns of numbers, by `key_of` its name."""
+    labels = [*listed(roles.get("episode", [])), *roles.get("categorical", [])]
+    label_keys = set(map(key_of, labels))
+    fitted = {}
+    for name in used(roles):
+        if key_of(name) in label_keys or name not in table:
+            continue
+        column = table[name]
+        if column.holds_lists() or column.holds("m") or holds_dates(column):
+            continue
+        numerals = column.numerals()
+        if numerals:
+            fitted[key_of(name)] = numerals
+    return fitted
 
 
 def _both(own: ndarray, mask: ArrayLike) -> ndarray:

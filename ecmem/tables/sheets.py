@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from ecmem.core.errors import InputError, hint
 from ecmem.tables.columns import Column, Origin, Piece, joined
+from ecmem.tables.numerals import Numerals
 from ecmem.tables.texts import key_of
 
 if TYPE_CHECKING:
@@ -66,6 +67,10 @@ class Sheet:
         """A sheet of those rows."""
         origin = self.origin._replace(lines=self.origin.lines[rows])
         return Sheet(self.header, [cells[rows] for cells in self.cells], origin)
+
+    def following(self, numerals: Mapping[str, Numerals]) -> "Sheet":
+        """A sheet whose doubtful numbers are read by an earlier table's `numerals`."""
+        return Sheet(self.header, self.cells, self.origin._replace(numerals=numerals))
 
     def with_column(self, name: str, cells: ndarray) -> "Sheet":
         """A sheet with those cells under that name, in place of any that were there."""
