@@ -13,11 +13,15 @@ from ecmem.tables.features import DAY_OR_MONTH, holds_dates
 from ecmem.tables.headers import listed, used
 from ecmem.tables.schema import Schema
 from ecmem.tables.sheets import Table
+from ecmem.tables.texts import key_of, says_no_value
 
 FILL_IT = "fill it in, or remove the row"
 
 _NO_TIME = "write a number, or a date with the year first, as in 2024-03-31 14:00"
 _MIN_ROWS_ALL_UNLIKE = 30  # for a column with no value twice to show that rows cannot repeat
+_MAX_COMPARED = 1000  # pairs of rows that are compared in the columns that have no role
+_MAX_DECIMALS = 6  # a measurement with more is too fine to recur by chance
+_NEAR = 10  # units of a measurement's last digit
 
 
 class Order(NamedTuple):
@@ -75,8 +79,8 @@ def last_of_episodes(last: ndarray | None, flags: list[ndarray], schema: Schema)
 def require_no_repeats(table: Table, schema: Schema, obs: ndarray) -> None:
     """Refuse a row that repeats another, where that cannot be chance. `obs` is [N, ...].
 
-    That is so if they share an episode and a time. With no episodes, it is so if some observation
-    differs between any two rows but these.
+    That is so if they share an episode and a time. With no episodes, it is so if they are alike in
+    every column, with a role or not, and some fine measurement differs between any other two rows.
     """
     roles = schema.roles
     obs = obs.reshape(len(obs), -1)
@@ -86,13 +90,18 @@ def require_no_repeats(table: Table, schema: Schema, obs: ndarray) -> None:
         repeats, originals = _repeats(keys, obs, table, listed(roles.get("action", [])))
         advice = "remove one, or give them different times if both happened"
     elif not roles.keys() & {"episode", "next_obs", *FLAGS} and not schema.episode_length:
-        finest = obs[:, np.argmax([len(np.unique(column)) for column in obs[:1000].T])]
+        place = int(np.argmax([len(np.unique(column)) for column in obs[:1000].T]))
+        finest = obs[:, place]
         count = len(np.unique(finest))
         if count < max(_MIN_ROWS_ALL_UNLIKE, len(obs) / 10):
             return
         others = [name for name in used(roles) if name in table and name not in roles["obs"]]
         repeats, originals = _repeats(finest[:, None], obs, table, others)
-        if count < len(obs) - len(repeats):
+        if not len(repeats) or count < len(obs) - len(repeats):
+            return
+        if len(repeats) <= _near_misses(obs, place):
+            return
+        if _differ_elsewhere(table, used(roles), repeats, originals):
             return
         advice = "remove one, or name a column of ids as episode if both happened"
     else:
@@ -102,6 +111,38 @@ def require_no_repeats(table: Table, schema: Schema, obs: ndarray) -> None:
             f"{table.place(repeats[0])} repeats {table.place(originals[0])}, and "
             f"{len(repeats):,} rows in all repeat another; {advice}"
         )
+
+
+def _near_misses(obs: ndarray, place: int) -> int:
+    """How many observations [N, D] equal another but for the last digits of the input at `place`.
+
+    Where chance makes a few rounded observations equal, it makes many more of them nearly so.
+    """
+    distinct = np.unique(np.column_stack([np.delete(obs, place, axis=1), obs[:, place]]), axis=0)
+    values = distinct[:, -1]
+    otherwise_alike = (distinct[1:, :-1] == distinct[:-1, :-1]).all(axis=1)
+    for decimals in range(_MAX_DECIMALS + 1):
+        rounded = np.round(values.astype(float), decimals)
+        if np.array_equal(rounded.astype(values.dtype), values):
+            gaps = np.round(np.diff(rounded) * 10**decimals)
+            return int(np.count_nonzero(otherwise_alike & (gaps <= _NEAR)))
+    return 0
+
+
+def _differ_elsewhere(table: Table, names: list[str], rows: ndarray, others: ndarray) -> bool:
+    """Whether any of the `rows` [M] differs from its own of the `others` [M] outside the `names`.
+
+    An id does, for one. An empty cell tells nothing.
+    """
+    compared = set(map(key_of, names))
+    for row, other in zip(rows[:_MAX_COMPARED], others[:_MAX_COMPARED], strict=True):
+        own = table.texts_at(row)
+        theirs = table.texts_at(other)
+        for key in (own.keys() & theirs.keys()) - compared:
+            for pair in zip(own[key], theirs[key], strict=False):
+                if pair[0] != pair[1] and not any(map(says_no_value, pair)):
+                    return True
+    return False
 
 
 def _repeats(

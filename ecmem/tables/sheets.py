@@ -11,7 +11,7 @@ from numpy import ndarray
 from ecmem.core.errors import InputError, hint
 from ecmem.tables.columns import Column, Origin, Piece, joined
 from ecmem.tables.numerals import Numerals
-from ecmem.tables.texts import key_of
+from ecmem.tables.texts import key_of, text_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -106,11 +106,23 @@ class Table:
 
     def place(self, row: int) -> str:
         """A row's file and line, in words."""
+        sheet, row = self._in_its_sheet(row)
+        return f"{sheet.origin.source}, {sheet.origin.unit} {sheet.origin.lines[row]}"
+
+    def texts_at(self, row: int) -> dict[str, list[str]]:
+        """All of a row's cells, by `key_of` their names. Several columns may share a name."""
+        sheet, row = self._in_its_sheet(row)
+        texts = defaultdict(list)
+        for name, cells in zip(sheet.header, sheet.cells, strict=True):
+            texts[key_of(name)].append(text_of(cells[row]))
+        return dict(texts)
+
+    def _in_its_sheet(self, row: int) -> tuple[Sheet, int]:
         for sheet in self.sheets:
             if row < len(sheet):
                 break
             row -= len(sheet)
-        return f"{sheet.origin.source}, {sheet.origin.unit} {sheet.origin.lines[row]}"
+        return sheet, row
 
 
 def is_frame(data: object) -> bool:

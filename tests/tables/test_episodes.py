@@ -48,6 +48,29 @@ def test_repeated_rows_are_refused_where_chance_cannot_explain_them():
     assert len(read(log.assign(day=0), **VISITS)[1]["obs"]) == 40
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("ids", [{}, {"id": range(200)}])
+def test_customers_whose_rounded_measurements_meet_by_chance_are_kept(ids, seed):
+    log = log_of(x=np.random.default_rng(seed).uniform(0.5, 2.5, 200).round(3), a=0, **ids)
+    assert log.duplicated(["x", "a", "r"]).any()
+    assert len(read(log)[1]["obs"]) == 200
+    with pytest.raises(ecmem.InputError, match="repeats"):
+        read([log.drop_duplicates("x")] * 2)
+
+
+def test_chance_does_not_explain_a_repeat_of_two_rounded_measurements():
+    log = log_of(x=np.arange(40) / 10, y=np.arange(40)[::-1])
+    with pytest.raises(ecmem.InputError, match="row 40 repeats the frame, row 7"):
+        read(pd.concat([log, log[7:8]]), obs=["x", "y"])
+
+
+def test_a_column_with_no_role_tells_rows_apart():
+    log = log_of(x=np.linspace(0, 1, 40), id=range(40), note=None)
+    assert len(read(pd.concat([log, log[7:8].assign(id=40)]))[1]["obs"]) == 41
+    with pytest.raises(ecmem.InputError, match=r"data\[1\], row 0 repeats data\[0\], row 7"):
+        read([log, log[7:8].assign(note=np.nan, more=1)])
+
+
 def lengths(logs, **roles):
     return np.diff(np.flatnonzero(read(logs, **roles)[1]["terminated"]), prepend=-1).tolist()
 
