@@ -96,6 +96,17 @@ class Additive(NamedTuple):
             trees=self.trees._replace(columns=np.where(asked, self.trees.columns, 0)),
         )
 
+    def scaled(self, factor: float) -> "Additive":
+        """That multiple of its outputs, as a model whose scores are the outputs themselves."""
+        basis = factor * self.basis
+        return self._replace(
+            constant=factor * self.offset + self.constant @ basis,
+            slopes=self.slopes @ basis,
+            trees=self.trees._replace(leaves=self.trees.leaves @ basis),
+            basis=np.eye(len(self.offset)),
+            offset=np.zeros(len(self.offset)),
+        )
+
     def state_dict(self) -> dict[str, ndarray]:
         """Its arrays by name."""
         arrays = self._asdict()

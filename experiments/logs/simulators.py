@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from examples import funnel, inventory
 
@@ -139,6 +139,27 @@ class SmallArm(Simulator):
 
     def earned(self, rows, tables):
         return expit(-2.1 + 0.3 * rows.x0 + 0.45 * tables[0].choice)
+
+
+class Experts(Simulator):
+    """A small log from staff who nearly always choose one of the better of four actions."""
+
+    width = 6
+    episodes = 400
+    slopes = 0.3 * np.random.default_rng(0).normal(size=(width, 4))
+
+    def act(self, rows, rng):
+        chances = 0.9 * softmax(6 * self._effects(rows), axis=1) + 0.025
+        return rng.multinomial(1, chances).argmax(axis=1)
+
+    def best(self, rows):
+        return self._effects(rows).argmax(axis=1)
+
+    def earned(self, rows, tables):
+        return self._effects(rows)[np.arange(len(rows)), tables[0].choice]
+
+    def _effects(self, rows):
+        return rows.iloc[:, : self.width].to_numpy() @ self.slopes
 
 
 class Offers(Simulator):
@@ -338,6 +359,7 @@ SIMS = {
     "triage, no effect": Triage(),
     "rare sales": RareSales(),
     "small arm": SmallArm(),
+    "experts": Experts(),
     "eight offers": Offers(),
     "dose": Dosing(),
     "clinic": Clinic(),

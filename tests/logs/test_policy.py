@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
+from ecmem.policy.distributions import softmax
 from tests.logs.logs import (
     CHANCES,
     NO_WEEK,
@@ -211,3 +212,29 @@ def test_it_finds_an_effect_that_only_a_product_of_two_inputs_tells():
     chosen = train(log, columns, eval_episodes=0).policy(log)
     effects = log.x3 * log.x7
     assert chosen @ effects > 0.85 * effects.clip(lower=0).sum()
+
+
+def test_a_small_log_from_staff_who_choose_well_is_not_replaced_by_something_worse():
+    slopes = 0.3 * np.random.default_rng(1).normal(size=(6, 4))
+    cases = pd.DataFrame(np.random.default_rng(2).normal(size=(2400, 6))).add_prefix("x")
+    effects = cases.to_numpy() @ slopes
+    chances = 0.9 * softmax(6 * effects) + 0.025
+    columns = {"obs": list(cases), "action": "choice", "reward": "result"}
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        rows = rng.choice(len(cases), 400, replace=False)
+        taken = rng.multinomial(1, chances[rows]).argmax(axis=1)
+        results = effects[rows, taken] + rng.normal(size=400)
+        run = train(cases.iloc[rows].assign(choice=taken, result=results), columns, eval_episodes=0)
+        earned = effects[np.arange(len(cases)), run.policy(cases)]
+        assert earned.mean() > np.sum(chances * effects, axis=1).mean()
+        assert "the log's own" in run.findings()
+
+
+def test_where_staff_are_right_about_one_input_it_still_learns_what_they_miss():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(rng.normal(size=(2000, 2)), columns=["seen", "missed"])
+    log["drug"] = (rng.logistic(size=2000) < log.seen).astype(int)
+    log["health"] = log.drug * (log.seen + log.missed) + rng.normal(size=2000)
+    run = train(log, AGES | {"obs": ["seen", "missed"]}, eval_episodes=0)
+    assert np.mean(run.policy(log) == (log.seen + log.missed > 0)) > 0.9

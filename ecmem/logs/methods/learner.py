@@ -21,6 +21,7 @@ from ecmem.fitting.additive import Additive
 from ecmem.fitting.choice import Choice, choose
 from ecmem.fitting.rivals import CONSTANT, LINEAR, Rival, best_of
 from ecmem.fitting.sample import Sample
+from ecmem.logs.methods.anchoring import Trust
 from ecmem.logs.methods.baseline import LONG_DECAY, Baseline, Errors
 from ecmem.logs.methods.chooser import Chooser, best_allowed, ranked
 from ecmem.logs.methods.effects import STANDARD_ERRORS, Effects, effect_rivals, fit_effects
@@ -166,13 +167,7 @@ def learn(
     if blind.lacks_inputs_of(effects.best.model):
         effects = _with_or_without_history(baseline, effects, blind.sample)
 
-    basis = effects.choice.winner
-    model = effects.best.model
-    if _is_own_policy_safer(baseline, blind, effects):
-        basis = OWN_POLICY
-        model = blind.usual.model
-    elif not len(model.used_columns()):
-        basis = BEST_SINGLE
+    basis, model = _best_founded(baseline, blind, effects)
     chooser, memoryless = _policies(baseline, blind, guide, model)
     limits = {}
     if basis != OWN_POLICY:
@@ -283,6 +278,20 @@ def _with_or_without_history(baseline: Baseline, effects: Effects, seen: Sample)
     rivals[f"{effects.choice.winner}, with history"] = effects.best
     best, choice = best_of(rivals, seen, _HISTORY_ERRORS)
     return effects._replace(best=best, choice=choice)
+
+
+def _best_founded(baseline: Baseline, guide: _Guide, effects: Effects) -> tuple[str, Additive]:
+    """What the policy rests on, in words, and the model whose highest output it takes."""
+    trust = Trust.of(baseline, effects, guide.usual)
+    fitted = effects.best.model
+    if not trust.effects or _is_own_policy_safer(baseline, guide, effects):
+        return OWN_POLICY, guide.usual.model
+    if trust.logits:
+        basis = f"{effects.choice.winner}, and the log's own preferences"
+        return basis, trust.stacked(fitted, guide.usual.model)
+    if not len(fitted.used_columns()):
+        return BEST_SINGLE, fitted
+    return effects.choice.winner, fitted
 
 
 def _is_own_policy_safer(baseline: Baseline, guide: _Guide, effects: Effects) -> bool:

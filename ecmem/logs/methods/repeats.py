@@ -73,15 +73,11 @@ def exceeded(limits: dict[int, int], baseline: Baseline, chooser: Chooser) -> di
 def within_limits(limits: dict[int, int], baseline: Baseline, effects: Additive) -> Additive:
     """Those effects, but a level ranks last once it has been taken as often as `limits` allow."""
     penalty = 2 * np.ptp(effects(baseline.sample.inputs), axis=1).max()
-    trees = [effects.trees._replace(leaves=effects.trees.leaves @ effects.basis)]
+    plain = effects.scaled(1.0)
+    trees = [plain.trees]
     for level, limit in limits.items():
         trees += _trees_at_limit(baseline.history, level, limit, baseline.log.horizon, penalty)
-    return effects._replace(
-        constant=effects.constant @ effects.basis,
-        slopes=effects.slopes @ effects.basis,
-        trees=joined(trees),
-        basis=np.eye(len(effects.offset)),
-    )
+    return plain._replace(trees=joined(trees))
 
 
 def _does_count_matter(baseline: Baseline, level: int, unexplained: ndarray, clear: float) -> bool:
