@@ -1,11 +1,15 @@
 """The commands that read stored steps: a memory, a log, or another tool's data."""
 
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 import ecmem
 from ecmem.cli import flags
 from ecmem.cli.flags import LOG_FLAGS, at_least, given
 from ecmem.cli.output import out_for_steps, out_to_remake, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from ecmem.tables.suggestions import Suggestion
 
 
 def inspect_arguments(parser: ArgumentParser) -> None:
@@ -17,12 +21,28 @@ def inspect_arguments(parser: ArgumentParser) -> None:
 
 
 def inspect(options: Namespace) -> None:
-    """Say what a memory holds."""
-    summary = _load_memory(options.memory, options).summary()
+    """Say what a memory or a log holds, or suggest the --columns to read a log by."""
+    from ecmem.tables.suggestions import UnnamedColumnsError
+
+    try:
+        summary = _load_memory(options.memory, options).summary()
+    except UnnamedColumnsError as error:
+        _offer(error.suggestion, options)
+        return
     if options.json:
         print_json(summary)
     else:
         print_table([(name.replace("_", " "), _shown(value)) for name, value in summary.items()])
+
+
+def _offer(suggestion: "Suggestion", options: Namespace) -> None:
+    if options.json:
+        print_json({"suggested_columns": suggestion.columns, "doubts": suggestion.doubts})
+        return
+    say(f"{options.memory} is a table. Say what each column holds, starting from this guess:")
+    say(f"\n  {suggestion.flag}\n")
+    for doubt in ["obs must hold only what was known before the action", *suggestion.doubts]:
+        say(f"- {doubt}")
 
 
 def convert_arguments(parser: ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """From the files and frames that a user gives to one `Table`, with the role of each column."""
 
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from ecmem.tables.files import TableFile
 from ecmem.tables.headers import Roles, listed
 from ecmem.tables.schema import Schema, fit_numerals
 from ecmem.tables.sheets import Sheet, Table
-from ecmem.tables.suggestions import suggestion
+from ecmem.tables.suggestions import UnnamedColumnsError, suggestion
 from ecmem.tables.totals import without_blank_rows, without_totals
 
 CHANCE = "action_prob"  # the role, and the column that `decide` adds
@@ -69,12 +68,14 @@ def with_decisions(sheet: Sheet, roles: Roles) -> Sheet:
 def _usual_roles(file: TableFile, notes: list[str]) -> Roles:
     roles = headers.guessed(file.header, notes)
     if "obs" not in roles:
-        start = shlex.quote(suggestion(file.read(file.header)))
-        raise InputError(
-            f"{file.source} is not an ecmem memory, and has no column of observations; name them "
-            "obs_0, obs_1 and so on, or say what each column holds, starting from "
-            f"--columns {start}"
+        offered = suggestion(file.read(file.header))
+        advice = "; ".join([offered.flag, *offered.doubts])
+        error = UnnamedColumnsError(
+            f"{file.source} is a table with no column of observations; name them obs_0, obs_1 and "
+            f"so on, or say what each column holds, starting from {advice}"
         )
+        error.suggestion = offered
+        raise error
     return roles
 
 

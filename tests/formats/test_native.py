@@ -166,7 +166,7 @@ RECONSTRUCT, EMPTY, _ = np.zeros(1).__reduce__()
         (pickle.dumps(np.array([None])), "holds a ndarray"),
         (b"\x80\x05" + b"]" * 200 + b"a" * 199 + b".", "limit of 64"),
         (b"PK\x03\x04 some archive", "corrupted or cut short"),
-        (b"step,return\n1,2\n", "not an ecmem memory"),
+        (b"step,return\n1,2\n", "is a table with no column of observations"),
     ],
     ids=range(9),
 )

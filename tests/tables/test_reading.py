@@ -166,8 +166,10 @@ def test_masks_are_read_for_each_step_and_the_next():
 
 def test_inspect_offers_columns_that_work_and_shows_how_they_were_understood(capsys):
     Path("log.csv").write_text(VISITS)
-    assert main(["inspect", "log.csv"]) == 2
-    offered = capsys.readouterr().err.split("--columns ")[1].strip().strip("'")
+    assert main(["inspect", "log.csv"]) == 0
+    printed = capsys.readouterr()
+    assert printed.err == ""
+    offered = printed.out.split("'")[1]
     assert main(["inspect", "log.csv", "--columns", offered, "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert (summary["columns"]["outcome"], summary["categories"]["drug"]) == (
@@ -248,6 +250,26 @@ def test_the_offered_columns_leave_out_ids_and_take_no_measurement_for_a_role():
     rows = np.arange(20)
     log = pd.DataFrame({"key": [f"p{i}" for i in rows], "n": rows, "user_id": rows // 2})
     log = log.assign(month4BMI=rows % 7 + 0.5, disaster_prob=0.1, treat=rows % 2)
-    offered = r"\{obs: \[month4BMI, disaster_prob\], action: treat, episode: user_id\}"
+    offered = r"obs: \[month4BMI, disaster_prob\], action: treat, episode: user_id, outcome: NAME\}"
     with pytest.raises(ecmem.InputError, match=offered):
         ecmem.load_memory(log)
+
+
+@pytest.mark.parametrize(
+    ("header", "offered"),
+    [
+        ("age member offer renewed", "[age, member], action: offer, outcome: renewed"),
+        ("age member offer churned", "[age, member], action: offer, final_cost: churned"),
+        ("age member offer renewed note", "[age, member], action: offer, outcome: renewed"),
+        ("age member offer clicked renewed", "[age, member], action: offer, outcome: clicked"),
+        ("offer age member renewed", "[age, member], action: offer, outcome: renewed"),
+        ("age member note renewed", "[age, member, note], action: NAME, outcome: renewed"),
+        ("age member offer", "[age, member], action: offer, outcome: NAME"),
+    ],
+)
+def test_what_follows_the_action_is_not_offered_as_an_input(header, offered, capsys):
+    cells = {"age": [30, 41, 30], "offer": ["call", "mail", "call"], "note": ["p", "q", "p"]}
+    log = pd.DataFrame({name: cells.get(name, ["Y", "N", "N"]) for name in header.split()})
+    log.to_csv("log.csv", index=False)
+    assert main(["inspect", "log.csv", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["suggested_columns"] == f"{{obs: {offered}}}"
