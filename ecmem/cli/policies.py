@@ -139,15 +139,18 @@ def decide_arguments(parser: ArgumentParser) -> None:
 def decide(options: Namespace) -> None:
     """Choose an action for each row that awaits one, with its probability to log."""
     from ecmem.core.files import write_text
+    from ecmem.tables.cases import decisions_as_csv
 
     out = checked_out(options, options.data)
     if out.suffix.lower() != ".csv":
         raise InputError(f"decisions are written as CSV; end the name {out} in .csv")
     if out.is_file() and not options.overwrite:  # it may hold outcomes by now
         raise InputError(f"{out} exists; choose another name, or add --overwrite")
-    decided = _load_run(options).decide(options.data, options.explore, options.seed)
+    run = _load_run(options)
+    decided = run.decide(options.data, options.explore, options.seed)
+    assert run.schema
     # The cells stay as the user's own file has them, since this is part of the next log.
-    write_text(out, decided.to_csv(index=False, lineterminator="\n"))
+    write_text(out, decisions_as_csv(decided, options.data, run.schema))
     say(f"{out}: {len(decided):,} decisions")
 
 

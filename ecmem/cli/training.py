@@ -24,13 +24,18 @@ def train_arguments(parser: ArgumentParser) -> None:
     add(
         "--agent",
         metavar="NAME",
-        help="one of `ecmem agents`, or module:Class (default: em-td3 or em-dqn)",
+        help="one of `ecmem agents`, or module:Class (default: em-td3, em-dqn or em-sdqn, by the "
+        "actions; regrets for a log alone)",
     )
     add("--seed", metavar="S", help="default: 0")
     add("--out", metavar="DIR", help="the run folder (default: a new one in runs/)")
     add("--config", metavar="FILE", help="settings in YAML or JSON; flags override them")
     add("--data", action="append", metavar="PATH", help="stored steps to learn from; repeatable")
-    add("--init", metavar="DIR", help="start from that run's weights")
+    add(
+        "--init",
+        metavar="DIR",
+        help="start from that run: its weights, or for regrets its columns and earlier episodes",
+    )
     _add_run_flags(parser)
     flags.add_log_flags(parser)
     flags.add_trust(parser)

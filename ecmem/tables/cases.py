@@ -10,7 +10,7 @@ from ecmem.core.errors import InputError
 from ecmem.core.files import PathLike, as_path
 from ecmem.formats.edges import FLAGS
 from ecmem.tables import headers
-from ecmem.tables.actions import Choices
+from ecmem.tables.actions import Amounts, Choices
 from ecmem.tables.columns import Piece, any_in_row, decimal_of
 from ecmem.tables.episodes import last_of_episodes, order_of
 from ecmem.tables.files import TableFile
@@ -97,6 +97,27 @@ def read_cases(data: "PathLike | DataFrame", schema: Schema) -> Cases:
         mask=None if masks is None else masks[rows],
         notes=notes,
     )
+
+
+def decisions_as_csv(decided: "DataFrame", data: PathLike, schema: Schema) -> str:
+    """What `decide` gave for a file, with that file's own cells, delimiter and decimal mark."""
+    file = TableFile(as_path(data), headers.landmarks(schema.roles))
+    if file.delimiter is None:
+        return str(decided.to_csv(index=False, lineterminator="\n"))
+    sheet = file.read().following(schema.numerals)
+    chosen = ["action", "action_prob"]
+    if isinstance(schema.actions, Amounts) and len(schema.actions.columns) > 1:
+        chosen += schema.actions.columns
+    written = decided.copy()
+    for place, name in enumerate(sheet.header):
+        if name not in chosen:
+            written.isetitem(place, sheet.cells[place][decided.index])
+
+    decimal = sheet.origin.decimal
+    if decimal is None:
+        decimal = "," if any(each.decimal == "," for each in schema.numerals.values()) else "."
+    delimiter = "," if file.delimiter == " " else file.delimiter  # spaces would lose empty cells
+    return str(written.to_csv(index=False, sep=delimiter, decimal=decimal, lineterminator="\n"))
 
 
 def _roles_held(table: Table, roles: Roles) -> Roles:

@@ -51,6 +51,13 @@ class TableFile:
             return self._contents.header.names
         return self._contents.header
 
+    @property
+    def delimiter(self) -> str | None:
+        """What stands between its cells, with a comma for a workbook. Parquet has none."""
+        if isinstance(self._contents, CsvFile):
+            return self._contents.header.delimiter
+        return None
+
     def read(self, numbers: Collection[str] = ()) -> Sheet:
         """Its cells. Those of a text file stay text, except in the columns of `numbers`."""
         if isinstance(self._contents, CsvFile):

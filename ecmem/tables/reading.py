@@ -14,7 +14,7 @@ from ecmem.formats.keys import EXTRAS
 from ecmem.formats.source import Source
 from ecmem.tables.actions import Choices
 from ecmem.tables.columns import any_in_row
-from ecmem.tables.episodes import FILL_IT, last_of_episodes, order_of, require_no_repeats
+from ecmem.tables.episodes import last_of_episodes, order_of, require_no_repeats
 from ecmem.tables.headers import listed
 from ecmem.tables.opening import CHANCE, open_table
 from ecmem.tables.rewards import FINAL_ROLES, RUNNING_ROLES, Payments, read_payments
@@ -24,6 +24,11 @@ from ecmem.tables.sheets import Table
 Steps = dict[str, ndarray]  # by role, each [N, ...]
 
 _ROW = "row"  # a key of the steps: each one's row in the table
+_FILL_THE_ACTION = (
+    "if nothing was done, write that as an action of its own, such as 'nothing' among words or 0 "
+    "among numbers, and keep the row: the other actions are judged against it. If something was "
+    "done, fill it in"
+)
 
 
 def read_log(sources: Sequence[object], told: Told, schema: Schema | None = None) -> Source:
@@ -70,7 +75,7 @@ def _source(table: Table, schema: Schema, told: Told, notes: list[str]) -> Sourc
         steps = _without_final_rows(steps, table, schema)
     rows = steps.pop(_ROW)
     for role in sorted(steps.keys() & {"action", *FLAGS}):
-        _require_filled(steps[role], rows, table, listed(schema.roles[role]))
+        _require_filled(role, steps[role], rows, table, schema)
 
     extras = _how_actions_were_chosen(steps, rows, table, schema)
     if schema.stated and "episode" in schema.roles:
@@ -132,14 +137,18 @@ def _are_whole(values: ndarray) -> bool:
     return bool(np.all(values % 1 == 0) and np.abs(values).max(initial=0) < 2**53)
 
 
-def _require_filled(values: ndarray, rows: ndarray, table: Table, names: list[str]) -> None:
+def _require_filled(
+    role: str, values: ndarray, rows: ndarray, table: Table, schema: Schema
+) -> None:
     """Refuse the first of the table's `rows` [N] whose `values` [N, ...] hold a NaN."""
     empty = any_in_row(np.isnan(values))
     if not empty.any():
         return
     row = rows[empty].min()
+    names = listed(schema.roles[role])
     name = next((name for name in names if table[name].empty()[row]), names[0])
-    table[name].require(np.arange(len(table)) != row, FILL_IT)
+    advice = _FILL_THE_ACTION if role == "action" else "write 1 or 0"
+    table[name].require(np.arange(len(table)) != row, advice)
 
 
 def _last_rows(steps: Steps, count: int, schema: Schema) -> ndarray:
@@ -164,8 +173,7 @@ def _without_final_rows(steps: Steps, table: Table, schema: Schema) -> Steps:
         last[-1] |= not final[-1]
     first = np.r_[True, last[:-1]]
     misplaced = final & (first | ~last)
-    names = listed(schema.roles["action"])
-    _require_filled(steps["action"][misplaced], steps[_ROW][misplaced], table, names)
+    _require_filled("action", steps["action"][misplaced], steps[_ROW][misplaced], table, schema)
 
     rows = np.flatnonzero(~final)
     closing = np.r_[final[1:], False][rows]

@@ -97,3 +97,15 @@ def test_masks_that_cannot_be_matched_or_that_forbid_the_action_are_refused():
         read(log, action_mask=["p", "q", "s"])
     with pytest.raises(ecmem.InputError, match="row 1: a is 'c'; that is forbidden"):
         read(log, action_mask=["p", "q"])
+
+
+@pytest.mark.parametrize(
+    ("actions", "nothing"), [(["call", None, "mail"], "nothing"), ([5, None, 9], 0)]
+)
+def test_the_advice_for_an_empty_action_keeps_the_control_group(actions, nothing):
+    log = log_of(a=actions)
+    with pytest.raises(ecmem.InputError, match=r"a is empty; if nothing was done.*keep") as error:
+        read(log)
+    assert "remove" not in str(error.value)
+    schema, steps = read(log.fillna(nothing))
+    assert schema.actions.decode(steps["action"])[1] == nothing

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import ecmem
+from ecmem.cli.main import main
 from ecmem.tables.schema import Schema
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ecmem.DataWarning")]
@@ -119,3 +120,27 @@ def test_the_policy_obeys_a_row_s_own_mask_columns():
     assert run.policy(bare, mask=rows[names].to_numpy()).tolist() == wanted
     with pytest.raises(ecmem.InputError, match="forbids every action"):
         run.policy(rows, mask=[1, 1, 0])
+
+
+@pytest.mark.parametrize(("delimiter", "decimal"), [(";", ","), ("\t", "."), (",", ".")])
+def test_decide_writes_as_its_file_does_and_the_result_reads_back(delimiter, decimal):
+    style = {"sep": delimiter, "decimal": decimal, "index": False, "float_format": "%.3f"}
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"x": rng.uniform(0.5, 2.5, 200), "a": rng.choice([0.5, 1.5], 200)})
+    log.assign(r=(log.a > log.x).astype(int)).to_csv("log.csv", **style)
+    columns = {"obs": ["x"], "action": "a", "reward": "r"}
+    run = ecmem.train(data="log.csv", columns=columns, out="run", eval_episodes=0)
+    today = pd.DataFrame({"id": range(200), "x": rng.uniform(1, 2.5, 200).round(3)})
+    today.assign(a=[0.5] + [None] * 199).to_csv("today.csv", **style)
+    assert main(["decide", "run", "--data=today.csv", "--out=out.csv", "--explore=0.2"]) == 0
+
+    given = Path("today.csv").read_text().splitlines()
+    header, *lines = Path("out.csv").read_text().splitlines()
+    assert [line.rsplit(delimiter, 2)[0] for line in lines] == given[2:]
+    assert {line.split(delimiter)[-2] for line in lines} == {f"0{decimal}5", f"1{decimal}5"}
+    filled = [f"{header}{delimiter}r", *(f"{line}{delimiter}1" for line in lines)]
+    Path("out.csv").write_text("\n".join(filled))
+    memory = ecmem.load_memory("out.csv", schema=run.schema)
+    steps = memory.get(memory.ids())
+    np.testing.assert_allclose(steps["obs"].ravel(), today.x[1:], rtol=1e-6)
+    assert ((steps["action_prob"] > 0) & (steps["action_prob"] <= 1)).all()
