@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import ecmem
 from ecmem.policy.distributions import softmax
+from experiments.logs.simulators import SIMS
 from tests.logs.logs import (
     CHANCES,
     NO_WEEK,
@@ -238,3 +239,9 @@ def test_where_staff_are_right_about_one_input_it_still_learns_what_they_miss():
     log["health"] = log.drug * (log.seen + log.missed) + rng.normal(size=2000)
     run = train(log, AGES | {"obs": ["seen", "missed"]}, eval_episodes=0)
     assert np.mean(run.policy(log) == (log.seen + log.missed > 0)) > 0.9
+
+
+def test_a_chance_pattern_in_the_logs_tosses_does_not_excuse_a_policy_that_loses_to_it():
+    simulator = SIMS["saturation, no week"]
+    run = train(simulator.log(2000, seed=22_000), simulator.columns, eval_episodes=0)
+    assert "draws each action at random" in run.findings()

@@ -29,11 +29,14 @@ _TOLERANCE = 0.03  # of the log's own regret: a policy that loses no more is goo
 _NEAR = 0.2  # likewise: one that loses more needs evidence of its own
 
 
-def without_history(baseline: Baseline, teacher: Chooser, as_logged: Chooser) -> Chooser:
+def without_history(
+    baseline: Baseline, teacher: Chooser, as_logged: Chooser, log_remembers: bool
+) -> Chooser:
     """The simplest chooser that reads only observations, and has little regret by the `teacher`.
 
     `as_logged` draws the log's own actions, as told from the observations alone. It is returned,
     unless the student is near the teacher, or the log's real returns show that it earns more.
+    It earns what the log did, unless the `log_remembers`: chose by what came earlier, too.
     """
     replay = Replay(baseline.log, baseline.history)
     log = replay.log
@@ -56,19 +59,21 @@ def without_history(baseline: Baseline, teacher: Chooser, as_logged: Chooser) ->
             break
     best = choose(losses, tolerance=tolerance).winner
     is_near_the_teacher = losses[best].mean() <= _NEAR * logs_regret
-    if is_near_the_teacher or _earns_more(baseline, students[best], as_logged):
+    if is_near_the_teacher or _earns_more(baseline, students[best], as_logged, log_remembers):
         return students[best]
     return as_logged
 
 
-def _earns_more(baseline: Baseline, student: Chooser, as_logged: Chooser) -> bool:
+def _earns_more(
+    baseline: Baseline, student: Chooser, as_logged: Chooser, log_remembers: bool
+) -> bool:
     """Whether the student's cross-fitted estimate is a standard error above that of `as_logged`."""
     log = baseline.log
     judge = Judge(baseline)
     inputs = np.column_stack([log.obs, baseline.history.along(log)])
     gain = judge(student(inputs, log.allowed)).gain
     rival_gain = 0.0
-    if np.any(baseline.behaviour.model.used_columns() >= log.obs.shape[1]):  # the log remembers
+    if log_remembers:
         rival_gain = min(judge(as_logged(inputs, log.allowed, seed=0)).gain.value, 0.0)
     return (gain.low + gain.value) / 2 > rival_gain
 

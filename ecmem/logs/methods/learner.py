@@ -246,7 +246,10 @@ def _policies(
         chooser = blind.chooser(effects)
         return chooser, chooser
     chooser = guide.chooser(effects)
-    return chooser, without_history(baseline, chooser, blind.as_logged())
+    behaviours = {"without history": blind.usual, "with history": baseline.behaviour}
+    winner = best_of(behaviours, baseline.sample, _CLEAR_ERRORS)[1].winner
+    log_remembers = winner == "with history"
+    return chooser, without_history(baseline, chooser, blind.as_logged(), log_remembers)
 
 
 def _swept(baseline: Baseline, guide: _Guide, gamma: float) -> tuple[Effects, Errors]:
