@@ -81,7 +81,7 @@ def choose_past(graph: Graph, known: Past) -> Evidence:
     steps = LatestSteps(graph)
     rows = Rows(steps)
     contests = [partial(_add_a_part, steps, rows), partial(_add_a_total, steps)]
-    if graph.credit and graph.credit.finding.in_use:  # which may have blurred what the past does
+    if _may_be_blurred(graph):
         contests.append(partial(_add_a_part, steps, rows.as_paid()))
 
     with threadpool_limits(1):  # or else the choice could depend on the number of cores
@@ -92,6 +92,13 @@ def choose_past(graph: Graph, known: Past) -> Evidence:
             if latest.past != known:
                 evidence = Evidence(latest.past, evidence.gains + latest.gains)
     return evidence
+
+
+def _may_be_blurred(graph: Graph) -> bool:
+    """Whether credit is in use, and misses enough of the payments for a past to lie behind that."""
+    if not (graph.credit and graph.credit.finding.in_use):
+        return False
+    return 1 - graph.credit.finding.explained > _MIN_REWARD_GAIN
 
 
 def _first_won(contests: Sequence[Callable[[Past], Evidence]], known: Past) -> Evidence:

@@ -9,6 +9,8 @@ from ecmem.history.evidence import choose_past
 from ecmem.history.past import NOTHING, Lookup, Past, Total
 from experiments.credit.tasks import Budget, Quota, SendAndDose
 from experiments.history import tasks
+from tests.agents.test_every_agent import quick
+from tests.probes import STEER
 
 
 class PaidInOneSum(gymnasium.Wrapper):
@@ -136,6 +138,16 @@ def test_credit_that_blurs_the_rewards_hides_no_past():
     memory = random_steps(Tolerance())
     memory.redistribute("even")
     assert choose_past(memory.graph, NOTHING).past == Past(action_fading=True)
+
+
+@pytest.mark.slow
+def test_a_delay_that_credit_has_undone_calls_for_no_past():
+    settings = quick("em-dqn") | {"memory_size": 500, "history": False}
+    graph = ecmem.train(STEER, "em-dqn", 2000, **settings).memory.graph
+    assert graph.credit.finding.explained > 0.98
+    assert choose_past(graph, NOTHING).past == NOTHING
+    graph.forget_credit()
+    assert choose_past(graph, NOTHING).past != NOTHING
 
 
 class InParts(gymnasium.ActionWrapper):
