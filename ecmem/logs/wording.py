@@ -142,10 +142,7 @@ def rules_in_words(policy: Policy, memory: EpisodicMemory) -> str:
     lines = []
     for rule in rules:
         level = likeness.typical(wanted[rule.rows])
-        tests = [
-            inputs[column].condition(threshold, above)
-            for (column, above), threshold in rule.conditions.items()
-        ]
+        tests = _tests_of(rule, inputs)
         start = f"if {' and '.join(tests)}" if tests else "always"
         lines.append(
             f"{start}: {labels[level]}  ({len(rule.rows) / len(wanted):.0%} of steps; "
@@ -163,6 +160,21 @@ def rules_in_words(policy: Policy, memory: EpisodicMemory) -> str:
         f"It differs from the log at {1 - likeness(chosen, taken).mean():.0%} of steps."
     )
     return "\n".join(lines)
+
+
+def _tests_of(rule: _Rule, inputs: list[Input]) -> list[str]:
+    """A rule's conditions in words, with one for each column of categories."""
+    tests: dict[object, tuple[Input, float, bool]] = {}
+    for (column, above), threshold in rule.conditions.items():
+        tested = inputs[column]
+        key = tested.column if tested.kind == "category" else (column, above)
+        if key in tests and not above:  # one more category that it is not
+            earlier, _, is_named = tests[key]
+            if is_named:
+                continue
+            tested = tested._replace(labels=earlier.labels + tested.labels)
+        tests[key] = tested, threshold, above
+    return [tested.condition(threshold, above) for tested, threshold, above in tests.values()]
 
 
 class _Likeness:

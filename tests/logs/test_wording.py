@@ -51,3 +51,15 @@ def test_rules_say_what_a_mask_changes():
     first, masked, _ = run.explain().rules.splitlines()
     assert first.startswith("always: call")
     assert "50% of steps whose mask forbids that" in masked
+
+
+def test_a_rule_tests_a_column_of_categories_once():
+    rng = np.random.default_rng(0)
+    log = offers(3000).assign(kind=rng.choice(list("abcdefgh"), 3000))
+    wants_a_call = log.kind.isin(["b", "e", "g"])
+    log["gain"] = (log.offer.eq("call") == wants_a_call) + rng.normal(0, 0.1, 3000)
+    *rules, _ = train(log, OFFERS, eval_episodes=0).explain().rules.splitlines()
+    assert re.match(r"if kind is not [beg] or [beg] or [beg]: ask", rules[0])
+    assert sorted(rule.split("  ")[0] for rule in rules[1:]) == [
+        f"if kind is {kind}: call" for kind in "beg"
+    ]
