@@ -110,6 +110,24 @@ def test_a_network_s_export_finds_the_mask(agent, actions, as_tuple, settings):
 
 def test_the_export_of_a_log_s_policy_finds_the_mask():
     env = Menu(ONE_PART)
+    log = ecmem.train(env, "mfec", 400, epsilon=1, **QUICK | FLAT).memory
+    # Within the log's support it would take no forbidden action, even with no mask.
+    run = ecmem.train(env, "regrets", 1, data=[log], extrapolate=True, **QUICK | FLAT)
+    assert_exports_obey(run, ONE_PART)
+
+
+def test_the_export_of_a_policy_that_draws_as_the_log_did_finds_the_mask():
+    env = Menu(ONE_PART)
     log = ecmem.train(env, "mfec", 40, **QUICK | FLAT).memory
     run = ecmem.train(env, "regrets", 1, data=[log], **QUICK | FLAT)
-    assert_exports_obey(run, ONE_PART)
+    run.export("policy.npz", wrapped=True)
+    run.export("policy.onnx", wrapped=True)
+    arrays = dict(np.load("policy.npz"))
+    names = {}
+    exec(str(arrays["source"]), names)
+    session = onnxruntime.InferenceSession("policy.onnx")
+    steps = log.get(np.tile(log.ids(), 10))
+    obs = steps["obs"]
+    for drawn in run.policy(obs), names["act"](arrays, obs), session.run(None, {"obs": obs})[0]:
+        assert steps["action_mask"][np.arange(400), drawn].all()
+        assert np.ptp(drawn.reshape(10, 40), axis=0).any()
