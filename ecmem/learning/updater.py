@@ -134,6 +134,7 @@ class OffPolicyUpdater(Updater):
 
         losses = algorithm.losses()
         has_both_kinds = {loss.delayed for loss in losses} == {False, True}
+        self.policy_rate = self._make.rate
         self.lanes: Lanes | None = None
         if algorithm.policy_apart and has_both_kinds:
             self.lanes = self._in_lanes(losses, needs_errors)
@@ -247,10 +248,11 @@ class OffPolicyUpdater(Updater):
         )
         copies = self._copies_of_critics(losses)
         rate = self._make.rate
-        policy_rate = tf.Variable(rate) if self._make.schedule else rate  # each lane sets its own
+        if self._make.schedule:  # each lane sets its own, before every update
+            self.policy_rate = tf.Variable(rate)
         finish_policy = partial(self._finish, other_pairs, algorithm.policy_delay)
         policy = Fused(
-            partial(self._update_policy, copies, policy_rate),
+            partial(self._update_policy, copies, self.policy_rate),
             self._make.device,
             finish=partial(self._new_weights, finish_policy),
         )

@@ -134,7 +134,9 @@ def test_fused_updates_equal_single_ones_and_touch_only_what_is_saved(name, monk
         # The policy's lane reads copies of the critics, which each round takes from the saved ones.
         lanes = getattr(agent.updater, "lanes", None)
         copies = [x for copy in lanes._copies.values() for x in copy.variables] if lanes else []
-        saved = {id(x.handle) for x in (*agent.make.variables().values(), agent.make.rate, *copies)}
+        # A rate comes from the settings, or from the batch before each update.
+        rates = agent.make.rate, getattr(agent.updater, "policy_rate", agent.make.rate)
+        saved = {id(x.handle) for x in (*agent.make.variables().values(), *rates, *copies)}
         assert fused.function.traces
         for trace in fused.function.traces.values():
             assert set(map(id, trace.captured_inputs)) <= saved
