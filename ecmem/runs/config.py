@@ -105,7 +105,7 @@ class RunConfig(Settings):
     chunk_steps: int = setting(
         50, "The steps that a worker sends at a time.", least=1, most=1_000_000
     )
-    init: str | None = setting(None, "A run folder whose weights this run starts from.")
+    init: str | None = setting(None, "A run folder to start from: its weights, or its log.")
     eval_env: str | None = setting(None, "Evaluate in this environment, under the same wrappers.")
     eval_env_kwargs: dict[str, Any] = setting(
         {}, "Its arguments; with no eval_env, changes to env_kwargs for evaluation."
