@@ -95,7 +95,11 @@ class Learner(ActsByPolicy, Agent):
             self.build()
             self.reward_learner = recipe.reward.make(self) if recipe.reward else None
         self.policy = self._make_policy()
-        self.parts.attach(self, self._algorithm)
+        self.extend_policy(seed)
+        self.parts.attach(self, self._algorithm)  # last, as a user's parts may call anything
+
+    def extend_policy(self, seed: int) -> None:
+        """Make what needs the policy to be there."""
 
     def make_updater(self) -> Updater:
         return Updater(self._algorithm, self.parts)

@@ -6,7 +6,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
@@ -23,7 +22,6 @@ from ecmem.learning.drawing import Bootstrap, Critic, Experience, Replay
 from ecmem.learning.history import HISTORY_COLUMN, LearntHistory
 from ecmem.learning.idle_inputs import IdleInputs
 from ecmem.learning.learner import Learner, Metrics
-from ecmem.learning.recipe import Recipe
 from ecmem.learning.updater import OffPolicyUpdater
 from ecmem.learning.values.bound import ValueBound
 from ecmem.learning.values.noise_guard import NOISE_GUARD_COLUMN, NoiseGuard
@@ -49,10 +47,7 @@ class OffPolicy(Learner):
     config: OffPolicyConfig
     updater: OffPolicyUpdater
 
-    def __init__(
-        self, *both: spaces.Space, recipe: Recipe, seed: int, frame_stack: int = 1
-    ) -> None:
-        super().__init__(*both, recipe=recipe, seed=seed, frame_stack=frame_stack)
+    def extend_policy(self, seed: int) -> None:
         self.history = LearntHistory(self, seed)
 
     def act(
