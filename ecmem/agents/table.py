@@ -170,7 +170,10 @@ BUILT_IN = {
         with_many_actions=_CAREFUL,
     ),
     "em-sac": Entry(
-        "SAC with episodic targets", "online.sac:SAC", _TUNED | _SOFT | _EPISODIC, targets="windows"
+        "SAC with episodic targets",
+        "online.sac:SAC",
+        _TUNED | _SOFT | _EPISODIC | {"temperature": 0.01},  # a step's scaled reward is about 0.05
+        targets="windows",
     ),
     "em-dqn": Entry(
         "DQN with episodic targets", "online.dqn:DQN", _DQN | _EPISODIC, targets="windows"
