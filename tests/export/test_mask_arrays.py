@@ -1,5 +1,7 @@
 """An export that is given no mask obeys the one in its observations, as the run's policy does."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import onnxruntime
@@ -58,13 +60,18 @@ def feeds_of(obs, name=None):
     return feeds
 
 
-def assert_exports_obey(run, actions):
+def exported(run):
+    """The function that its .npz acts by, and a session of its ONNX file."""
     run.export("policy.npz", wrapped=True)
     run.export("policy.onnx", wrapped=True)
     arrays = dict(np.load("policy.npz"))
     names = {}
     exec(str(arrays["source"]), names)
-    session = onnxruntime.InferenceSession("policy.onnx")
+    return partial(names["act"], arrays), onnxruntime.InferenceSession("policy.onnx")
+
+
+def assert_exports_obey(run, actions):
+    act, session = exported(run)
     steps = run.memory.get(run.memory.ids()[:40])
     obs = as_the_environment_gives(steps["obs"])
 
@@ -72,19 +79,19 @@ def assert_exports_obey(run, actions):
     for mask, action in zip(steps["action_mask"], expected, strict=True):
         assert permits(mask, action, actions)
     assert (run.policy(obs, mask=np.ones(5)) != expected).any()
-    np.testing.assert_array_equal(names["act"](arrays, obs), expected)
+    np.testing.assert_array_equal(act(obs), expected)
     np.testing.assert_array_equal(session.run(None, feeds_of(obs))[0], expected)
 
     if "state" in [port.name for port in session.get_overridable_initializers()]:
         expected, state = run.predict(obs)
         zeros = np.zeros(state.shape)
-        np.testing.assert_array_equal(names["act"](arrays, obs, state=zeros)[0], expected)
+        np.testing.assert_array_equal(act(obs, state=zeros)[0], expected)
         found = session.run(None, feeds_of(obs) | {"state": zeros})[0]
         np.testing.assert_array_equal(found, expected)
 
     if isinstance(obs, np.ndarray):  # as at an episode's end, they allow nothing
         ends = np.zeros_like(obs)
-        np.testing.assert_array_equal(names["act"](arrays, ends), run.policy(ends))
+        np.testing.assert_array_equal(act(ends), run.policy(ends))
         np.testing.assert_array_equal(session.run(None, {"obs": ends})[0], run.policy(ends))
 
 
@@ -120,14 +127,9 @@ def test_the_export_of_a_policy_that_draws_as_the_log_did_finds_the_mask():
     env = Menu(ONE_PART)
     log = ecmem.train(env, "mfec", 40, **QUICK | FLAT).memory
     run = ecmem.train(env, "regrets", 1, data=[log], **QUICK | FLAT)
-    run.export("policy.npz", wrapped=True)
-    run.export("policy.onnx", wrapped=True)
-    arrays = dict(np.load("policy.npz"))
-    names = {}
-    exec(str(arrays["source"]), names)
-    session = onnxruntime.InferenceSession("policy.onnx")
+    act, session = exported(run)
     steps = log.get(np.tile(log.ids(), 10))
     obs = steps["obs"]
-    for drawn in run.policy(obs), names["act"](arrays, obs), session.run(None, {"obs": obs})[0]:
+    for drawn in run.policy(obs), act(obs), session.run(None, {"obs": obs})[0]:
         assert steps["action_mask"][np.arange(400), drawn].all()
         assert np.ptp(drawn.reshape(10, 40), axis=0).any()
