@@ -69,7 +69,7 @@ class Algorithm(ABC):
         policy_head: "tanh" if the greedy action is tanh of the policy's output, for `export`.
         takes_value_scale: true gives it the settings `scale_values`, `cap_values` and
             `drop_idle_inputs`. That is right unless a loss weighs values against a term of a fixed
-            size, such as an entropy.
+            size, such as an entropy whose weight is not learnt.
         policy_delay: the updates for each step of a `delayed` loss. It is 1 unless `build` sets it.
         mask: during `act`, the actions that are allowed, if some are not. A batch has its rows'
             as `action_mask`.
