@@ -156,12 +156,10 @@ class Column:
         return str(Counter(written).most_common(1)[0][0])
 
     def numerals(self) -> Numerals | None:
-        """How it writes numbers, or None if it has none, or is a frame's and shows no mark."""
+        """How it writes numbers, or None if it has none."""
         marks = [mark for mark in map(decimal_of, self.pieces) if mark]
-        if not marks:
-            return None
         values = self.numbers() if self.holds("biuf") else self.amounts[0]
-        return Numerals.fit(marks[0], values)
+        return Numerals.fit(marks[0] if marks else None, values)
 
     def numbers(self) -> ndarray:
         """[N], with NaN for an empty cell, and 1 or 0 for yes or no."""
@@ -254,7 +252,7 @@ def _has_marks(piece: Piece) -> bool:
 def _is_plain(piece: Piece) -> bool:
     """Whether its texts are numbers as Python writes them, and no earlier table says otherwise."""
     earlier = piece.origin.numerals.get(key_of(piece.name))
-    if piece.origin.decimal != "." or (earlier and earlier.decimal != "."):
+    if piece.origin.decimal != "." or (earlier and earlier.decimal == ","):
         return False
     return all(map(_PLAIN_NUMBER.fullmatch, piece.distinct[1]))
 

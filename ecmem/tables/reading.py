@@ -17,7 +17,13 @@ from ecmem.tables.columns import any_in_row
 from ecmem.tables.episodes import last_of_episodes, order_of, require_no_repeats
 from ecmem.tables.headers import listed
 from ecmem.tables.opening import CHANCE, open_table
-from ecmem.tables.rewards import FINAL_ROLES, RUNNING_ROLES, Payments, read_payments
+from ecmem.tables.rewards import (
+    FINAL_ROLES,
+    RUNNING_ROLES,
+    Payments,
+    read_payments,
+    require_one_outcome,
+)
 from ecmem.tables.schema import Schema
 from ecmem.tables.sheets import Table
 
@@ -72,7 +78,7 @@ def _source(table: Table, schema: Schema, told: Told, notes: list[str]) -> Sourc
     steps = _cells_by_role(table, schema, notes)
     steps = _in_episodes(steps, table, schema, notes)
     if "action" in steps and "next_obs" not in steps:
-        steps = _without_final_rows(steps, table, schema)
+        steps = _without_final_rows(steps, table, schema, notes)
     rows = steps.pop(_ROW)
     for role in sorted(steps.keys() & {"action", *FLAGS}):
         _require_filled(role, steps[role], rows, table, schema)
@@ -156,12 +162,12 @@ def _last_rows(steps: Steps, count: int, schema: Schema) -> ndarray:
     return last_of_episodes(steps.get("ends", np.zeros(count, bool)), flags, schema)
 
 
-def _without_final_rows(steps: Steps, table: Table, schema: Schema) -> Steps:
+def _without_final_rows(steps: Steps, table: Table, schema: Schema, notes: list[str]) -> Steps:
     """A row with no action, at an episode's end, holds only where its last step led.
 
     Its observation becomes that step's `next_obs`, and its payments and flags become that step's.
     """
-    final = any_in_row(np.isnan(steps["action"]))
+    final = ~any_in_row(~np.isnan(steps["action"]))
     if not final.any():
         return steps
     if "ends" in steps:
@@ -174,6 +180,7 @@ def _without_final_rows(steps: Steps, table: Table, schema: Schema) -> Steps:
     first = np.r_[True, last[:-1]]
     misplaced = final & (first | ~last)
     _require_filled("action", steps["action"][misplaced], steps[_ROW][misplaced], table, schema)
+    notes.append(_final_rows_in_words(steps[_ROW][final], int(last.sum()), table))
 
     rows = np.flatnonzero(~final)
     closing = np.r_[final[1:], False][rows]
@@ -188,9 +195,21 @@ def _without_final_rows(steps: Steps, table: Table, schema: Schema) -> Steps:
         elif role in FLAGS:
             both = np.fmax(own, more)
         else:
+            differs = (np.nan_to_num(own) != 0) & ~np.isnan(more) & (own != more)
+            require_one_outcome(role, steps[_ROW][final][differs], table, schema)
             both = more
         kept[role][closing] = np.where(np.isnan(more), own, both)
     return kept
+
+
+def _final_rows_in_words(rows: ndarray, episodes: int, table: Table) -> str:
+    """What is assumed of the table's `rows` [M] that end some of so many `episodes`."""
+    return (
+        f"{len(rows):,} of its {episodes:,} episodes end on a row with no action, as at "
+        f"{table.place(int(rows.min()))}. Such a row is no step: it shows where the step before "
+        "led, and that step gets what it pays. If nothing was done there, write that as an action. "
+        "If it awaits a decision, leave its outcome empty, or mark it as truncated"
+    )
 
 
 def _how_actions_were_chosen(steps: Steps, rows: ndarray, table: Table, schema: Schema) -> Steps:

@@ -32,6 +32,14 @@ def read_payments(table: Table, roles: Roles) -> dict[str, ndarray]:
     return paid
 
 
+def require_one_outcome(role: str, differing: ndarray, table: Table, schema: Schema) -> None:
+    """Refuse the first of the `differing` rows [M], whose final `role` is not their episode's."""
+    if len(differing):
+        advice = f"if each row has its own, name it as {_ON_EACH_ROW[role]}"
+        column = table[schema.roles[role]]
+        raise column.fault(differing[0], f"differs within its episode; {advice}")
+
+
 class Payments:
     """Of steps in the order of their episodes.
 
@@ -73,10 +81,7 @@ class Payments:
             said &= ~early_zeros
         outcomes[self.episode[said]] = given[said]
         differs = said & (given != outcomes[self.episode])
-        if differs.any():
-            advice = f"if each row has its own, name it as {_ON_EACH_ROW[role]}"
-            column = self.table[self.schema.roles[role]]
-            raise column.fault(self.rows[differs][0], f"differs within its episode; {advice}")
+        require_one_outcome(role, self.rows[differs], self.table, self.schema)
         return outcomes
 
     def _require_filled(self, role: str, amounts: ndarray) -> None:

@@ -70,7 +70,7 @@ class Schema:
         ends: what the user said that an episode's last row means.
         episode_length: the most rows of an episode, if the user said.
         day_first: whether a `time` such as 03/04/2024 begins with the day, if that is known.
-        numerals: the decimal mark of each column of numbers that showed one, by `key_of` its name.
+        numerals: the decimal mark and the sizes of each column of numbers, by `key_of` its name.
     """
 
     roles: Roles
@@ -412,7 +412,10 @@ class Schema:
             actions = actions.merged(other.actions)
         elif isinstance(actions, Choices) and isinstance(other.actions, Amounts):
             actions = other.actions
-        numerals = {**other.numerals, **self.numerals}
+        numerals = dict(other.numerals)
+        for key, own in self.numerals.items():
+            if own.decimal or key not in numerals:
+                numerals[key] = own
         return replace(self, features=features, actions=actions, numerals=numerals)
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ecmem
-from tests.tables.samples import log_of, read
+from tests.tables.samples import ROLES, log_of, read
 
 pytestmark = pytest.mark.filterwarnings("ignore::ecmem.DataWarning")
 
@@ -87,3 +87,27 @@ def test_files_that_number_their_episodes_anew_are_kept_apart():
     first = log_of(id=[1, 1, 2, 2], day=[0, 1, 0, 1])
     assert lengths([first, first.assign(x=9)], **VISITS) == [2] * 4
     assert lengths([first, first.assign(day=[5, 6, 5, 6], r=0)], **VISITS) == [2] * 4
+
+
+def test_a_last_row_with_no_action_is_told_of_and_keeps_what_it_pays():
+    log = log_of(id=[1, 1, 2, 2], a=["p", "q", "p", None], r=[1, 2, 4, 8])
+    with pytest.warns(ecmem.DataWarning, match="1 of its 2 episodes end on a row with no .* row 3"):
+        memory = ecmem.load_memory(log, columns=ROLES | {"episode": "id"}, ends="terminated")
+    assert memory.get(memory.ids())["reward"].tolist() == [1, 2, 12]
+
+
+def test_a_last_row_that_awaits_a_decision_does_not_end_its_episode():
+    log = log_of(id=[1, 1, 2, 2], a=["p", "q", "p", None], r=[0, 1, None, None])
+    roles = {"obs": ["x"], "action": "a", "outcome": "r", "episode": "id"}
+    assert ecmem.load_memory(log, columns=roles).pending().tolist() == [2]
+
+    log = log.assign(r=[0, 1, 1, None], over=[0, 1, 0, None])
+    _, steps = read(log, episode="id", terminated="over")
+    assert steps["truncated"].tolist() == [False, False, True]
+
+
+def test_a_last_row_is_refused_if_it_has_part_of_an_action_or_another_outcome():
+    with pytest.raises(ecmem.InputError, match="row 1: b is empty"):
+        read(log_of(id=[1, 1], a=[0.5, 1.5], b=[0.5, None]), episode="id", action=["a", "b"])
+    with pytest.raises(ecmem.InputError, match="row 1: r differs within its episode"):
+        read(log_of(id=[1, 1], a=["p", None], r=[5, 7]), episode="id", reward=None, outcome="r")

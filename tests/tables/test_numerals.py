@@ -46,6 +46,23 @@ def test_a_first_frame_s_texts_set_the_mark_too():
     assert schema.encode({"x": "1,125"}).item() == 1.125
 
 
+@pytest.mark.parametrize("first", [[0.5, 2.5], [0.5, 2500], [20, 80]])
+def test_after_a_frame_of_numbers_a_comma_is_not_taken_for_thousands(first):
+    schema, _ = read(log_of(x=first))
+    with pytest.raises(ecmem.InputError, match="decimal or thousands marks, as in 1,200"):
+        schema.encode({"x": "1,200"})
+    with pytest.raises(ecmem.InputError, match="decimal or thousands marks, as in 1,200"):
+        read([log_of(x=first), log_of(x=["1,200"])])
+    assert schema.encode({"x": "1.125"}).item() == 1.125
+    assert schema.encode({"x": "1,200.5"}).item() == 1200.5
+
+
+def test_after_a_frame_of_numbers_their_size_or_a_file_s_own_mark_may_tell():
+    schema, _ = read(log_of(x=[800, 2500]))
+    assert schema.encode({"x": "1,200"}).item() == 1200
+    assert opened("x;a;r\n1,125;1;0,5\n", schema=schema)[1]["obs"].item() == 1.125
+
+
 @pytest.mark.parametrize(("first", "cell"), [(WIDE, "1.200"), (POINTS, "1,200")])
 def test_a_text_that_stays_in_doubt_is_refused(first, cell):
     with pytest.raises(ecmem.InputError, match=f"decimal or thousands marks, as in {cell}"):
