@@ -8,7 +8,7 @@ from numpy import ndarray
 from ecmem.fitting.folds import episode_folds, episode_sums, splits
 
 _MAX_DEVIATIONS = 4  # beyond which a linear term is flat, so that no outlier decides a slope
-_ROWS_IN_A_BIN = 40
+_ROWS_IN_A_BIN = 8  # no tree can place a jump within a bin, which would leave confounding there
 _MANY_ROWS = 20_000  # from here on, three folds serve as well as five
 
 

@@ -10,6 +10,7 @@ from ecmem.core.settings import convert
 from ecmem.memory.copying import join_memories
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.tables.actions import Choices
+from ecmem.tables.rewards import COST
 from ecmem.tables.schema import Schema
 
 
@@ -37,11 +38,12 @@ def with_costs(memory: EpisodicMemory, costs: Mapping[str, float]) -> EpisodicMe
     cost_of = np.zeros(len(choices.labels))
     cost_of[places] = list(costs.values())
 
-    charged = join_memories([memory])
+    charged = join_memories([memory], columns=memory.columns | {COST: (np.float32, ())})
     charged.metadata = dict(memory.metadata)
     store = charged.graph.store
-    rewards = store.live("reward") - cost_of[store.live("action") - choices.start]
-    charged.update(store.ids(np.arange(len(charged))), reward=rewards)
+    paid = cost_of[store.live("action") - choices.start]
+    changed = {"reward": store.live("reward") - paid, COST: store.live(COST) + paid}
+    charged.update(store.ids(np.arange(len(charged))), **changed)
     return charged
 
 

@@ -102,7 +102,7 @@ class _Explorer:
         """The actions [N, ...], and their probabilities or densities [N]."""
         policy = self._policy
         if isinstance(policy, LogPolicy) and policy.learnt.chooser.draws:
-            return self._as_logged(policy, obs, mask)
+            return self._as_logged(policy, obs, state, mask)
         if isinstance(policy, LogPolicy) and isinstance(policy.codec, Choices):
             own = policy.distribution(obs, state, mask, None)
             return self._among(own.allowed, greedy=own.mode())
@@ -128,11 +128,11 @@ class _Explorer:
         return Choices(self._space).decode(drawn), distribution.prob(drawn)
 
     def _as_logged(
-        self, policy: LogPolicy, obs: ndarray, mask: ndarray | None
+        self, policy: LogPolicy, obs: ndarray, state: ndarray | None, mask: ndarray | None
     ) -> tuple[ndarray, ndarray]:
         """Likewise, for a policy that draws its actions as the log did."""
-        options = policy.distribution(obs, None, mask, self._rng).allowed
-        logits = policy.learnt.chooser.effects(policy.inputs(obs, None))
+        options = policy.distribution(obs, state, mask, self._rng).allowed
+        logits = policy.learnt.chooser.effects(policy.inputs(obs, state))
         own = softmax(np.where(options, logits, -np.inf))
         even = options / options.sum(axis=1, keepdims=True)
         chances = (1 - self._rate) * own + self._rate * even

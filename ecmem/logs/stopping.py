@@ -17,7 +17,7 @@ from ecmem.fitting.choice import choose, standard_error
 from ecmem.learning.agent import Agent
 from ecmem.logs import stored
 from ecmem.logs.methods.episodes import MIN_EPISODES
-from ecmem.logs.methods.learner import OWN_POLICY, learn
+from ecmem.logs.methods.learner import learn
 from ecmem.logs.methods.levels import Levels
 from ecmem.logs.stored import StoredLog
 from ecmem.memory.episodic import EpisodicMemory
@@ -91,7 +91,7 @@ class EarlyStopping:
             return None
         with threadpool_limits(1):
             learnt = learn(log.episodes, log.levels, np.random.default_rng(0), history=0)
-        if learnt.basis == OWN_POLICY:
+        if not learnt.has_effects:
             return None
         obs = self._held_out.episodes.obs
         inputs = np.column_stack([obs, np.zeros((len(obs), learnt.history.size))])

@@ -18,6 +18,7 @@ from ecmem.logs.methods.levels import Levels
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.policy.base import Policy
 from ecmem.tables.features import MAX_ONE_HOT
+from ecmem.tables.rewards import COST
 from ecmem.tables.schema import Schema
 
 _MAX_INPUTS = 2000  # of an observation; more are projected at random to a tenth as many
@@ -95,6 +96,7 @@ def read(memory: EpisodicMemory, min_episodes: int, open_too: bool = False) -> S
         obs=_inputs(memory.observation_space, steps["obs"]),
         actions=levels.nearest(actions),
         rewards=steps["reward"].astype(float),
+        costs=steps.get(COST, np.zeros(len(times))).astype(float),
         times=times,
         allowed=allowed_levels(memory.action_space, levels, len(times), masks_of(steps)),
         probs=_level_probs(steps, levels, actions),

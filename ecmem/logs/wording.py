@@ -11,7 +11,13 @@ from numpy import ndarray
 from ecmem.core.batches import Batch
 from ecmem.core.masks import MASK
 from ecmem.logs import stored
-from ecmem.logs.methods.learner import BEST_SINGLE, OWN_POLICY, Learnt
+from ecmem.logs.methods.learner import (
+    BEST_SINGLE,
+    OWN_CHANCES,
+    OWN_OR_CHEAPER,
+    OWN_POLICY,
+    Learnt,
+)
 from ecmem.logs.policy import LogPolicy
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.redistribution.explanation import Explanation
@@ -77,7 +83,7 @@ def basis_in_words(learnt: Learnt) -> str:
             f"It limits the repeats of an action to {most} in an episode, as the log does not "
             "bear out more."
         )
-    if learnt.memoryless.draws:
+    if learnt.memoryless.draws and learnt.basis != OWN_CHANCES:
         sentences.append(
             "Without history no policy is seen to match the log, so run.policy falls back to "
             f"{OWN_POLICY}: it draws each action at random, with the log's chances."
@@ -95,6 +101,17 @@ def _evidence_in_words(learnt: Learnt) -> str:
         return (
             f"The evidence on the actions is thin, so the policy falls back to {OWN_POLICY}: "
             "its likeliest action in each state."
+        )
+    if learnt.basis == OWN_OR_CHEAPER:
+        return (
+            f"The evidence on the actions is thin, so the policy falls back to {OWN_POLICY}: "
+            "its likeliest action in each state, or a cheaper one that it also takes there."
+        )
+    if learnt.basis == OWN_CHANCES:
+        return (
+            "Too few episodes go as the best policy that was found would, and they do not show "
+            f"that it gains. So the policy falls back to {OWN_POLICY}: it draws each action at "
+            "random, with the log's chances."
         )
     return f"On held-out episodes, the actions' effects are best told by: {learnt.basis}."
 

@@ -18,6 +18,7 @@ from ecmem.tables.episodes import last_of_episodes, order_of, require_no_repeats
 from ecmem.tables.headers import listed
 from ecmem.tables.opening import CHANCE, open_table
 from ecmem.tables.rewards import (
+    COST,
     FINAL_ROLES,
     RUNNING_ROLES,
     Payments,
@@ -93,6 +94,8 @@ def _source(table: Table, schema: Schema, told: Told, notes: list[str]) -> Sourc
         steps["reward"], pending = payments.rewards(paid)
         if pending.any():
             extras["pending"] = pending
+        if "cost" in paid:
+            extras[COST] = paid["cost"].sum(axis=1).astype(np.float32)
         if paid.keys() & FINAL_ROLES:
             told = _end_with_outcomes(steps, payments.last, told)
         if "next_obs" not in steps:

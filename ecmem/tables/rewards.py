@@ -13,6 +13,7 @@ from ecmem.tables.sheets import Table
 RUNNING_ROLES = ("reward", "cost")  # that each row pays
 FINAL_ROLES = ("outcome", "final_cost")  # that an episode pays once
 SIGNS = {"reward": 1.0, "cost": -1.0, "outcome": 1.0, "final_cost": -1.0}
+COST = "cost_in_reward"  # the extra column of what has been taken from each step's reward
 
 _ONCE = {"reward": "outcome", "cost": "final_cost"}
 _ON_EACH_ROW = {once: each for each, once in _ONCE.items()}

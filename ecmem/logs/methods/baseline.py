@@ -25,6 +25,9 @@ LONG_DECAY = 0.8  # the λ of long episodes
 _VALUE_SWEEPS = 2
 _IMPUTATIONS = 3  # turns, since the returns that they are imputed from may be cut off themselves
 _MAX_MISMATCH = 0.05  # between given and fitted probabilities, unless it is within 3 errors
+_MAX_SHARPENING = 2.0  # of logits, where the log's actions are all but certain
+_NEWTON_STEPS = 3
+_MAX_COST_VARIANCE = 0.1  # the share that the level may leave unexplained, for costs to be known
 
 
 class Errors(NamedTuple):
@@ -45,7 +48,8 @@ class Baseline:
         prognostic: The inputs that go with the returns. Those are likeliest to change an effect.
         behaviours: The rival models of the log's policy. Their outputs are logits.
         behaviour: The best of those.
-        chances: Its probability of each level, [N, K].
+        chances: Its probability of each level, [N, K], calibrated.
+        costs: What each level is known to cost, [K].
         probs: The probability [N] of the level that was taken: the log's own figure, if that is
             there and agrees with its actions, and else the fitted one.
         mismatch: The mean of fitted over given probabilities, where it shows those to be wrong.
@@ -57,6 +61,7 @@ class Baseline:
         self.log = log
         self.levels = levels
         self.history = history
+        self.costs = _known_costs(log, len(levels))
         self._similarity = levels.similarity(log.actions)
         earned = np.round(log.sums_before(log.rewards), 9)
         # Rows that have a given probability may be those of a newer policy.
@@ -69,7 +74,7 @@ class Baseline:
 
         self.behaviours = self.fit_behaviours(self.sample)
         self.behaviour = best_of(self.behaviours, self.sample, standard_errors=0)[0]
-        self.chances = softmax(np.where(log.allowed, self.behaviour.outputs, -np.inf))
+        self.chances = _calibrated_chances(self.behaviour.outputs, log)
         fitted = np.maximum(self.chances[np.arange(len(log)), log.actions], 1e-12)
         self.mismatch = _mismatch(fitted, log.probs, len(levels))
         self.probs = fitted
@@ -148,6 +153,36 @@ class Baseline:
     def _with_actions(self) -> Sample:
         inputs = np.column_stack([self.sample.inputs, self.history.summary[self.log.actions]])
         return Sample(inputs, self.log.groups, self.sample.rng)
+
+
+def _calibrated_chances(logits: ndarray, log: Episodes) -> ndarray:
+    """The chances [N, K] of held-out `logits` [N, K], by temperature scaling (Guo et al., 2017).
+
+    Boosting stops early, so its logits vary too little. What they miss is confounding that remains.
+    """
+    spread = logits - logits.mean(axis=0)
+    of_taken = spread[np.arange(len(log)), log.actions]
+
+    def chances_at(factor: float) -> ndarray:
+        return softmax(np.where(log.allowed, logits + (factor - 1) * spread, -np.inf))
+
+    factor = 1.0
+    for _ in range(_NEWTON_STEPS):
+        chances = chances_at(factor)
+        means = np.sum(chances * spread, axis=1)
+        curvature = np.sum(chances * spread**2) - means @ means
+        step = np.sum(of_taken - means) / max(curvature, 1e-12)
+        factor = float(np.clip(factor + step, 1, _MAX_SHARPENING))
+    return chances_at(factor)
+
+
+def _known_costs(log: Episodes, levels: int) -> ndarray:
+    """Each level's mean cost [K], if the level all but fixes a step's cost, and else zeros."""
+    counts = np.bincount(log.actions, minlength=levels)
+    means = np.bincount(log.actions, log.costs, levels) / np.maximum(counts, 1)
+    if np.var(log.costs - means[log.actions]) >= _MAX_COST_VARIANCE * np.var(log.costs):
+        return np.zeros(levels)
+    return means
 
 
 def _mismatch(fitted: ndarray, given: ndarray, levels: int) -> float | None:

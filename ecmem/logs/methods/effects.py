@@ -54,15 +54,33 @@ def fit_effects(
 
 
 def effect_rivals(baseline: Baseline, sample: Sample, residuals: ndarray) -> dict[str, Rival]:
-    """The rival models of what each level adds to `residuals` [N], by the R-learner."""
+    """The rival models of what each level adds to `residuals` [N], by the R-learner.
+
+    Only what a level does beside its known cost is fitted. So where nothing is seen, the models
+    shrink toward the cheapest level, and not toward a tie.
+    """
     weights = baseline.weights * _precisions(residuals, baseline.log)
     taken = baseline.log.actions
     count = len(baseline.levels)
     # Each level's total over its standard error, but for a factor that they share.
     merits = np.bincount(taken, residuals, count) / np.sqrt(np.bincount(taken, minlength=count) + 1)
     bases = baseline.levels.bases(taken, merits)
-    losses = [SquaredError(residuals, baseline.contrasts, basis, weights) for basis in bases]
+    before_costs = residuals + baseline.contrasts @ baseline.costs
+    losses = [SquaredError(before_costs, baseline.contrasts, basis, weights) for basis in bases]
+    for loss in losses:
+        loss.offset = -baseline.costs
     return fit_rivals(sample, losses, products=True, screened=baseline.prognostic)
+
+
+def beat_none(baseline: Baseline, effects: Effects, standard_errors: float) -> bool:
+    """Whether those effects predict held-out episodes better than none do, by so many errors."""
+    sample = baseline.sample
+    predicted = np.sum(baseline.contrasts * effects.best.outputs, axis=1)
+    losses = {
+        "none": sample.totals(baseline.weights * effects.residuals**2),
+        "fitted": sample.totals(baseline.weights * (effects.residuals - predicted) ** 2),
+    }
+    return choose(losses, standard_errors).winner == "fitted"
 
 
 def _precisions(residuals: ndarray, log: Episodes) -> ndarray:

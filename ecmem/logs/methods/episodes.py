@@ -21,6 +21,7 @@ class Episodes:
         obs: The flattened observations, [N, D].
         actions: The level that was taken, [N].
         rewards: What each step earned, less any cost, [N].
+        costs: That cost, [N].
         times: Each step's place in its episode, from 0, [N].
         allowed: Which levels could be taken, [N, K].
         probs: The probability that the log gives for the level taken, or NaN, [N].
@@ -30,6 +31,7 @@ class Episodes:
     obs: ndarray
     actions: ndarray
     rewards: ndarray
+    costs: ndarray
     times: ndarray
     allowed: ndarray
     probs: ndarray

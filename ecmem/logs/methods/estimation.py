@@ -63,6 +63,11 @@ class Interval(NamedTuple):
         margin = stdtrit(freedom, 0.975) * error
         return cls(float(mean), float(mean - margin), float(mean + margin))
 
+    @property
+    def cautious(self) -> float:
+        """About a standard error below the value: halfway to the low end."""
+        return (self.value + self.low) / 2
+
     def widened(self, below: float, above: float) -> "Interval":
         return Interval(self.value, self.low - below, self.high + above)
 
@@ -98,6 +103,14 @@ class Finding(NamedTuple):
     extrapolates: bool = False
 
 
+class Gains(NamedTuple):
+    """A policy's gain, as told from `single` steps, from `pairs` too, and from `whole` episodes."""
+
+    single: Interval
+    pairs: Interval
+    whole: Interval
+
+
 class _Weights(NamedTuple):
     """The importance weights [N] of each step's state, and of its state and action."""
 
@@ -108,18 +121,23 @@ class _Weights(NamedTuple):
 class Judge:
     """Fits a log's models once, and then estimates any policy from them.
 
+    Args:
+        baseline: Of the log.
+        gamma: Below 1, each action is credited with what follows it at that discount. Then only
+            gains have a meaning.
+
     Attributes:
         logged: The mean return of the log's own policy.
         judged: The episodes [E] that gains are estimated from.
     """
 
-    def __init__(self, baseline: Baseline) -> None:
+    def __init__(self, baseline: Baseline, gamma: float = 1.0) -> None:
         self._baseline = baseline
         self._log = log = baseline.log
-        rewards = baseline.completed(log.rewards, 1.0)
-        errors, values, returns, fit_of_returns = baseline.fit_errors(rewards, 1.0)
+        rewards = baseline.completed(log.rewards, gamma)
+        errors, values, returns, fit_of_returns = baseline.fit_errors(rewards, gamma)
         decays = [LONG_DECAY, 1.0] if log.is_long else [1.0]
-        fitted = fit_effects(baseline, baseline.sample, errors, 1.0, decays)
+        fitted = fit_effects(baseline, baseline.sample, errors, gamma, decays)
         self._past_matters = log.horizon > 1 and _does_the_past_tell(
             baseline, returns, fit_of_returns, fitted
         )
@@ -174,10 +192,7 @@ class Judge:
         if log.horizon == 1 or effective >= enough:
             return Finding(*self._intervals(advantages, exact), EXACT)
 
-        # A product of several large ratios would be the estimate's whole variance.
-        typical = 1 / max(np.median(self._baseline.coverage(chosen)), 1e-3)
-        tame = self._baseline.shifts(chosen, 2 * typical if self._past_matters else typical)
-        first, second, *higher = _expansions(log, shifts, tame, self._window(advantages, shifts))
+        first, second, *higher = self._orders(chosen, advantages, shifts)
         found = self._to_second_order(advantages, first, second)
         # A small log may not show how far back actions matter, so all steps count for the interval.
         found = found.spanning(self._intervals(advantages, _first_order(log, shifts, log.horizon)))
@@ -193,6 +208,22 @@ class Judge:
             elif self._past_matters:
                 found = found.spanning(own)
         return Finding(*found, EXPANDED, extrapolates=self._past_matters and not is_checked)
+
+    def gains(self, chosen: ndarray) -> Gains:
+        """Of the policy that takes the `chosen` levels [N], with each order's interval apart."""
+        log = self._log
+        advantages = self._advantages[np.arange(len(log)), chosen]
+        shifts = self._baseline.shifts(chosen)
+        first, second, *_ = self._orders(chosen, advantages, shifts)
+        orders = (first, second, _products(log, shifts))
+        return Gains(*(self._intervals(advantages, weights).gain for weights in orders))
+
+    def _orders(self, chosen: ndarray, advantages: ndarray, shifts: ndarray) -> list[_Weights]:
+        """The weights to each order from the first."""
+        # A product of several large ratios would be the estimate's whole variance.
+        typical = 1 / max(np.median(self._baseline.coverage(chosen)), 1e-3)
+        tame = self._baseline.shifts(chosen, 2 * typical if self._past_matters else typical)
+        return _expansions(self._log, shifts, tame, self._window(advantages, shifts))
 
     def _tells(self, advantages: ndarray, weights: _Weights) -> bool:
         """Whether those weights give an interval that is narrower than the returns' range."""
@@ -259,6 +290,12 @@ def _does_the_past_tell(
         return False
     rivals = effect_rivals(baseline, blind, effects.residuals) | {"with": effects.best}
     return best_of(rivals, sample, STANDARD_ERRORS)[1].winner == "with"
+
+
+def effective_episodes(baseline: Baseline, chosen: ndarray) -> float:
+    """The effective number of episodes that took the `chosen` levels [N] at every step."""
+    log = baseline.log
+    return _effective_count(_products(log, baseline.shifts(chosen)).after[log.last])
 
 
 def possible_returns(log: Episodes) -> tuple[float, float]:

@@ -75,7 +75,7 @@ def _earns_more(
     rival_gain = 0.0
     if log_remembers:
         rival_gain = min(judge(as_logged(inputs, log.allowed, seed=0)).gain.value, 0.0)
-    return (gain.low + gain.value) / 2 > rival_gain
+    return gain.cautious > rival_gain
 
 
 def _students(

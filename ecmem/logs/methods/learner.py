@@ -21,19 +21,28 @@ from ecmem.fitting.additive import Additive
 from ecmem.fitting.choice import Choice, choose
 from ecmem.fitting.rivals import CONSTANT, LINEAR, Rival, best_of
 from ecmem.fitting.sample import Sample
-from ecmem.logs.methods.anchoring import Trust
+from ecmem.logs.methods.anchoring import Scores, Trust
 from ecmem.logs.methods.baseline import LONG_DECAY, Baseline, Errors
 from ecmem.logs.methods.chooser import Chooser, best_allowed, ranked
-from ecmem.logs.methods.effects import STANDARD_ERRORS, Effects, effect_rivals, fit_effects
+from ecmem.logs.methods.effects import (
+    STANDARD_ERRORS,
+    Effects,
+    beat_none,
+    effect_rivals,
+    fit_effects,
+)
 from ecmem.logs.methods.episodes import MIN_EPISODES, Episodes
 from ecmem.logs.methods.history import History
 from ecmem.logs.methods.imitation import without_history
 from ecmem.logs.methods.levels import Levels
 from ecmem.logs.methods.repeats import exceeded, repeat_limits, within_limits
+from ecmem.logs.methods.safety import is_borne_out
 from ecmem.logs.methods.support import Support
 
 BEST_SINGLE = "the best single action"
 OWN_POLICY = "the log's own policy"
+OWN_OR_CHEAPER = "the log's own policy, or a cheaper action"
+OWN_CHANCES = "the log's own chances"
 
 _SELDOM = 0.1  # of the likeliest action's chance; and the share of steps from which that matters
 _MIN_DOSE_CHANCE = 0.15  # of an even one, for a dose to be supported
@@ -56,7 +65,8 @@ class Learnt:
             seen to match the log, it draws its actions as the log did.
         values: The mean return from an observation on, for maps. It takes the same inputs.
         choice: The rival models of the actions' effects, with their held-out losses.
-        basis: What the policy rests on: a rival's name, `BEST_SINGLE` or `OWN_POLICY`.
+        basis: What the policy rests on: a rival's name, `BEST_SINGLE`, or else the log's likeliest
+            action (`OWN_POLICY`, `OWN_OR_CHEAPER`) or its draws (`OWN_CHANCES`).
         limits: For each level that has a limit, the most times that an episode may have it.
     """
 
@@ -72,6 +82,11 @@ class Learnt:
     @property
     def uses_history(self) -> bool:
         return self.memoryless is not self.chooser
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether `memoryless` scores the levels by their effects, and not by the log's logits."""
+        return self.basis not in (OWN_POLICY, OWN_OR_CHEAPER) and not self.memoryless.draws
 
     @classmethod
     def of_counts(cls, levels: Levels, obs_size: int, taken: ndarray) -> "Learnt":
@@ -99,7 +114,7 @@ class Learnt:
     def action_values(self, inputs: ndarray) -> ndarray:
         """The return [N, K] to expect of each level, with no history."""
         effects = self.memoryless.effects(inputs)
-        if self.basis == OWN_POLICY or self.memoryless.draws:  # its scores are no effects
+        if not self.has_effects:
             effects = np.zeros_like(effects)
         chances = self.memoryless.support(inputs)[1]
         return self.values(inputs) + effects - np.sum(chances * effects, axis=1, keepdims=True)
@@ -167,18 +182,23 @@ def learn(
     if blind.lacks_inputs_of(effects.best.model):
         effects = _with_or_without_history(baseline, effects, blind.sample)
 
-    basis, model = _best_founded(baseline, blind, effects)
-    chooser, memoryless = _policies(baseline, blind, guide, model)
+    basis, scores = _best_founded(baseline, blind, effects)
+    chooser, memoryless = _policies(baseline, blind, guide, scores.model)
     limits = {}
-    if basis != OWN_POLICY:
+    if basis not in (OWN_POLICY, OWN_OR_CHEAPER):
         unexplained = errors.returns - values.outputs[:, 0]
         limits = repeat_limits(baseline, effects, chooser, unexplained, anywhere=extrapolate)
         limits = exceeded(limits, baseline, chooser) | exceeded(limits, baseline, memoryless)
     if limits:
-        model = within_limits(limits, baseline, model)
-        chooser, memoryless = _policies(baseline, blind, guide, model)
+        limited = within_limits(limits, baseline, scores.model)
+        chooser, memoryless = _policies(baseline, blind, guide, limited)
         if exceeded(limits, baseline, memoryless):
             memoryless = blind.as_logged()
+    chosen = _held_out_choices(baseline, chooser, scores)
+    if not is_borne_out(baseline, effects, chosen, is_limited=bool(limits), gamma=gamma):
+        basis = OWN_CHANCES
+        limits = {}
+        chooser, memoryless = _as_logged(baseline, blind, guide)
     if history == 0:
         chooser = memoryless
     return Learnt(
@@ -246,10 +266,31 @@ def _policies(
         chooser = blind.chooser(effects)
         return chooser, chooser
     chooser = guide.chooser(effects)
-    behaviours = {"without history": blind.usual, "with history": baseline.behaviour}
-    winner = best_of(behaviours, baseline.sample, _CLEAR_ERRORS)[1].winner
-    log_remembers = winner == "with history"
+    log_remembers = _does_the_log_remember(baseline, blind)
     return chooser, without_history(baseline, chooser, blind.as_logged(), log_remembers)
+
+
+def _as_logged(baseline: Baseline, blind: _Guide, guide: _Guide) -> tuple[Chooser, Chooser]:
+    """As `_policies`, for drawing each level with the log's chances."""
+    memoryless = blind.as_logged()
+    if _does_the_log_remember(baseline, blind) and blind.lacks_inputs_of(guide.usual.model):
+        return guide.as_logged(), memoryless
+    return memoryless, memoryless
+
+
+def _does_the_log_remember(baseline: Baseline, blind: _Guide) -> bool:
+    """Whether the log's own choices clearly go by more than the observation."""
+    behaviours = {"without history": blind.usual, "with history": baseline.behaviour}
+    return best_of(behaviours, baseline.sample, _CLEAR_ERRORS)[1].winner == "with history"
+
+
+def _held_out_choices(baseline: Baseline, chooser: Chooser, scores: Scores) -> ndarray:
+    """The chooser's level [N] at each step, had its `scores` been fitted without that episode."""
+    inputs = baseline.sample.inputs
+    own_part = scores.model(inputs) - scores.held_out
+    seen = inputs[:, : baseline.history.obs_size + baseline.history.size]
+    held_out = ranked(chooser.effects(seen) - own_part, *chooser.support(seen))
+    return best_allowed(held_out, baseline.log.allowed)
 
 
 def _swept(baseline: Baseline, guide: _Guide, gamma: float) -> tuple[Effects, Errors]:
@@ -283,18 +324,30 @@ def _with_or_without_history(baseline: Baseline, effects: Effects, seen: Sample)
     return effects._replace(best=best, choice=choice)
 
 
-def _best_founded(baseline: Baseline, guide: _Guide, effects: Effects) -> tuple[str, Additive]:
-    """What the policy rests on, in words, and the model whose highest output it takes."""
+def _best_founded(baseline: Baseline, guide: _Guide, effects: Effects) -> tuple[str, Scores]:
+    """What the policy rests on, in words, and the scores whose highest it takes."""
     trust = Trust.of(baseline, effects, guide.usual)
-    fitted = effects.best.model
     if not trust.effects or _is_own_policy_safer(baseline, guide, effects):
-        return OWN_POLICY, guide.usual.model
+        return _own_policy(guide.usual, trust, baseline.costs)
     if trust.logits:
         basis = f"{effects.choice.winner}, and the log's own preferences"
-        return basis, trust.stacked(fitted, guide.usual.model)
-    if not len(fitted.used_columns()):
-        return BEST_SINGLE, fitted
-    return effects.choice.winner, fitted
+        return basis, trust.stacked(effects.best, guide.usual, baseline.costs)
+    if not len(effects.best.model.used_columns()):
+        return BEST_SINGLE, Scores.of(effects.best)
+    return effects.choice.winner, Scores.of(effects.best)
+
+
+def _own_policy(usual: Rival, trust: Trust, costs: ndarray) -> tuple[str, Scores]:
+    """As `_best_founded`, for the log's `usual` action, unless `costs` [K] outweigh its preference.
+
+    A preference that is not seen to earn anything holds only where the cheapest action is seldom.
+    """
+    if not costs.any():
+        return OWN_POLICY, Scores.of(usual)
+    worth_of_a_logit = trust.logits
+    if not worth_of_a_logit:
+        worth_of_a_logit = np.ptp(costs) / np.log(1 / _SELDOM)
+    return OWN_OR_CHEAPER, Scores.of(usual).less(costs / worth_of_a_logit)
 
 
 def _is_own_policy_safer(baseline: Baseline, guide: _Guide, effects: Effects) -> bool:
@@ -306,13 +359,8 @@ def _is_own_policy_safer(baseline: Baseline, guide: _Guide, effects: Effects) ->
     """
     sample = guide.sample
     chosen = guide.best(effects.best.outputs)
-    predicted = np.sum(baseline.contrasts * effects.best.outputs, axis=1)
-    losses = {
-        "none": sample.totals(baseline.weights * effects.residuals**2),
-        "fitted": sample.totals(baseline.weights * (effects.residuals - predicted) ** 2),
-    }
     is_seldom = baseline.coverage(chosen) < _SELDOM * baseline.chances.max(axis=1)
-    if is_seldom.mean() > _SELDOM and choose(losses).winner == "none":
+    if is_seldom.mean() > _SELDOM and not beat_none(baseline, effects, STANDARD_ERRORS):
         return True
     if len(effects.best.model.used_columns()) or not len(guide.usual.model.used_columns()):
         return False

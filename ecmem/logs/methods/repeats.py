@@ -121,6 +121,7 @@ def _first_harmful(
     taken = _from_each_count(counts, wanted & (baseline.log.actions == level))
 
     is_harmful = (gains < 0) & ((shortfalls > clear * errors) | (taken < _SELDOM))
+    is_harmful &= taken > 0  # steps that never took it show nothing of it
     is_harmful[0] = False  # that is the effect itself, and no repeat
     if not is_harmful.any():
         return baseline.log.horizon

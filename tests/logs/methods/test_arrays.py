@@ -1,14 +1,17 @@
 """The parts of a log's methods, each beside a slow and obvious twin."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from ecmem.logs.methods.baseline import _calibrated_chances
 from ecmem.logs.methods.episodes import Episodes
 from ecmem.logs.methods.estimation import _expansions, _products, possible_returns
 from ecmem.logs.methods.history import History
 from ecmem.logs.methods.levels import Levels
+from ecmem.policy.distributions import softmax
 
 RNG = np.random.default_rng(0)
 TIMES = np.concatenate([np.arange(length) for length in RNG.integers(1, 8, 30)])
@@ -18,6 +21,7 @@ LOG = Episodes(
     obs=OBS,
     actions=RNG.integers(3, size=COUNT),
     rewards=RNG.normal(size=COUNT),
+    costs=np.zeros(COUNT),
     times=TIMES,
     allowed=np.ones((COUNT, 3), bool),
     probs=np.full(COUNT, np.nan),
@@ -78,3 +82,14 @@ def test_levels_are_logged_actions_and_each_action_has_the_nearest(amounts):
     assert all((level == actions).all(axis=1).any() for level in levels.values)
     gaps = (actions[:, None] - levels.values) / levels.values.std(axis=0)
     assert (levels.nearest(actions) == np.sum(gaps**2, axis=2).argmin(axis=1)).all()
+
+
+@pytest.mark.parametrize("shrunk_to", [0.7, 1.0])
+def test_calibration_restores_the_chances_of_logits_that_were_shrunk(shrunk_to):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(20_000, 3))
+    actions = rng.multinomial(1, softmax(logits)).argmax(axis=1)
+    times = np.zeros(len(actions), int)
+    log = replace(LOG, actions=actions, times=times, allowed=np.ones(logits.shape, bool))
+    chances = _calibrated_chances(shrunk_to * logits, log)
+    np.testing.assert_allclose(chances, softmax(logits), atol=0.015)
