@@ -9,8 +9,8 @@ A past matters in one of two ways, and a rival's loss is the sum of a term for e
   is regressed on the past times what it leaves of the action (the R-learner; Nie and Wager, 2021),
   or on how near the action came to an amount that the past predicts.
 
-Each term is measured in the least gain that counts, so a rival must win by more than 1. A total
-that shows only in an episode's last payment is sought apart, in `ecmem.history.totals`.
+Each term is measured in the least gain that counts, so a rival must win by more than 1. What shows
+only in an episode's last payment is sought apart, in `totals` and `late_effects`.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,9 +23,12 @@ from threadpoolctl import threadpool_limits
 
 from ecmem.fitting.choice import choose, standard_error
 from ecmem.fitting.folds import episode_sums
-from ecmem.history.past import Past
+from ecmem.history.episodes import paying_rows
+from ecmem.history.late_effects import LateEffects
+from ecmem.history.past import NOTHING, Past
 from ecmem.history.regressions import (
     MAX_PRODUCTS,
+    action_contrasts,
     curves,
     network_residuals,
     products,
@@ -41,6 +44,11 @@ FIRST_TEST = 2000  # steps. Another follows each time that they have doubled.
 # The least gains that count, as shares of a variance.
 _MIN_OBS_GAIN = 0.2
 _MIN_REWARD_GAIN = 0.04
+# Where the observation and the action explain most of the reward, as by a price, less counts for a
+# first part: this share of what they leave, down to a floor. What they leave of credit is only
+# this regression's misfit.
+_MIN_SHARE_OF_THE_REST = 0.2
+_REWARD_GAIN_FLOOR = 0.005
 _STANDARD_ERRORS = 3.0
 _SPARED_GAIN = 0.05
 
@@ -83,6 +91,7 @@ def choose_past(graph: Graph, known: Past) -> Evidence:
     contests = [partial(_add_a_part, steps, rows), partial(_add_a_total, steps)]
     if _may_be_blurred(graph):
         contests.append(partial(_add_a_part, steps, rows.as_paid()))
+    contests.append(partial(_add_a_part_that_pays_late, steps))
 
     with threadpool_limits(1):  # or else the choice could depend on the number of cores
         evidence = latest = _first_won(contests, known)
@@ -116,7 +125,30 @@ def _first_won(contests: Sequence[Callable[[Past], Evidence]], known: Past) -> E
 
 def _add_a_part(steps: LatestSteps, rows: Rows, known: Past) -> Evidence:
     contest = _Contest(rows, known, steps.may_be_amounts)
-    pasts = [known, *wider_pasts(steps, known, far=rows.has_episodes)]
+    return _best_addition(steps, contest, known, wider_pasts(steps, known, far=rows.has_episodes))
+
+
+def _add_a_part_that_pays_late(steps: LatestSteps, known: Past) -> Evidence:
+    lasts = paying_rows(steps)
+    if not len(lasts):
+        return Evidence(known)
+    contest = LateEffects(steps, lasts, known)
+    if not contest.has_room():
+        return Evidence(known)
+    wider = sorted(wider_pasts(steps, known, far=True), key=lambda past: steps.tracker(past).size)
+    evidence = _best_addition(steps, contest, known, wider)
+    # The payment rests on the actions that were taken, so a critic needs those to foresee it.
+    with_actions = evidence.past._replace(action_sums=True)
+    if evidence.past == known or steps.tracker(with_actions).size > MAX_STATE:
+        return evidence
+    return evidence._replace(past=with_actions)
+
+
+def _best_addition(
+    steps: LatestSteps, contest: "_Contest | LateEffects", known: Past, wider: list[Past]
+) -> Evidence:
+    """The first of the `wider` pasts that does about as well as any, if it clearly beats `known`."""
+    pasts = [known, *wider]
 
     def winner(rivals: list[Past], standard_errors: float, tolerance: float) -> Past:
         losses = {str(index): contest.losses(past) for index, past in enumerate(rivals)}
@@ -164,10 +196,9 @@ class _Contest:
         features = np.column_stack([present, self._curves])
         self._rewards = ridge_residuals(features, rows.rewards, rows.folds)
 
-        features = np.column_stack([present, curves(present, rows.actions[:, :0])])
-        self._contrasts = [ridge_residuals(features, rows.actions, rows.folds)]
+        self._contrasts = [action_contrasts(present, rows.actions, rows.folds)]
         if may_be_amounts:
-            self._contrasts.append(ridge_residuals(features, rows.amounts, rows.folds))
+            self._contrasts.append(action_contrasts(present, rows.amounts, rows.folds))
         # An action's effect is sought where the reward is uncertain, such as at a maze's fork.
         squares = self._rewards**2
         variances = squares - ridge_residuals(present, squares, rows.folds)
@@ -175,6 +206,10 @@ class _Contest:
 
         self._errors = {known: (self._obs_errors(present), self._reward_errors(present))}
         self._best_obs_errors = self._errors[known][0]  # of any model of the present
+        self._min_reward_gain = _MIN_REWARD_GAIN
+        if known == NOTHING and not rows.are_credit:
+            of_the_rest = _MIN_SHARE_OF_THE_REST * self._errors[known][1].mean()
+            self._min_reward_gain = np.clip(of_the_rest, _REWARD_GAIN_FLOOR, _MIN_REWARD_GAIN)
 
     def strengthen_the_present(self) -> bool:
         """Let a neural network predict from the present, and return whether it does better.
@@ -201,7 +236,7 @@ class _Contest:
         obs_errors, reward_errors = self._errors[past]
         if self._best_obs_errors.mean() <= max(obs_errors.mean(), _MIN_OBS_GAIN):
             obs_errors = self._best_obs_errors
-        errors = obs_errors / _MIN_OBS_GAIN + reward_errors / _MIN_REWARD_GAIN
+        errors = obs_errors / _MIN_OBS_GAIN + reward_errors / self._min_reward_gain
         sums = episode_sums(errors, self._rows.groups)
         return sums * len(sums) / len(errors)
 
@@ -209,7 +244,7 @@ class _Contest:
         """Both kinds of error [N]. One that is already below its least gain is not fitted again."""
         obs_errors, reward_errors = self._errors[self._known]
         may_gain_obs = self._best_obs_errors.mean() > _MIN_OBS_GAIN
-        may_gain_reward = reward_errors.mean() > _MIN_REWARD_GAIN
+        may_gain_reward = reward_errors.mean() > self._min_reward_gain
         if may_gain_obs or may_gain_reward:
             inputs = self._rows.inputs(past)
             if may_gain_obs:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _RIVALS_TOLD = 3
+_SLIGHT_GAIN = 0.25
+_STANDARD_ERRORS = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,5 +45,13 @@ class RunExplanation(Explanation):
             best = rivals.sort_values(["chosen", "gain"], ascending=False, kind="stable")
             told = best.head(max(_RIVALS_TOLD, rivals["chosen"].sum()))
             gains = "; ".join(f"{x.gain:z.1f} for {x.rival}" for x in told.itertuples())
-            lines.append(f"A past must clearly gain 1 on held-out episodes. The gains are {gains}.")
+            lines.append(f"Held-out gains, where 1 is the least that counts: {gains}.")
+            if not self.history and _shows_a_slight_gain(rivals):
+                lines.append("A past helps slightly; history=4 would remember four steps.")
         return "\n".join(lines)
+
+
+def _shows_a_slight_gain(rivals: "DataFrame") -> bool:
+    """Whether any past gains clearly, though less than counts."""
+    least = rivals["gain"] - _STANDARD_ERRORS * rivals["standard_error"]
+    return bool((least > _SLIGHT_GAIN).any())

@@ -26,6 +26,12 @@ def curves(present: ndarray, actions: ndarray) -> ndarray:
     return np.column_stack(features)
 
 
+def action_contrasts(present: ndarray, actions: ndarray, folds: ndarray) -> ndarray:
+    """What the present [N, F] leaves unpredicted of the actions [N, A]."""
+    features = np.column_stack([present, curves(present, actions[:, :0])])
+    return ridge_residuals(features, actions, folds)
+
+
 def products(one: ndarray, other: ndarray) -> ndarray:
     """Each column of `one` [N, I] times each of `other` [N, J], as [N, I·J]."""
     pairs = one[:, :, None] * other[:, None, :]

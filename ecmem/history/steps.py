@@ -73,6 +73,7 @@ class Rows:
         goes_on: whether each row's episode did not terminate there [N].
         changes: of the observation in those rows, standardised.
         rewards: [N, 1], standardised: the credit, where the memory has any.
+        are_credit: whether it has.
     """
 
     def __init__(self, steps: LatestSteps) -> None:
@@ -100,11 +101,13 @@ class Rows:
         self.goes_on = ~graph.store.columns["terminated"][slots]
         self.changes = standardised(changes[self.goes_on])
         self.rewards = _standardised_rewards(graph.earned()[slots])
+        self.are_credit = bool(graph.credit and graph.credit.finding.in_use)
 
     def as_paid(self) -> "Rows":
         """The same rows, of which only the rewards are predicted, as they were paid."""
         rows = copy.copy(self)
         rows.rewards = _standardised_rewards(self._steps.column("reward")[self._rows])
+        rows.are_credit = False
         rows.changes = self.changes[:, :0]
         return rows
 

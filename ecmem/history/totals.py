@@ -2,27 +2,16 @@
 
 A payment that is a plain sum over the steps needs no memory, since each step earns its term
 whatever came before. But where it bends with a total of the actions, what one more action earns
-depends on the total so far. One step tells little of that, so here each episode is a row.
+depends on the total so far.
 """
 
 from typing import NamedTuple
 
-import numpy as np
 from numpy import ndarray
 
-from ecmem.core.features import flatten
-from ecmem.fitting.folds import episode_folds
-from ecmem.history.past import Past, Total
-from ecmem.history.regressions import MAX_PRODUCTS, products, ridge_residuals, standardised
+from ecmem.history.episodes import MIN_GAIN, Episodes, paying_rows
+from ecmem.history.past import Past
 from ecmem.history.steps import LatestSteps
-
-_MIN_GAIN = 0.1  # of the payments' variance
-_MIN_SHARE = 0.5  # of the rewards' variance, that the last payments must hold
-_MIN_EPISODES = 60
-_MAX_EPISODES = 1500
-_FOLDS = 4
-_KNOTS = 12
-_SHOWN_CURVES = 2  # of what is shown already, which get their chance first
 
 
 class Found(NamedTuple):
@@ -34,128 +23,14 @@ class Found(NamedTuple):
 
 def weigh_a_total(steps: LatestSteps, known: Past) -> Found | None:
     """The total that best bends the payments, unless there is no room for any to gain."""
-    lasts = _paying_rows(steps)
+    lasts = paying_rows(steps)
     if not len(lasts):
         return None
-    episodes = _Episodes(steps, lasts, known)
-    errors = episodes.errors_without_a_curve()
-    credit = steps.graph.credit
-    left_by_credit = 1 - credit.finding.explained if credit else 1.0
-    if min(errors.mean(), left_by_credit) <= _MIN_GAIN or not episodes.pasts:
+    episodes = Episodes(steps, lasts, known)
+    errors = episodes.lowered_to_credit(episodes.errors_without_a_curve())
+    if errors.mean() <= MIN_GAIN or not episodes.pasts:
         return None
 
     best = episodes.best_curved(episodes.totals)
     gains = errors - episodes.errors_with_a_curve(episodes.totals[:, best])
-    # Credit's models are of steps alone. What they explain beyond these sums is no gain of memory.
-    gains -= max(errors.mean() - left_by_credit, 0.0)
-    return Found(episodes.pasts[best], gains / _MIN_GAIN)
-
-
-def _paying_rows(steps: LatestSteps) -> ndarray:
-    """The last rows [E] of whole episodes; none unless they are many, and are paid the most."""
-    graph = steps.graph
-    ends = steps.column("terminated") | steps.column("truncated")
-    is_whole = steps.column("predecessor")[steps.firsts] < 0
-    _, pending = graph.payments.of(steps.slots)
-    lasts = np.flatnonzero(ends & is_whole & ~pending & (steps.previous >= 0))
-    lasts = lasts[-_MAX_EPISODES:]
-    rewards = steps.column("reward")
-    if len(lasts) < _MIN_EPISODES or not standardised(rewards[lasts, None]).size:
-        return lasts[:0]
-    if len(lasts) * rewards[lasts].var() < _MIN_SHARE * (~ends).sum() * rewards[~ends].var():
-        return lasts[:0]
-    return lasts
-
-
-class _Episodes:
-    """E whole episodes, each with its last payment.
-
-    Attributes:
-        pasts: for each of K totals that could be remembered, the known past with that one.
-        totals: their values [E, K] at each episode's end.
-    """
-
-    def __init__(self, steps: LatestSteps, lasts: ndarray, known: Past) -> None:
-        graph = steps.graph
-        self._steps = steps
-        self._lasts = lasts
-        self._folds = episode_folds(lasts, _FOLDS, np.random.default_rng(0))
-        self._payments = standardised(steps.column("reward")[lasts, None], limit=np.inf)
-
-        obs = flatten(graph.observation_space, steps.obs)
-        bases = [known]
-        if steps.may_be_amounts and not known.has_actions:
-            bases.append(known._replace(amounts=True))
-        self.pasts: list[Past] = []
-        columns = [np.zeros((len(lasts), 0))]
-        for base in bases:
-            actions = flatten(steps.tracker(base).action_space, steps.actions)
-            totals, values = self._totals(actions, obs)
-            self.pasts += [base._replace(totals=(*base.totals, total)) for total in totals]
-            columns.append(values)
-        every_total = np.column_stack(columns)
-        is_new = np.array([past.totals[-1] not in known.totals for past in self.pasts], bool)
-        kept = np.flatnonzero(is_new & (np.ptp(every_total, axis=0) > 0))
-        self.pasts = [self.pasts[index] for index in kept]
-        self.totals = every_total[:, kept]
-
-        # What is shown at the end, with the totals that are known after the last action too.
-        last_obs = flatten(graph.observation_space, graph.read_next_obs(steps.slots[lasts]))
-        known_totals = every_total[:, ~is_new]
-        shown = np.column_stack([known_totals, last_obs, steps.shown(known, lasts)])
-        self._shown = standardised(shown)
-        sums = self._sums(np.column_stack([np.ones(len(obs)), obs, obs**2]))
-        self._features = np.column_stack([self._shown, standardised(np.c_[sums, every_total])])
-
-    def _totals(self, actions: ndarray, obs: ndarray) -> tuple[list[Total], ndarray]:
-        """Each total of the flat `actions` [T, A] and `obs` [T, D], and its values [E, K]."""
-        if actions.shape[1] > MAX_PRODUCTS:
-            return [], np.zeros((len(self._lasts), 0))
-        totals = [Total(action) for action in range(actions.shape[1])]
-        values = [self._sums(actions)]
-        if actions.shape[1] * obs.shape[1] <= MAX_PRODUCTS:
-            totals += [Total(*pair) for pair in np.ndindex(actions.shape[1], obs.shape[1])]
-            values.append(self._sums(products(actions, obs)))
-        return totals, np.column_stack(values)
-
-    def _sums(self, values: ndarray) -> ndarray:
-        """The sums [E, K] of `values` [T, K] over each episode."""
-        firsts = self._steps.firsts
-        sums = [np.bincount(firsts, column)[firsts[self._lasts]] for column in values.T]
-        return np.column_stack(sums)
-
-    def errors_without_a_curve(self) -> ndarray:
-        """The squared errors [E] of plain sums, and of curves of what is shown at the end.
-
-        Those curves stay among the features that later fits start from.
-        """
-        errors = self._residuals(self._features)[:, 0] ** 2
-        for _ in range(_SHOWN_CURVES):
-            if errors.mean() <= _MIN_GAIN or not self._shown.size:
-                break
-            column = self._shown[:, self.best_curved(self._shown)]
-            curved = self.errors_with_a_curve(column)
-            if curved.mean() >= errors.mean():
-                break
-            errors = curved
-            self._features = np.column_stack([self._features, _steps_of(column)])
-        return errors
-
-    def errors_with_a_curve(self, column: ndarray) -> ndarray:
-        """The squared errors [E] once a curve of that column [E] is among the features."""
-        return self._residuals(np.column_stack([self._features, _steps_of(column)]))[:, 0] ** 2
-
-    def best_curved(self, columns: ndarray) -> int:
-        """Which of the columns [E, K] has the curve that best fits what the features leave."""
-        left = self._residuals(self._features)
-        fits = (ridge_residuals(_steps_of(column), left, self._folds) for column in columns.T)
-        return int(np.argmin([np.mean(fit**2) for fit in fits]))
-
-    def _residuals(self, features: ndarray) -> ndarray:
-        return ridge_residuals(features, self._payments, self._folds)
-
-
-def _steps_of(column: ndarray) -> ndarray:
-    """A basis [E, F] for curves of a column [E]: itself, and a step at each of some quantiles."""
-    knots = np.unique(np.quantile(column, np.arange(1, _KNOTS + 1) / (_KNOTS + 1)))
-    return standardised(np.column_stack([column, column[:, None] > knots]))
+    return Found(episodes.pasts[best], gains / MIN_GAIN)

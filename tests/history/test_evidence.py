@@ -65,6 +65,44 @@ class Tolerance(tasks.FixedLength):
         return earned
 
 
+class Pupil(tasks.FixedLength):
+    """Only the first observation shows which lesson suits. The end pays for each one that did."""
+
+    length = 8
+    observation_space = gymnasium.spaces.Box(0, 1, (4,))
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def begin(self):
+        self.suited = self.np_random.integers(3)
+        self.owed = 0
+
+    def observe(self):
+        cue = np.eye(3)[self.suited] if self.time == 0 else np.zeros(3)
+        return [*cue, self.time / self.length]
+
+    def earn(self, action):
+        self.owed += action == self.suited
+        return self.owed if self.time == self.length - 1 else 0
+
+
+class Wear(tasks.FixedLength):
+    """A machine earns the less, the longer since its service. The service's price dwarfs that."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def begin(self):
+        self.wear = 0
+
+    def observe(self):
+        return [0.0]
+
+    def earn(self, action):
+        earned = -0.5 if action else 1 - 0.15 * self.wear
+        self.wear = 0 if action else self.wear + 1
+        return earned
+
+
 def random_steps(env, steps=2500):
     memory = ecmem.EpisodicMemory(steps, env.observation_space, env.action_space, seed=0)
     env.action_space.seed(0)
@@ -132,6 +170,26 @@ def test_a_hidden_total_that_bends_the_payment_is_found(with_credit):
     spent = Past(totals=(Total(action=1, obs=2),))
     assert choose_past(budget.graph, NOTHING).past == spent
     assert choose_past(budget.graph, spent).past == spent
+
+
+@pytest.mark.parametrize("with_credit", [False, True])
+def test_a_cue_is_found_though_only_the_sum_of_what_it_earns_is_paid(with_credit):
+    memory = random_steps(Pupil())
+    if with_credit:
+        memory.redistribute()
+    past = choose_past(memory.graph, NOTHING).past
+    assert past == Past(first=True, action_sums=True)
+    assert choose_past(memory.graph, past).past == past
+
+
+def test_an_action_s_own_price_does_not_hide_what_the_past_changes():
+    assert choose_past(random_steps(Wear(), 4000).graph, NOTHING).past.action_window >= 2
+
+
+@pytest.mark.slow
+def test_the_default_learns_to_act_on_a_cue_that_is_paid_for_late():
+    run = ecmem.train(Pupil, steps=8000, eval_episodes=0, progress=False)
+    assert run.evaluate(50).mean() > 7  # of 8. Without the cue, 3.3 is the most.
 
 
 def test_credit_that_blurs_the_rewards_hides_no_past():
