@@ -150,7 +150,7 @@ def _held_out(rival: Rival, folds: ndarray) -> ndarray:
 
 
 def _left_as_paid(verdict: Verdict, summary: str) -> Verdict:
-    payments = f"{verdict.tested:,} late payments"
+    payments = f"{verdict.tested:,} payments"
     if verdict.explained > 0.1:
         return verdict._replace(
             reason=f"{verdict.explained:.0%} of {payments} is explained by {summary}, and no more "
@@ -158,8 +158,8 @@ def _left_as_paid(verdict: Verdict, summary: str) -> Verdict:
         )
     return verdict._replace(
         reason=f"no model that was tried predicts the {payments} on held-out episodes. They may "
-        "be noise, or have a cause that these models cannot fit; more episodes, more varied "
-        "actions, or observations of what causes them may help",
+        "be noise, rest on a hidden state, or have a cause that these models cannot fit; more "
+        "episodes, more varied actions, or observations of what causes them may help",
         unpredicted=verdict.tested >= _MANY_PAYMENTS,
     )
 

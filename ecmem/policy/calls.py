@@ -60,20 +60,24 @@ class Request:
         self, policy: Policy, state: ndarray | None, episode_start: ArrayLike | None
     ) -> ndarray | None:
         """That state [N, S], begun anew where it is None and in the rows of `episode_start` [N]."""
+        starts = as_numbers("episode_start", episode_start if episode_start is not None else 0)
+        if starts.size not in (1, self.rows):
+            raise InputError(
+                f"episode_start has {starts.size} flags for {self.rows} observations; "
+                "give a mask by its name, as mask="
+            )
         fresh = policy.initial_state(self.rows)
         if state is None or fresh is None:
             return fresh
-        if np.shape(state) != fresh.shape:
-            raise InputError(
-                f"state has shape {np.shape(state)}, but needs {fresh.shape}; "
-                "pass what the last call returned, or None to start an episode"
-            )
-        if episode_start is None:
-            return state
-        starts = as_numbers("episode_start", episode_start).reshape(-1, 1)
-        if len(starts) not in (1, self.rows):
-            raise InputError(f"episode_start has {len(starts)} flags for {self.rows} observations")
-        return np.where(starts, fresh, state)
+        advice = "pass the state that the last call returned, or None to start an episode"
+        if isinstance(state, tuple):
+            raise InputError(f"state is a tuple; {advice}")
+        state = as_numbers("state", state)
+        if state.shape != fresh.shape:
+            raise InputError(f"state has shape {state.shape}, but needs {fresh.shape}; {advice}")
+        if not np.isfinite(state).all():
+            raise InputError(f"state is not finite; {advice}")
+        return np.where(starts.reshape(-1, 1), fresh, state)
 
 
 def action_at(actions: Any, row: int) -> Any:

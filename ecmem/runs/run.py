@@ -60,6 +60,7 @@ from ecmem.tables.texts import key_of
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_SUSPECT_STARTS = 50  # calls of `predict` in a row that are given no state
 _OUR_COLUMNS = (*COLUMNS, "run", "data_return", "target", "loss", "critic_loss", "policy_loss")
 _OUR_PREFIXES = (
     "eval_return",
@@ -112,6 +113,7 @@ class Run:
         self.logged_names: list[str] = []
         self.snapshots = Snapshots(RunFolder(folder).snapshots if folder else None)
         self._has_checked_masks = False
+        self._starts_in_a_row = 0
         self.loop: Any = None  # while it trains
         self._has_told_of_predict = False
 
@@ -158,10 +160,10 @@ class Run:
         return, this draws each action at random as the log did, and `train` says so.
 
         Args:
-            obs: one observation, or a batch. With `wrappers`, it is the wrapped environment's.
-                A run that learnt from a log also takes a row, as a dict or a Series, or a frame
-                of rows, by the log's own names and categories. It then obeys any of the log's mask
-                columns among them, and answers with the log's own labels.
+            obs: one observation, or a batch. With `wrappers` or `frame_stack`, it is the wrapped
+                environment's. A run that learnt from a log also takes a row, as a dict or a Series,
+                or a frame of rows, by the log's own names and categories. It then obeys any of the
+                log's mask columns among them, and answers with the log's own labels.
             deterministic: whether to take the greedy action, or to explore as in training.
             mask: the allowed actions: one mask, or one for each row. For actions of several parts,
                 a tuple has each part's own.
@@ -203,7 +205,20 @@ class Run:
         def state_for(request: Request, policy: Policy) -> ndarray | None:
             return request.state_for(policy, state, episode_start)
 
-        return self._act(obs, mask, deterministic, state_for)
+        action, next_state = self._act(obs, mask, deterministic, state_for)
+        self._note_a_dropped_state(state is None and next_state is not None)
+        return action, next_state
+
+    def _note_a_dropped_state(self, is_a_start: bool) -> None:
+        """Warn a program whose every call of `predict` begins an episode."""
+        self._starts_in_a_row = self._starts_in_a_row + 1 if is_a_start else 0
+        if self._starts_in_a_row == _SUSPECT_STARTS:
+            warnings.warn(
+                f"predict has begun {_SUSPECT_STARTS} episodes in a row, and this run uses each "
+                "one's history; pass the state back: action, state = run.predict(obs, state)",
+                InputWarning,
+                stacklevel=3,
+            )
 
     def _act(
         self,

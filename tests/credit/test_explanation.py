@@ -68,6 +68,24 @@ def summed(obs, actions, earned, action_space):
     return memory
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("scales_the_action", [False, True])
+def test_a_clock_is_a_cause_only_if_it_changes_what_an_action_earns(scales_the_action, seed):
+    rng = np.random.default_rng(seed)
+    day = np.tile(np.arange(10) / 10, 300)
+    obs = np.c_[rng.uniform(-1, 1, 3000), day]
+    actions = rng.uniform(-1, 1, (3000, 1))
+    earned = 3 - (actions[:, 0] - obs[:, 0]) ** 2 + rng.normal(0, 0.1, 3000)
+    if scales_the_action:
+        earned += 4 * day * actions[:, 0]
+    memory = summed(obs, actions, earned, spaces.Box(-1, 1, (1,)))
+    memory.redistribute("sums")
+    report = memory.explain()
+    assert {"obs[0]", "action[0]"} <= set(report.inputs)
+    assert ("obs[1]" in report.inputs) == scales_the_action
+    assert not [table for table in report.tables if (table.part, table.input) == ("any", "obs[1]")]
+
+
 def test_an_action_gets_no_credit_for_the_states_in_which_it_tends_to_be_taken():
     rng = np.random.default_rng(0)
     obs = rng.uniform(-1, 1, (4000, 2))

@@ -1,6 +1,7 @@
 """Runs with a history, and what they meet."""
 
 import json
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 
 import ecmem
 from ecmem import migrations
-from ecmem.history.evidence import Evidence
+from ecmem.history.evidence import Evidence, Gain
+from ecmem.history.explanation import RunExplanation
 from ecmem.history.past import Lookup, Past, Total
 from experiments.history.tasks import TMaze
 from tests.comparisons import assert_same_memory, assert_same_run
@@ -65,13 +67,41 @@ def test_policy_says_once_that_predict_earns_more(solved, caplog):
     assert caplog.text.count("run.predict(obs, state) earns more") == 1
 
 
+def test_a_program_that_never_passes_the_state_back_is_told(solved):
+    run = ecmem.load_run(solved.folder)
+    with warnings.catch_warnings(action="error"):
+        returns_by(run.predict, episodes=60)
+    with pytest.warns(ecmem.InputWarning, match="pass the state back") as told:
+        returns_by(lambda obs, state: run.predict(obs), episodes=60)
+    assert len(told) == 1
+
+
+def test_what_is_no_state_is_refused(solved):
+    obs = [1.0, 0.0]
+    answer = solved.predict(obs)
+    with pytest.raises(ecmem.InputError, match="state is a tuple"):
+        solved.predict(obs, answer)
+    with pytest.raises(ecmem.InputError, match="state is not finite"):
+        solved.predict(obs, answer[1] * np.nan)
+    with pytest.raises(ecmem.InputError, match="give a mask by its name"):
+        solved.predict(obs, None, [True, False])
+
+
+def test_a_slight_gain_of_a_past_is_pointed_out():
+    of_memory = ecmem.EpisodicMemory(10, TMaze.observation_space, TMaze.action_space).explain()
+    slight = RunExplanation.of(of_memory, "", [Gain("the last action", 0.5, 0.05)])
+    by_chance = RunExplanation.of(of_memory, "", [Gain("the last action", 0.5, 0.2)])
+    assert "history=4" in str(slight)
+    assert "history=4" not in str(by_chance)
+
+
 def test_the_run_says_what_it_remembers(solved):
     remembered = solved.explain().history
     assert "first observation" in remembered or "last 3 observations" in remembered
     rivals = ecmem.load_run(solved.folder).explain().history_rivals
     assert rivals.equals(solved.explain().history_rivals)
     assert rivals[rivals["chosen"]]["gain"].min() > 1 > rivals["gain"].min()
-    assert f"The policy remembers {remembered}.\nA past must" in str(solved.explain())
+    assert f"The policy remembers {remembered}.\nHeld-out gains" in str(solved.explain())
     assert solved.progress[-1]["history"] > 0
     assert "History is on: the policy remembers the " in (solved.folder / "log.txt").read_text()
 

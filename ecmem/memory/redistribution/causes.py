@@ -11,6 +11,7 @@ from ecmem.core.fields import tuple_keys
 from ecmem.credit.features import MAX_INPUTS
 from ecmem.credit.fit import Finding
 from ecmem.credit.steps import Inputs
+from ecmem.memory.redistribution.clocks import beyond_a_curve, clock_columns
 from ecmem.memory.redistribution.effects import (
     ANY,
     LEVELS,
@@ -67,6 +68,9 @@ class Causes:
         self._action = _action_columns(graph.action_space, schema)
         self._obs_names = np.array([column.cause for column in self._obs])
         self._action_names = np.array([column.cause for column in self._action])
+        self._is_clock = np.zeros(len(self._obs), bool)
+        if finding.model:
+            self._is_clock[clock_columns(graph, closes)] = True
 
     def shares(self) -> dict[str, float]:
         """The permutation importance of each input that the model did not fit by chance."""
@@ -84,7 +88,10 @@ class Causes:
                 action=np.where(self._action_names == name, shuffled.action, inputs.action),
                 next_obs=np.where(self._obs_names == name, shuffled.next_obs, inputs.next_obs),
             )
-            changes[name] = float(np.var(self._late_credit(mixed, slots) - usual))
+            change = self._late_credit(mixed, slots) - usual
+            for column in np.flatnonzero((self._obs_names == name) & self._is_clock):
+                change = beyond_a_curve(change, inputs.obs[:, column], mixed.obs[:, column])
+            changes[name] = float(np.var(change))
 
         total = sum(changes.values())
         if total <= 1e-12 * np.mean(usual**2):
@@ -112,10 +119,11 @@ class Causes:
         options = {part: list(self._options(part, inputs, slots)) for part in causes}
         options[ANY] = [_Option(ANY, "any action", np.ones(len(slots), bool), usual)]
 
+        clocks = [self._obs[column].meaning.name for column in np.flatnonzero(self._is_clock)]
         tables = []
         for name, conditions, masks in self._levels(causes, inputs.obs):
             for part, own in options.items():
-                if not own or part == name == ANY:
+                if not own or (part == ANY and name in (ANY, *clocks)):
                     continue
                 table = Effects(
                     part=part,

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _UNUSED = "Credit is off: it has not been used here, and the rewards are as they were paid."
 _MAX_VERDICTS = 4  # that are printed
+_WORTH_TELLING = 0.1  # a share of the credit
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,15 @@ class Explanation:
             carriers = ", ".join(f"{name} ({self.shares[name]:.0%})" for name in self.inputs[:8])
             verb = "would be" if self.fresh else "is"
             lines.append(f"It {verb} carried by {carriers}.")
+            rest = 1 - sum(self.shares.values())
+            if rest > _WORTH_TELLING:
+                lines.append(f"The other {rest:.0%} is on inputs that may have fitted by chance.")
         sentences = verdicts(self.tables)[:_MAX_VERDICTS]
         if sentences:
-            lines.append("For each step, against the other actions:")
+            lines.append("Of the late reward, for each step and against the other actions:")
             lines += [f"  {sentence}" for sentence in sentences]
         for predicts, rivals in self.rivals.groupby("predicts", sort=False):
-            scores = ", ".join(f"{x.rival} {x.explained:.0%}" for x in rivals.itertuples())
+            scores = "; ".join(f"{x.rival} {x.explained:.0%}" for x in rivals.itertuples())
             lines.append(f"Of held-out {predicts}, the rivals explain: {scores}.")
         return "\n".join(lines)
 
