@@ -2,9 +2,8 @@
 
     python -m experiments.history.training experiments/results/history/training.csv
 
-Each run adds a row to the file, and runs that are there already are passed over. At the end it
-prints the medians. The defaults were tuned on seeds from 100 on. POPGym's tasks need:
-pip install popgym
+Each run adds a row to the file, and runs that are there already are passed over. The defaults
+were tuned on seeds from 100 on. POPGym's tasks need: pip install popgym
 """
 
 import itertools
@@ -31,14 +30,15 @@ class Task(NamedTuple):
     random: float
     best: float
     episodes: int = 500  # that a policy is judged on
-    steps: int = 30_000
     env_kwargs: dict | None = None
+    has_rivals: bool = True  # whether it is also run without each part
 
 
 def popgym(name, random):
-    return Task(f"popgym:popgym-{name}-v0", random, best=1.0, episodes=50, steps=100_000)
+    return Task(f"popgym:popgym-{name}-v0", random, best=1.0, episodes=50, has_rivals=False)
 
 
+STEPS = 30_000
 LATE = "experiments.credit.tasks"
 HIDDEN = "experiments.history.tasks"
 TASKS = {
@@ -48,23 +48,22 @@ TASKS = {
     "ThreeWay": Task(f"{LATE}:ThreeWay", 0, 5),
     "Budget": Task(f"{LATE}:Budget", 1.16, 6.73),
     "Quota": Task(f"{LATE}:Quota", -1.84, 4.75),
-    "HiddenBudget": Task(f"{HIDDEN}:HiddenBudget", 1.16, 6.73),
-    "HiddenQuota": Task(f"{HIDDEN}:HiddenQuota", -1.84, 4.75),
-    "Fatigue": Task(f"{HIDDEN}:Fatigue", 0.6, 1.87),
     "TMaze": Task(f"{HIDDEN}:TMaze", 0, 1),
     "HiddenPipeline": Task(f"{HIDDEN}:HiddenPipeline", 64.6, 85.8),
     "LateAction": Task(f"{HIDDEN}:LateAction", -51.8, -10.7),
     "BlindCartPole": Task(f"{HIDDEN}:BlindCartPole", 22, 500, episodes=20),
-    "TMaze of 100": Task(f"{HIDDEN}:TMaze", 0, 1, 100, 100_000, {"length": 100}),
+    "TMaze of 100": Task(f"{HIDDEN}:TMaze", 0, 1, 100, {"length": 100}, has_rivals=False),
     "PositionOnlyCartPoleHard": popgym("PositionOnlyCartPoleHard", 0.04),
     "RepeatPreviousEasy": popgym("RepeatPreviousEasy", -0.5),
     "RepeatFirstEasy": popgym("RepeatFirstEasy", -0.5),
     "CountRecallEasy": popgym("CountRecallEasy", -0.93),
-    "CartPole": Task("CartPole-v1", 22, 500, episodes=10),
-    "Hopper": Task("Hopper-v5", np.nan, np.nan, episodes=5),
+    "CartPole": Task("CartPole-v1", 22, 500, episodes=10, has_rivals=False),
+    "Hopper": Task("Hopper-v5", np.nan, np.nan, episodes=5, has_rivals=False),
 }
 FURTHER_TASKS = {
-    kind.__name__: Task(f"{kind.__module__}:{kind.__name__}", kind.random_return, kind.best_return)
+    kind.__name__: Task(
+        f"{kind.__module__}:{kind.__name__}", kind.random_return, kind.best_return, has_rivals=False
+    )
     for kind in FURTHER
 }
 VARIANTS = {
@@ -104,13 +103,13 @@ def timed(module, name):
         yield spent
 
 
-def measure(task, settings, seed):
+def measure(task, settings, steps, seed):
     began = time.process_time()
     with timed(history, "choose_past") as on_history, timed(column, "fit_credit") as on_credit:
         run = ecmem.train(
             task.env,
             env_kwargs=task.env_kwargs or {},
-            steps=task.steps,
+            steps=steps,
             seed=seed,
             threads=1,
             eval_episodes=0,
@@ -131,20 +130,20 @@ def measure(task, settings, seed):
     }
 
 
-def medians(rows):
-    """By task and steps: each variant's median, and the default's way from random to the best."""
-    keys = ["task", "steps"]
-    table = rows.pivot_table("return", keys, "variant", aggfunc="median", sort=False)
-    default = rows[rows["variant"] == "default"].groupby(keys, sort=False)
-    table["seeds"] = default.size()
-    columns = ["run.policy", "credit's share", "history's share"]
-    table = table.join(default[columns].median())
-    tasks = [(TASKS | FURTHER_TASKS)[name] for name, _ in table.index]
-    random, best = np.transpose([(task.random, task.best) for task in tasks])
-    table["of the way"] = (default["return"].median().reindex(table.index) - random) / (
-        best - random
-    )
-    return table.round(3)
+def without_idle_history(out, job):
+    """The default's figures for a job with `history=false`, if the default remembered nothing.
+
+    The two runs are then the same, bit for bit.
+    """
+    if job["variant"] != "history=false" or not out.exists():
+        return None
+    rows = pd.read_csv(out)
+    twin = job | {"variant": "default", "remembers": "nothing"}
+    found = rows[(rows[list(twin)] == pd.Series(twin)).all(axis=1)]
+    if found.empty:
+        return None
+    times = dict.fromkeys(["CPU seconds", "credit's share", "history's share"], np.nan)
+    return found.iloc[0].drop(list(job)).to_dict() | times
 
 
 def main():
@@ -155,21 +154,18 @@ def main():
     tasks = FURTHER_TASKS if options.further else TASKS
     names = filter(re.compile(options.only).search, tasks)
     jobs = [
-        {
-            "task": name,
-            "steps": options.steps or tasks[name].steps,
-            "variant": variant,
-            "seed": seed,
-        }
+        {"task": name, "steps": options.steps or STEPS, "variant": variant, "seed": seed}
         for seed, name, variant in itertools.product(options.seeds, names, options.variants)
+        if variant == "default" or tasks[name].has_rivals
     ]
 
     def of_a_job(job):
-        task = tasks[job["task"]]._replace(steps=job["steps"])
-        return measure(task, VARIANTS[job["variant"]], job["seed"])
+        task = tasks[job["task"]]
+        known = without_idle_history(options.out, job)
+        row = known or measure(task, VARIANTS[job["variant"]], job["steps"], job["seed"])
+        return row | {"random": task.random, "best": task.best}
 
     add_rows(options.out, jobs, of_a_job)
-    print(medians(pd.read_csv(options.out)).to_string())
 
 
 if __name__ == "__main__":
