@@ -24,10 +24,10 @@ def trials():
 
 def environments():
     results = pd.read_csv(FOLDER / "environments.csv")
-    returns = results.pivot_table("return", "task", "method")
+    returns = results.pivot_table("return", "task", "method").dropna()  # those that both have run
     returns.insert(0, "the log", results.groupby("task").logged.mean())
     names = {"CQL": "d3rlpy's discrete CQL", "default": "ecmem"}
-    return returns.rename(columns=names).map("{:.3g}".format, na_action="ignore").fillna("not run")
+    return returns.rename(columns=names).map("{:.3g}".format)
 
 
 def simulated(path=FOLDER / "simulated.csv"):
