@@ -147,7 +147,7 @@ def _add_a_part_that_pays_late(steps: LatestSteps, known: Past) -> Evidence:
 def _best_addition(
     steps: LatestSteps, contest: "_Contest | LateEffects", known: Past, wider: list[Past]
 ) -> Evidence:
-    """The first of the `wider` pasts that does about as well as any, if it clearly beats `known`."""
+    """The first `wider` past that does about as well as any, if it clearly beats `known`."""
     pasts = [known, *wider]
 
     def winner(rivals: list[Past], standard_errors: float, tolerance: float) -> Past:
