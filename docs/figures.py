@@ -7,6 +7,7 @@ from pathlib import Path
 from textwrap import fill
 
 import numpy as np
+from pandas import DataFrame
 
 from ecmem.diagnostics.statistics import Statistic, interquartile_mean
 from ecmem.grids.jobs import Plan
@@ -14,6 +15,7 @@ from ecmem.grids.plan import read_plan
 from ecmem.grids.scoring import tabulate
 from ecmem.grids.table import Table
 from ecmem.runs.results import read_results
+from experiments.history import tables as history_tables
 from experiments.logs import tables as log_tables
 
 EXPERIMENTS = Path(__file__).resolve().parents[1] / "experiments"
@@ -110,7 +112,16 @@ def findings(name: str) -> str:
 
 def logs(name: str) -> str:
     """The table of that name in experiments/logs/tables.py."""
-    frame = getattr(log_tables, name)().reset_index()
+    return of_a_frame(getattr(log_tables, name)())
+
+
+def history(name: str) -> str:
+    """The table of that name in experiments/history/tables.py."""
+    return of_a_frame(getattr(history_tables, name)())
+
+
+def of_a_frame(frame: DataFrame) -> str:
+    frame = frame.reset_index()
     return table([list(frame.columns), *frame.to_numpy().tolist()])
 
 

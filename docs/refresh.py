@@ -24,6 +24,7 @@ KINDS = {
         "findings",
         "returns",
         "logs",
+        "history",
         "race",
         "headlines",
     )

@@ -433,6 +433,8 @@ def _suited(entry: Entry, action_space: "Space | None") -> Entry:
 
 
 def _unknown_setting(name: str, key: str, known: list[str]) -> InputError:
+    if key == "credit" and "redistribute" in known:
+        return InputError(f"{name} has no setting 'credit'; 'redistribute' turns it on and off")
     owners = [other for other in BUILT_IN if key in resolve(other).settings]
     if not owners:
         return InputError(f"{name} has no setting {key!r}; {hint(key, known)}")

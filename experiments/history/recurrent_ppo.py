@@ -18,7 +18,7 @@ from sb3_contrib import RecurrentPPO
 from experiments.history.jobs import add_rows, parser_for
 
 TASKS = "PositionOnlyCartPoleHard", "RepeatPreviousEasy", "RepeatFirstEasy", "CountRecallEasy"
-STEPS = 100_000
+STEPS = 30_000  # as many as ecmem has
 EPISODES = 50
 FIRST_EVALUATION_SEED = 1_000_000  # as in ecmem
 

@@ -72,6 +72,7 @@ def test_agents_and_their_settings_are_listed(command):
         ("train Pendulum-v1 --steps=-1", "steps must be at least 0"),
         ("train Pendulum-v1 --set gamma", "KEY=VALUE"),
         ("train Pendulum-v1 --set out=x", "no setting 'out'"),
+        ("train Pendulum-v1 --set credit=false", "'redistribute' turns it on and off"),
         ("train Pendulum-v1 --config none.yaml", "none.yaml: No such file"),
         ("train Pendulum-v1 --config typo.yaml", "typo.yaml: em-td3 has no setting 'gama'"),
         ("train Pendulum-v1 --out typo.yaml", "typo.yaml is a file"),

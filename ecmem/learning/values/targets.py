@@ -70,6 +70,8 @@ class Targets(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.redistribute == AUTO:  # as `history` has it
+            object.__setattr__(self, "redistribute", True)
         with suppress(InputError):  # or else it names a method, or is one
             flag = convert("redistribute", self.redistribute, bool)
             object.__setattr__(self, "redistribute", flag)
