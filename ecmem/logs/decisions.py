@@ -137,4 +137,7 @@ class _Explorer:
         even = options / options.sum(axis=1, keepdims=True)
         chances = (1 - self._rate) * own + self._rate * even
         drawn = self._rng.multinomial(1, chances).argmax(axis=1)
-        return policy.codec.decode(drawn), chances[np.arange(len(drawn)), drawn]
+        probs = chances[np.arange(len(drawn)), drawn]
+        if policy.learnt.levels.continuous:  # a later log would take a level's chance for a density
+            probs = np.full(len(drawn), np.nan)
+        return policy.codec.decode(drawn), probs

@@ -12,7 +12,9 @@ def training():
     rows = pd.read_csv(FOLDER / "training.csv")
     returns = rows.pivot_table("return", "task", "variant", aggfunc="median", sort=False)
     rivals = returns[["redistribute=false", "history=false"]].dropna()
-    return _of_the_default(rows).join(rivals.map(_figure).add_prefix("`").add_suffix("`"), how="inner")
+    return _of_the_default(rows).join(
+        rivals.map(_figure).add_prefix("`").add_suffix("`"), how="inner"
+    )
 
 
 def popgym():

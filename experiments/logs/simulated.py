@@ -60,7 +60,9 @@ def main():
     parser.add_argument("--policies", type=int, default=10)
     parser.add_argument("--later", type=int, default=10)
     parser.add_argument("--later-only", action="store_true", help="skip the own logs' estimates")
-    parser.add_argument("--kinds", nargs="*", help="default: all")
+    parser.add_argument(
+        "--kinds", nargs="*", help="default: all, with the funnel and the inventory"
+    )
     parser.add_argument("--sims")
     parser.add_argument("--out", default=FOLDER / "simulated.csv")
     options = parser.parse_args()

@@ -27,6 +27,10 @@ class Counted(Centred):
         self.mean = state["mean"]
 
 
+def test_auto_is_the_choice_by_evidence():
+    assert ecmem.train(STEER, "td3", 0, redistribute="auto", **LATE).config["redistribute"] is True
+
+
 def test_a_rival_s_name_forces_that_rival():
     run = ecmem.train(STEER, "td3", 1040, redistribute="even", **LATE)
     episode = run.memory.get(range(10))

@@ -52,3 +52,18 @@ def test_a_log_that_went_by_its_last_action_is_followed_in_that_too():
     assert after_a_message == pytest.approx(0.15, abs=0.12)
     repeats = decided[(decided.id % 2 == 1) & (decided.action == 1)]
     assert repeats.action_prob.mean() == pytest.approx(after_a_message, abs=0.04)
+
+
+def test_amounts_that_are_drawn_as_the_log_did_are_given_no_density():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"id": np.repeat(range(40), 8), "week": np.tile(range(8), 40)})
+    log["sent"] = rng.uniform(0, 100, len(log))
+    log["bought"] = np.repeat(rng.normal(size=40), 8)
+    run = train(log, WEEKS, eval_episodes=0)
+    assert "it draws" in run.findings()
+
+    decided = run.decide(pd.DataFrame({"id": range(100, 150), "week": 0}))
+    assert decided.action.nunique() > 5
+    assert decided.action_prob.isna().all()
+    later = decided.rename(columns={"action": "sent"}).assign(bought=rng.normal(size=50))
+    assert len(train([log, later], WEEKS, eval_episodes=0).memory) == len(log) + 50
