@@ -150,6 +150,7 @@ def headlines(_: str) -> str:
     funnel = {
         agent: score.value for agent, score in last_returns("late")["Purchase funnel"].items()
     }
+    remembering = history_tables.popgym()["default"].astype(float)
     acic = log_tables.acic()[["mean", "seconds"]].astype(float)
     speeds = {
         (row["case"], row["width"]): float(row["steps_per_second"])
@@ -167,6 +168,8 @@ def headlines(_: str) -> str:
         f"On a purchase funnel it earns **{funnel['default']:.2f}** a customer. The same DQN with "
         f"one-step targets earns {funnel['plain']:.2f}, and with its best n-step returns "
         f"{funnel['n-step']:.2f}.",
+        f"On four of POPGym's memory tasks its median return is **{remembering.min():.2f}** of 1 "
+        "after 30,000 steps, with no recurrent network.",
         "From ten public logs of ACIC 2016 it gets "
         f"**{acic['mean']['ecmem']:.0%}** of the possible gain in {acic.seconds['ecmem']:.0f} "
         f"seconds, or {acic['mean']['ecmem, extrapolate']:.0%} if it may treat where the log never "
