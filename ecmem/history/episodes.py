@@ -22,7 +22,16 @@ _KNOTS = 12
 _SHOWN_CURVES = 2  # of what is shown already, which get their chance first
 
 
-def paying_rows(steps: LatestSteps) -> ndarray:
+def unexplained_episodes(steps: LatestSteps, known: Past) -> "Episodes | None":
+    """The latest whole episodes, if enough of their payments is unexplained for a past to gain."""
+    lasts = _paying_rows(steps)
+    if not len(lasts):
+        return None
+    episodes = Episodes(steps, lasts, known)
+    return episodes if episodes.errors.mean() > MIN_GAIN else None
+
+
+def _paying_rows(steps: LatestSteps) -> ndarray:
     """The last rows [E] of whole episodes; none unless they are many, and are paid the most."""
     graph = steps.graph
     ends = steps.column("terminated") | steps.column("truncated")
@@ -44,6 +53,7 @@ class Episodes:
     Attributes:
         pasts: for each of K totals that could be remembered, the known past with that one.
         totals: their values [E, K] at each episode's end.
+        errors: the squared errors [E] that any further past must beat.
     """
 
     def __init__(self, steps: LatestSteps, lasts: ndarray, known: Past) -> None:
@@ -77,6 +87,7 @@ class Episodes:
         self._shown = standardised(shown)
         sums = self.sums(np.column_stack([np.ones(len(obs)), obs, obs**2]))
         self._features = np.column_stack([self._shown, standardised(np.c_[sums, every_total])])
+        self.errors = self._lowered_to_credit(self._errors_without_a_curve())
 
     def _totals(self, actions: ndarray, obs: ndarray) -> tuple[list[Total], ndarray]:
         """Each total of the flat `actions` [T, A] and `obs` [T, D], and its values [E, K]."""
@@ -95,7 +106,7 @@ class Episodes:
         sums = [np.bincount(firsts, column)[firsts[self._lasts]] for column in values.T]
         return np.reshape(sums, (len(sums), len(self._lasts))).T
 
-    def errors_without_a_curve(self) -> ndarray:
+    def _errors_without_a_curve(self) -> ndarray:
         """The squared errors [E] of plain sums, and of curves of what is shown at the end.
 
         Those curves stay among the features that later fits start from.
@@ -120,7 +131,7 @@ class Episodes:
         """The squared errors [E] once those columns [E, K] are among the features."""
         return self._residuals(np.column_stack([self._features, columns]))[:, 0] ** 2
 
-    def lowered_to_credit(self, errors: ndarray) -> ndarray:
+    def _lowered_to_credit(self, errors: ndarray) -> ndarray:
         """Those errors [E], lowered to credit's if it does better. That is no gain of memory."""
         credit = self._steps.graph.credit
         left_by_credit = 1 - credit.finding.explained if credit else 1.0

@@ -14,7 +14,7 @@ only in an episode's last payment is sought apart, in `totals` and `late_effects
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from ecmem.fitting.choice import choose, standard_error
 from ecmem.fitting.folds import episode_sums
-from ecmem.history.episodes import paying_rows
+from ecmem.history.episodes import Episodes, unexplained_episodes
 from ecmem.history.late_effects import LateEffects
 from ecmem.history.past import NOTHING, Past
 from ecmem.history.regressions import (
@@ -49,7 +49,7 @@ _MIN_REWARD_GAIN = 0.04
 # this regression's misfit.
 _MIN_SHARE_OF_THE_REST = 0.2
 _REWARD_GAIN_FLOOR = 0.005
-_STANDARD_ERRORS = 3.0
+STANDARD_ERRORS = 3.0
 _SPARED_GAIN = 0.05
 
 _MIN_ROWS = 400
@@ -88,10 +88,11 @@ def choose_past(graph: Graph, known: Past) -> Evidence:
         return Evidence(known)
     steps = LatestSteps(graph)
     rows = Rows(steps)
-    contests = [partial(_add_a_part, steps, rows), partial(_add_a_total, steps)]
+    episodes_for = cache(partial(unexplained_episodes, steps))
+    contests = [partial(_add_a_part, steps, rows), partial(_add_a_total, steps, episodes_for)]
     if _may_be_blurred(graph):
         contests.append(partial(_add_a_part, steps, rows.as_paid()))
-    contests.append(partial(_add_a_part_that_pays_late, steps))
+    contests.append(partial(_add_a_part_that_pays_late, steps, episodes_for))
 
     with threadpool_limits(1):  # or else the choice could depend on the number of cores
         evidence = latest = _first_won(contests, known)
@@ -128,11 +129,13 @@ def _add_a_part(steps: LatestSteps, rows: Rows, known: Past) -> Evidence:
     return _best_addition(steps, contest, known, wider_pasts(steps, known, far=rows.has_episodes))
 
 
-def _add_a_part_that_pays_late(steps: LatestSteps, known: Past) -> Evidence:
-    lasts = paying_rows(steps)
-    if not len(lasts):
+def _add_a_part_that_pays_late(
+    steps: LatestSteps, episodes_for: Callable[[Past], Episodes | None], known: Past
+) -> Evidence:
+    episodes = episodes_for(known)
+    if not episodes:
         return Evidence(known)
-    contest = LateEffects(steps, lasts, known)
+    contest = LateEffects(steps, episodes, known)
     if not contest.has_room():
         return Evidence(known)
     wider = sorted(wider_pasts(steps, known, far=True), key=lambda past: steps.tracker(past).size)
@@ -158,9 +161,9 @@ def _best_addition(
         gains = contest.losses(known) - contest.losses(past)
         return Gain(steps.tracker(past).describe(), float(gains.mean()), standard_error(gains))
 
-    has_lost = winner(pasts, _STANDARD_ERRORS, tolerance=1.0) != known
+    has_lost = winner(pasts, STANDARD_ERRORS, tolerance=1.0) != known
     if has_lost and contest.strengthen_the_present():
-        has_lost = winner(pasts, _STANDARD_ERRORS, tolerance=1.0) != known
+        has_lost = winner(pasts, STANDARD_ERRORS, tolerance=1.0) != known
     gains = {past: gain_of(past) for past in pasts[1:]}
     if not has_lost:
         return Evidence(known, tuple(gains.values()))
@@ -174,13 +177,18 @@ def _best_addition(
     return Evidence(with_levels(steps, chosen), tuple(gains.values()))
 
 
-def _add_a_total(steps: LatestSteps, known: Past) -> Evidence:
-    found = weigh_a_total(steps, known)
-    if not found or steps.tracker(found.past).size > MAX_STATE:
+def _add_a_total(
+    steps: LatestSteps, episodes_for: Callable[[Past], Episodes | None], known: Past
+) -> Evidence:
+    episodes = episodes_for(known)
+    if not episodes or not episodes.pasts:
+        return Evidence(known)
+    found = weigh_a_total(episodes)
+    if steps.tracker(found.past).size > MAX_STATE:
         return Evidence(known)
     gain = float(found.gains.mean())
     error = standard_error(found.gains)
-    chosen = gain > max(_STANDARD_ERRORS * error, 1.0)
+    chosen = gain > max(STANDARD_ERRORS * error, 1.0)
     gains = (Gain(steps.tracker(found.past).describe(), gain, error, chosen),)
     return Evidence(found.past if chosen else known, gains)
 

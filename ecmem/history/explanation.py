@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ecmem.history.evidence import Gain
+from ecmem.history.evidence import STANDARD_ERRORS, Gain
 from ecmem.memory.redistribution.explanation import Explanation
 
 if TYPE_CHECKING:
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 
 _RIVALS_TOLD = 3
 _SLIGHT_GAIN = 0.25
-_STANDARD_ERRORS = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,5 +52,5 @@ class RunExplanation(Explanation):
 
 def _shows_a_slight_gain(rivals: "DataFrame") -> bool:
     """Whether any past gains clearly, though less than counts."""
-    least = rivals["gain"] - _STANDARD_ERRORS * rivals["standard_error"]
+    least = rivals["gain"] - STANDARD_ERRORS * rivals["standard_error"]
     return bool((least > _SLIGHT_GAIN).any())

@@ -22,21 +22,17 @@ from ecmem.history.steps import LatestSteps
 
 
 class LateEffects:
-    """Scores pasts against the `known` one, on the episodes that end at the rows `lasts` [E]."""
+    """Scores pasts against the `known` one, on the `episodes` of those steps."""
 
-    def __init__(self, steps: LatestSteps, lasts: ndarray, known: Past) -> None:
+    def __init__(self, steps: LatestSteps, episodes: Episodes, known: Past) -> None:
         self._steps = steps
-        self._episodes = Episodes(steps, lasts, known)
-        errors = self._episodes.lowered_to_credit(self._episodes.errors_without_a_curve())
+        self._episodes = episodes
         self._known = known
-        self._errors = {known: errors}
-        if not self.has_room():
-            return
-
+        self._errors = {known: episodes.errors}
         actions = standardised(flatten(steps.graph.action_space, steps.actions))
         folds = episode_folds(steps.firsts, 2, np.random.default_rng(0))
         self._contrasts = action_contrasts(self._inputs(known), actions, folds)
-        self._errors[known] = min(errors, self._errors_of(known), key=np.mean)
+        self._errors[known] = min(episodes.errors, self._errors_of(known), key=np.mean)
 
     def has_room(self) -> bool:
         """Whether enough of the payments is unexplained for any past to gain."""

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from numpy import ndarray
 
-from ecmem.history.episodes import MIN_GAIN, Episodes, paying_rows
+from ecmem.history.episodes import MIN_GAIN, Episodes
 from ecmem.history.past import Past
-from ecmem.history.steps import LatestSteps
 
 
 class Found(NamedTuple):
@@ -21,16 +20,8 @@ class Found(NamedTuple):
     gains: ndarray
 
 
-def weigh_a_total(steps: LatestSteps, known: Past) -> Found | None:
-    """The total that best bends the payments, unless there is no room for any to gain."""
-    lasts = paying_rows(steps)
-    if not len(lasts):
-        return None
-    episodes = Episodes(steps, lasts, known)
-    errors = episodes.lowered_to_credit(episodes.errors_without_a_curve())
-    if errors.mean() <= MIN_GAIN or not episodes.pasts:
-        return None
-
+def weigh_a_total(episodes: Episodes) -> Found:
+    """The total that best bends the payments, of those in `episodes.pasts`."""
     best = episodes.best_curved(episodes.totals)
-    gains = errors - episodes.errors_with_a_curve(episodes.totals[:, best])
+    gains = episodes.errors - episodes.errors_with_a_curve(episodes.totals[:, best])
     return Found(episodes.pasts[best], gains / MIN_GAIN)
