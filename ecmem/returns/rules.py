@@ -100,6 +100,7 @@ class Rule:
     floor: bool = False
     rise: float = 0.9
     averaged_with: "Rule | None" = None  # the target is then the mean of the two rules'
+    cuts_slips: bool = False  # see `_without_slips`
 
     def __post_init__(self) -> None:
         self.blend = number_within("blend", self.blend, 0, 1)
@@ -156,6 +157,8 @@ class Rule:
         """The targets [T], or [T, K] for values [T, K]. `batch` is needed if `reads_steps`."""
         if self._prepare and batch:
             batch = batch | self._prepare(batch)
+        if self.cuts_slips:
+            estimates = _without_slips(steps, estimates)
         if self.takes_columns and estimates.values.ndim > 1:
             columns = [
                 self._own_targets(steps, estimates._replace(values=column), gamma, batch)
@@ -207,6 +210,21 @@ class Rule:
             one_step = _one_step_targets(rewards[:, None], terminated[:, None], values, gamma)
             np.maximum(targets, one_step, out=targets)
         return targets
+
+
+def _without_slips(steps: Steps, estimates: Estimates) -> Estimates:
+    """Cut the trace wholly before a slip: an exploratory action that ended the episode badly.
+
+    Its reward says nothing of what the greedy action would have earned. Carried back, it would
+    make every state beside a cliff look as bad as the fall.
+    """
+    trace = estimates.trace
+    if trace is None:
+        return estimates
+    following = steps.successors
+    values = estimates.values.reshape(len(following), -1).min(axis=1)
+    ends_badly = steps.terminated[following] & (steps.rewards[following] < values)
+    return estimates._replace(trace=np.where(ends_badly & (trace < 1), 0.0, trace))
 
 
 def _one_step_targets(

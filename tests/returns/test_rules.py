@@ -163,3 +163,15 @@ def test_a_full_sweep_calls_the_value_function_in_bounded_batches():
     memory.sweep(lambda next_obs: sizes.append(len(next_obs)) or next_obs, rule="one-step")
     assert max(sizes) < sum(sizes) == 20_000
     np.testing.assert_allclose(targets(memory), 1 + 0.99 * np.arange(1, 20_001))
+
+
+@pytest.mark.parametrize(
+    ("trace", "last_reward", "terminated", "lambda_"),
+    [(0.8, -9, True, 0), (1, -9, True, 0.5), (0.8, 9, True, 0.72), (0.8, -9, False, 0.4)],
+    ids=["a slip", "a greedy fall", "a lucky find", "a bad step that goes on"],
+)
+def test_only_a_slip_cuts_a_trace_wholly(trace, last_reward, terminated, lambda_):
+    steps = Steps(np.array([0.0, last_reward]), np.array([False, terminated]), np.array([1, -1]))
+    estimates = Estimates(np.array([2.0, 0.0]), np.array([trace, 1.0]))
+    first, _ = Rule("lean", blend=0.5, cuts_slips=True).targets(steps, estimates, 1.0)
+    assert first == pytest.approx((1 - lambda_) * 2 + lambda_ * last_reward)

@@ -247,6 +247,10 @@ class Windowed(Swept):
     def merging(self) -> str | None:
         return self.merge
 
+    @cached_property
+    def rule(self) -> Rule:
+        return replace(super().rule, cuts_slips=self.watkins is True and not self.trace_width)
+
     def require_suitable(self, actions: ActionCodec, critics: int) -> None:
         super().require_suitable(actions, critics)
         if self.watkins is True and isinstance(actions.space, spaces.Box):

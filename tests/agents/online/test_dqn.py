@@ -115,6 +115,17 @@ def test_the_greedy_policy_is_an_average_of_the_weights_and_traces_end_at_explor
     np.testing.assert_allclose(agent.greedy_network.packed(), expected, atol=1e-6)
 
 
+def test_a_random_action_that_ends_an_episode_badly_is_not_carried_back():
+    agent = agent_for("em-dqn")
+    values = q(agent, agent.algorithm.policy)
+    for last in values[1].argmax(), values[1].argmin():
+        agent.memory.add_episode(OBS[:3], [0, last - 1], [0.0, -100.0], True)
+    agent.sweep()
+    before_a_choice, _, before_a_slip, _ = agent.memory.get(agent.memory.ids())["target"]
+    assert before_a_choice < -60
+    assert before_a_slip == pytest.approx(agent.one_step_targets()[2])
+
+
 def test_a_random_action_fades_a_trace_by_a_fifth():
     agent = agent_for("em-dqn")
     trace = agent.bootstrap.value_fn(OBS, np.zeros(32, int)).trace
