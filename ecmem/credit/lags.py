@@ -15,6 +15,9 @@ from ecmem.fitting.regression import Design, ridge
 
 LONGEST_LAG = 40  # steps
 
+# Of all that is earned. What a time limit leaves unpaid is a guess that no reward ever corrects.
+_MAX_UNPAID = 0.2
+
 
 class Lag(NamedTuple):
     prompt: ndarray  # u [F]
@@ -24,6 +27,7 @@ class Lag(NamedTuple):
     settles: ndarray  # whether a truncated step, and a terminated one, is paid all that is owed
     explained: float
     traced: bool = False  # whether a remainder goes back by the shares even where the lag varies
+    lapses: bool = False  # whether what is still owed at a time limit is forfeited
 
     def arriving(self, earned: ndarray, times: ndarray, ends: ndarray) -> ndarray:
         """What each step [T] is paid of what was `earned` [T]."""
@@ -38,9 +42,9 @@ class Lag(NamedTuple):
         lasts = np.flatnonzero(np.r_[times[1:] == 0, True])
         last = np.repeat(lasts, times[lasts] + 1)
         to_go = last - np.arange(len(times))
-        if not self.settles[1]:
-            paid = np.cumsum(self.shares)[np.minimum(to_go, len(self.shares) - 1)]
-            earned = earned * np.where(ends[last] == TERMINATED, paid, 1.0)
+        forfeits = np.r_[False, self.lapses, not self.settles[1]][ends[last]]
+        paid = np.cumsum(self.shares)[np.minimum(to_go, len(self.shares) - 1)]
+        earned = earned * np.where(forfeits, paid, 1.0)
         if self.traced or self.shares.max() > 0.9:
             remainders = _traced_back(remainders, times, self.shares)
         return earned + self.kept * remainders
@@ -83,7 +87,10 @@ def fit_lag(
     endings = [steps.ends == TRUNCATED, steps.ends == TERMINATED]
     settles = np.array([owed[x] @ remainders[x] > 0.5 * owed[x] @ owed[x] for x in endings])
     explained = float(1 - np.mean(remainders[test] ** 2) / rewards[test].var())
-    return Lag(prompt, weights, shares, 1.0, settles, explained, traced=True), predictions
+    unpaid = _owed(np.ones(len(times)), times, shares)[endings[0]].sum() / len(times)
+    lapses = bool(unpaid > _MAX_UNPAID and not settles[0])
+    lag = Lag(prompt, weights, shares, 1.0, settles, explained, traced=True, lapses=lapses)
+    return lag, predictions
 
 
 def _first_guess(

@@ -34,6 +34,16 @@ def test_a_short_wait_in_episodes_that_are_all_alike_is_not_taken_for_a_lag(dela
         assert credit[ids[:delay]].sum() == pytest.approx(steps["reward"][ids[delay - 1]])
 
 
+@pytest.mark.parametrize(("length", "lapses"), [(20, True), (200, False)])
+def test_what_a_time_limit_leaves_unpaid_is_credited_only_if_it_is_little(length, lapses):
+    memory = ecmem.EpisodicMemory(8000, memories.STATES, memories.PUSHES, seed=0)
+    truth = []
+    for obs, action, earned in memories.episodes(8000 // length, length, memories.product, 0):
+        memory.add_episode(obs, action, np.r_[np.zeros(8), earned[:-8]], terminated=False)
+        truth.append(np.r_[earned[:-8], np.zeros(8)] if lapses else earned)
+    np.testing.assert_allclose(memory.redistribute(), np.concatenate(truth), atol=0.05)
+
+
 def test_rewards_that_are_mostly_noise_are_told_from_ones_that_are_not():
     def is_noisy(pay):
         memory, _ = paid_by(pay, count=100)
