@@ -52,6 +52,7 @@ _TUNED = {
     "gamma": 0.995,  # at 0.99 a fall after some hundred steps costs too little
     "recent_steps": 25_000,
     "anneal_after": 50_000,
+    "narrow_amounts": True,
 }
 # Noise on many actions adds up, and so do a critic's errors about them.
 _FEW_ACTIONS = 6

@@ -100,13 +100,24 @@ class ActionScale(ActionCodec):
                 f"this agent needs finite action bounds, not {space}; give it some with the "
                 "wrapper TransformAction, then RescaleAction if they should be [-1, 1]"
             )
-        self.middle = (self.high + self.low) / 2
-        self.radius = (self.high - self.low) / 2
         self.size = len(self.low)
+        self.reach = np.ones(self.size)
 
     @property
     def space(self) -> spaces.Box:
         return self._space
+
+    @property
+    def reach(self) -> ndarray:
+        """The share [size] of each range, from its low end, that -1 to 1 stands for."""
+        return self._reach
+
+    @reach.setter
+    def reach(self, shares: ndarray) -> None:
+        self._reach = shares
+        self.top = self.high - (1 - shares) * (self.high - self.low)
+        self.middle = (self.top + self.low) / 2
+        self.radius = (self.top - self.low) / 2
 
     def encode(self, actions: ndarray) -> ndarray:
         """The environment's actions as float32 [N, size].
@@ -124,9 +135,9 @@ class ActionScale(ActionCodec):
             action: one encoded action [size], or a batch [..., size].
         """
         scaled = self.middle + self.radius * action
+        bounded = np.minimum(np.maximum(scaled, self.low), self.top)
         if self.is_whole:
-            scaled = np.rint(scaled)
-        bounded = np.minimum(np.maximum(scaled, self.low), self.high)
+            bounded = np.rint(bounded)
         return bounded.astype(self._space.dtype).reshape(action.shape[:-1] + self._space.shape)
 
     def draw(self, rows: int, mask: ndarray | None, rng: np.random.Generator) -> ndarray:
@@ -141,6 +152,17 @@ class ActionScale(ActionCodec):
     def distance(self, one: ndarray, other: ndarray) -> ndarray:
         gaps = one - other
         return np.sqrt(np.einsum("na,na->n", gaps, gaps) / self.size)
+
+
+def reach_of(codec: ActionCodec) -> ndarray | None:
+    """The `reach` of a codec that has been narrowed, and else None."""
+    return codec.reach if isinstance(codec, ActionScale) and np.any(codec.reach < 1) else None
+
+
+def set_reach(codec: ActionCodec, reach: ndarray | None) -> None:
+    """Make a codec as narrow as the one that `reach_of` was asked about."""
+    if isinstance(codec, ActionScale):
+        codec.reach = np.ones(codec.size) if reach is None else reach
 
 
 class Switches(ActionCodec):

@@ -42,7 +42,7 @@ class WorkerHandle:
         self.deaths = deaths  # of those before it at this index, since one last did any work
         self.prefix = f"worker {life}, environment "  # of its streams' names
         self.chunks_requested = 0
-        self.updates: int | None = None  # that the weights which it was last sent had had
+        self.version: int | None = None  # of the weights that it was last sent
 
 
 @dataclass
@@ -73,7 +73,7 @@ class RemoteLoop(Loop):
         self._rows_left = range(0)  # of that chunk
 
         self._weights: object = None  # Ray's reference to them
-        self._weights_updates: int | None = None
+        self._weights_version: int | None = None
 
         actor_count = self._worker_count + self._shard_count + 1
         with connected(self._config.address), closing(ActorGroup(actor_count)) as self._actors:
@@ -202,21 +202,26 @@ class RemoteLoop(Loop):
 
     def _request_chunk(self, handle: WorkerHandle) -> None:
         agent = self._agent
-        has_latest_weights = handle.updates == agent.updates
+        has_latest_weights = handle.version == self._acting_version
         weights = None if has_latest_weights else self._latest_weights()
         number = handle.chunks_requested
         statistics = self._statistics if number == 0 else None
         handle.request = Call(handle.actor, "collect", number, weights, agent.steps, statistics)
         handle.chunks_requested += 1
-        handle.updates = agent.updates
+        handle.version = self._acting_version
+
+    @property
+    def _acting_version(self) -> int:
+        """It changes with each update. Before the first, any step may change how to explore."""
+        return self._agent.updates or -self._agent.steps
 
     def _latest_weights(self) -> object:
         """Ray's reference to them, which all the workers share."""
         agent = self._agent
-        if self._weights_updates != agent.updates:
+        if self._weights_version != self._acting_version:
             state = agent.exploring_state() if self._explorer else agent.acting_state()
             self._weights = self._actors.ray.put(state)
-            self._weights_updates = agent.updates
+            self._weights_version = self._acting_version
         return self._weights
 
     # Evaluations and checkpoints

@@ -81,6 +81,9 @@ class OffPolicyConfig(AnnealingSettings, HistorySettings, UpdateSettings, Learne
     recent_steps: int = setting(
         0, "Half of the draws are from so many newest steps, unless prioritized.", least=0
     )
+    narrow_amounts: bool = setting(
+        False, "Keep an amount from 0 to 500 or more below what the warm-up finds to do harm."
+    )
     hindsight: float = setting(
         0.0,
         "In a goal environment, the share of draws whose goal is one that was achieved; true: 0.8.",

@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
+from ecmem.core.actions import reach_of, set_reach
 from ecmem.core.batches import Batch
 from ecmem.core.encoders import ObservationEncoder
 from ecmem.core.errors import InputError
@@ -133,6 +134,7 @@ class History:
             annotate=None,
             relabel=None,
             novelty=0.0,
+            narrow_amounts=False,
             memory_size=min(_TWIN_MEMORY_SIZE, agent.config.memory_size),
             memory_dir=None,
         )
@@ -223,6 +225,7 @@ class LearntHistory(History):
         steps = self._steps()
         twin.steps = agent.steps
         twin.memory = agent.memory
+        set_reach(twin.actions, reach_of(agent.actions))
         self._measure(steps)
 
         is_new = not twin.updates

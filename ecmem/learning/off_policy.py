@@ -10,12 +10,14 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ecmem import migrations
+from ecmem.core.actions import reach_of, set_reach
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError
 from ecmem.core.settings import UNSAVED
 from ecmem.exploration.explorers import SEARCH_COLUMN, describe_search
 from ecmem.exploration.novelty import Novelty
-from ecmem.learning.acting import ActingCopy, acts_in_numpy
+from ecmem.exploration.ranging import RANGE_COLUMN, Ranging
+from ecmem.learning.acting import ACTION_REACH, ActingCopy, acts_in_numpy
 from ecmem.learning.agent import Agent
 from ecmem.learning.config import OffPolicyConfig
 from ecmem.learning.drawing import Bootstrap, Critic, Experience, Replay
@@ -48,6 +50,10 @@ class OffPolicy(Learner):
     updater: OffPolicyUpdater
 
     def extend_policy(self, seed: int) -> None:
+        self.ranging = None
+        explores_as_built = self.policy.codec is self.actions and not self.parts.exploration
+        if self.config.narrow_amounts and explores_as_built and not self.shard_count:
+            self.ranging = Ranging.of(self.actions, self.config.warmup_steps)
         self.history = LearntHistory(self, seed)
 
     def act(
@@ -75,6 +81,11 @@ class OffPolicy(Learner):
         rng = None if deterministic else self.rng
         return action_at(self.policy(batch, state, masks, rng).action, 0)
 
+    def update(self) -> Metrics:
+        if self.ranging:
+            self.ranging.learn(self.memory.graph, self.steps)
+        return super().update()
+
     def run_round(self) -> Metrics:
         stored = self.experience
         if self.config.hindsight and not self.bootstrap.hindsight:
@@ -94,7 +105,8 @@ class OffPolicy(Learner):
             metrics = self.history.run_round()
         else:
             metrics = self.learn_from(self.draw(stored), stored)
-        return metrics | credit_metrics | self.history.metrics()
+        range_metrics = self.ranging.metrics() if self.ranging else {}
+        return metrics | credit_metrics | range_metrics | self.history.metrics()
 
     def draw(self, stored: Experience) -> Batch:
         """The steps of a round's updates, with their targets."""
@@ -156,6 +168,8 @@ class OffPolicy(Learner):
     def describe_switch(self, column: str, on: bool) -> str | None:
         if column == SEARCH_COLUMN:
             return describe_search(on)
+        if column == RANGE_COLUMN and self.ranging:
+            return self.ranging.describe()
         if column == NOISE_GUARD_COLUMN:
             return (self.history.twin or self).noise_guard.describe()
         if column == HISTORY_COLUMN:
@@ -250,6 +264,8 @@ class OffPolicy(Learner):
 
     def take_data(self, data: EpisodicMemory) -> None:
         super().take_data(data)
+        if self.ranging:  # data may show good use of any amount
+            self.ranging.give_up_trial()
         if self.demonstrations:
             self.replay.prepare(self.demonstrations)
         if self.replay.pretrain_updates:
@@ -259,6 +275,8 @@ class OffPolicy(Learner):
         super().adopt_settings()
         if self.history.twin:
             self.history.twin.adopt_settings()
+        if not self.ranging:
+            set_reach(self.actions, None)
         if not self.targets.redistribute:
             self.memory.graph.forget_credit()
         if self.demonstrations:
@@ -271,6 +289,7 @@ class OffPolicy(Learner):
             "value_bound": self.value_bound.state_dict() if self.value_bound else None,
             "noise_guard": self.noise_guard.state_dict(),
             "idle_inputs": self.idle_inputs.state_dict() if self.idle_inputs else None,
+            "ranging": self.ranging.state_dict() if self.ranging else None,
             "history": self.history.state_dict(),
         }
 
@@ -279,11 +298,15 @@ class OffPolicy(Learner):
         self._load_bound(state)
         if self.idle_inputs and state.get("idle_inputs"):
             self.idle_inputs.load_state_dict(state["idle_inputs"])
+        if self.ranging:
+            self.ranging.load_state_dict(state.get("ranging"))
         self.history.load_state_dict(state.get("history"))
 
     def warm_start(self, state: dict[str, Any]) -> None:
         super().warm_start(state | {"history": None})
         self._load_bound(state)
+        if self.ranging:
+            self.ranging.load_state_dict(None)
         self.history.warm_start(state.get("history"))
 
     def acting_state(self) -> dict[str, Any]:
@@ -332,6 +355,7 @@ class OffPolicy(Learner):
         assert isinstance(network, NumpyPerceptron)
         return {
             "encoder": self.encoder.state_dict(),
+            ACTION_REACH: reach_of(self.actions),
             "weights": network.weights.packed,
             "exploration": self.exploration.state_dict(),
             "history": self.history.described(OffPolicy.exploring_state),

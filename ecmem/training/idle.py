@@ -33,7 +33,7 @@ def _of_exploration(recipe: Recipe, warm_started: bool) -> Idle:
     if warm_started:
         yield "with init, whose policy acts at once", ("epsilon_steps", "gentle_warmup", "search")
     if isinstance(recipe.config, LearnerConfig) and recipe.config.exploration:
-        yield "with an exploration of your own", (*_EPSILON, "exploration_noise")
+        yield "with an exploration of your own", (*_EPSILON, "exploration_noise", "narrow_amounts")
     dqn = _dqn_config(recipe)
     if dqn and dqn.noisy:
         yield "with noisy=true", _EPSILON
