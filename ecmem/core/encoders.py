@@ -65,6 +65,7 @@ class ObservationEncoder:
                 other_leaves.append((path, leaf))
         self.leaves = image_leaves + other_leaves
         self.size = spaces.flatdim(space)
+        self._states = self.size if isinstance(space, spaces.Discrete) else 0
         self._pixels = sum(math.prod(image) for image in self.images)
         self.learns = self.size > self._pixels
         is_bytes = isinstance(space, spaces.Box) and (space.high == 255).all()
@@ -80,6 +81,9 @@ class ObservationEncoder:
         """A batch of N observations as [N, size]: float32, or bytes."""
         if self._keeps_bytes:
             return batch.reshape(len(batch), self.size)
+        if self._states and len(batch) > self._states:  # then most rows repeat another
+            states, of_row = np.unique(batch, return_inverse=True)
+            return self(states)[of_row.ravel()]
         features = self._flatten(batch)
         standardisation = self.standardisation  # read once, since another thread may replace it
         if standardisation:

@@ -15,9 +15,12 @@ def flatten(space: spaces.Space, batch: Any, dtype: DTypeLike = np.float32) -> n
         parts = [flatten(part, batch[key], dtype) for key, part in space.items()]
         return np.concatenate(parts, axis=1)
     rows = np.asarray(batch).reshape(len(batch), math.prod(space.shape or ()))
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        counts = counts.astype(np.int64)
+    if isinstance(space, spaces.Discrete):
+        features = np.zeros((len(rows), space.n), dtype)
+        features[np.arange(len(rows)), rows[:, 0] - np.int64(space.start)] = 1
+        return features
+    if isinstance(space, spaces.MultiDiscrete):
+        counts = np.ravel(space.nvec).astype(np.int64)
         first_columns = np.cumsum(counts) - counts  # of each component's block
         hot = rows - np.ravel(space.start).astype(np.int64) + first_columns
         features = np.zeros((len(rows), counts.sum()), dtype)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.core.actions import ActionCodec
-from ecmem.core.batches import Batch
+from ecmem.core.batches import Batch, rows_of
 from ecmem.core.errors import require_finite
 from ecmem.core.masks import allowed
 from ecmem.core.settings import Settings
@@ -27,6 +28,8 @@ from ecmem.policy.base import Observations
 from ecmem.returns.rules import Rule
 
 MIN_PRIORITY = 1e-3
+
+_STATES_AT_ONCE = 128
 
 
 class Critic:
@@ -49,6 +52,12 @@ class Critic:
         usual_rows: int,
     ) -> None:
         self.of_steps = of_steps
+        space = algorithm.make.agent.observation_space
+        has_noise = type(algorithm).target_noise is not Algorithm.target_noise
+        # States repeat, and so each is valued once, unless every row has a noise of its own.
+        self._counts_states = isinstance(space, spaces.Discrete) and not has_noise
+        if self._counts_states:
+            usual_rows = min(usual_rows, _STATES_AT_ONCE)
         self.next_values = InChunks(algorithm.next_values, usual_rows, algorithm.make.device)
         self._masked_values = InChunks(algorithm.masked_values, usual_rows, algorithm.make.device)
         self._algorithm = algorithm
@@ -62,13 +71,10 @@ class Critic:
         next_mask: ndarray | None = None,
     ) -> NextValues:
         algorithm = self._algorithm
-        features = algorithm.make.encoder(next_obs)
-        noise = algorithm.target_noise(len(features))
-        algorithm.make.wait()
-        if next_mask is None:
-            found = self.next_values(features, noise)
+        if self._counts_states:
+            found = self._of_distinct_rows(np.asarray(next_obs), next_mask)
         else:
-            found = self._masked_values(features, noise, allowed(next_mask))
+            found = self._of_rows(next_obs, next_mask)
 
         scale = np.float32(self._scale.target)
         values = require_finite("a value", found["values"]) * scale
@@ -80,6 +86,23 @@ class Critic:
             codec = algorithm.actions
             distance = codec.distance(found["action"], codec.encode(next_action))
         return NextValues(values, distance, bonus)
+
+    def _of_rows(self, next_obs: Observations, next_mask: ndarray | None) -> Batch:
+        algorithm = self._algorithm
+        features = algorithm.make.encoder(next_obs)
+        noise = algorithm.target_noise(len(features))
+        algorithm.make.wait()
+        if next_mask is None:
+            return self.next_values(features, noise)
+        return self._masked_values(features, noise, allowed(next_mask))
+
+    def _of_distinct_rows(self, states: ndarray, masks: ndarray | None) -> Batch:
+        _, firsts, of_row = np.unique(states, return_index=True, return_inverse=True)
+        if masks is None:
+            return rows_of(self._of_rows(states[firsts], None), of_row)
+        if np.array_equal(masks[firsts][of_row], masks):
+            return rows_of(self._of_rows(states[firsts], masks[firsts]), of_row)
+        return self._of_rows(states, masks)
 
 
 @dataclass
