@@ -101,20 +101,20 @@ class ActionScale(ActionCodec):
                 "wrapper TransformAction, then RescaleAction if they should be [-1, 1]"
             )
         self.size = len(self.low)
-        self.reach = np.ones(self.size)
+        self.extent = np.ones(self.size)
 
     @property
     def space(self) -> spaces.Box:
         return self._space
 
     @property
-    def reach(self) -> ndarray:
+    def extent(self) -> ndarray:
         """The share [size] of each range, from its low end, that -1 to 1 stands for."""
-        return self._reach
+        return self._extent
 
-    @reach.setter
-    def reach(self, shares: ndarray) -> None:
-        self._reach = shares
+    @extent.setter
+    def extent(self, shares: ndarray) -> None:
+        self._extent = shares
         self.top = self.high - (1 - shares) * (self.high - self.low)
         self.middle = (self.top + self.low) / 2
         self.radius = (self.top - self.low) / 2
@@ -154,15 +154,15 @@ class ActionScale(ActionCodec):
         return np.sqrt(np.einsum("na,na->n", gaps, gaps) / self.size)
 
 
-def reach_of(codec: ActionCodec) -> ndarray | None:
-    """The `reach` of a codec that has been narrowed, and else None."""
-    return codec.reach if isinstance(codec, ActionScale) and np.any(codec.reach < 1) else None
+def extent_of(codec: ActionCodec) -> ndarray | None:
+    """The `extent` of a codec that has been narrowed, and else None."""
+    return codec.extent if isinstance(codec, ActionScale) and np.any(codec.extent < 1) else None
 
 
-def set_reach(codec: ActionCodec, reach: ndarray | None) -> None:
-    """Make a codec as narrow as the one that `reach_of` was asked about."""
+def set_extent(codec: ActionCodec, extent: ndarray | None) -> None:
+    """Make a codec as narrow as the one that `extent_of` was asked about."""
     if isinstance(codec, ActionScale):
-        codec.reach = np.ones(codec.size) if reach is None else reach
+        codec.extent = np.ones(codec.size) if extent is None else extent
 
 
 class Switches(ActionCodec):

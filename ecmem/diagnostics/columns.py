@@ -159,20 +159,24 @@ def _true_returns(
 
 def _targets(memory: EpisodicMemory, agent: Agent | None) -> dict[str, ndarray]:
     """The column `target`, and `lift` and `reach` if the agent has them."""
-    stored = memory.graph.store.live("target") if agent is None else _swept(memory, agent)
-    mean_of_critics = stored.reshape(len(stored), -1).mean(axis=1)
-    columns = {"target": memory.graph.oldest_first(mean_of_critics)}
     if agent is None:
-        return columns
-    with _same_noise(agent):
-        one_step = agent.one_step_targets()
+        return {"target": _by_id(memory, memory.graph.store.live("target"))}
+    with _same_noise(agent), agent.valuing_once():
+        columns = {"target": _by_id(memory, _swept(memory, agent))}
+        with _same_noise(agent):
+            one_step = agent.one_step_targets()
+        with _same_noise(agent):
+            reach = agent.reach()
     if one_step is not None:
         columns["lift"] = columns["target"] - one_step
-    with _same_noise(agent):
-        reach = agent.reach()
     if reach is not None:
         columns["reach"] = reach
     return columns
+
+
+def _by_id(memory: EpisodicMemory, targets: ndarray) -> ndarray:
+    """Each step's mean target [M], from each critic's in slot order."""
+    return memory.graph.oldest_first(targets.reshape(len(targets), -1).mean(axis=1))
 
 
 def _swept(memory: EpisodicMemory, agent: Agent) -> ndarray:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ecmem.core.actions import ActionScale, reach_of
+from ecmem.core.actions import ActionScale, extent_of
 from ecmem.core.annealing import AnnealingSettings
 from ecmem.core.batches import Batch
 from ecmem.core.settings import Settings, setting
@@ -172,7 +172,7 @@ class NoiseAndSearch(ActionNoise):
         if self.search.on:
             held = [self.search.action(codec.size, now.rng) for _ in range(now.rows)]
             return Opaque(np.reshape(held, (now.rows, codec.size)))
-        is_narrowed = reach_of(codec) is not None  # and so is gentle already
+        is_narrowed = extent_of(codec) is not None  # and so is gentle already
         if is_narrowed or not self.config.gentle_warmup:
             return super().random_actions(now)
         force = _WARMUP_FORCES[now.step // _STEPS_PER_FORCE % len(_WARMUP_FORCES)]

@@ -50,7 +50,7 @@ class Stage(NamedTuple):
 
 
 class Ranging:
-    """Sets the `reach` of a codec's wide amounts: by trial in the warm-up, and then by their use.
+    """Sets the `extent` of a codec's wide amounts: by trial in the warm-up, and then by their use.
 
     Attributes:
         stages: those of the trial so far; None once it is over.
@@ -78,11 +78,11 @@ class Ranging:
     @property
     def limits(self) -> ndarray:
         """The most [W] that is now taken of each wide amount."""
-        return (self._codec.reach * self._codec.high)[self._wide]
+        return (self._codec.extent * self._codec.high)[self._wide]
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self._codec.reach.min() < 1)
+        return bool(self._codec.extent.min() < 1)
 
     def learn(self, graph: Graph, step: int) -> None:
         """Judge the memory's newest steps, if enough have come. Call it before any round."""
@@ -125,16 +125,16 @@ class Ranging:
         if self._judged_at < self._warmup_steps:  # a new policy swings from end to end
             return
         encoded = self._codec.encode(actions)[:, self._wide]
-        reach = self._codec.reach.copy()
-        reach[self._wide] *= np.where(np.mean(encoded > 0.99, axis=0) > _PRESSING, 2, 1)
+        extent = self._codec.extent.copy()
+        extent[self._wide] *= np.where(np.mean(encoded > 0.99, axis=0) > _PRESSING, 2, 1)
         if np.mean(encoded < -0.99, axis=0).min() > _IDLE:
-            reach[:] = 1
-        self._codec.reach = np.minimum(reach, 1)
+            extent[:] = 1
+        self._codec.extent = np.minimum(extent, 1)
 
     def _limit_to(self, limit: float) -> None:
-        reach = np.ones(self._codec.size)
-        reach[self._wide] = np.minimum(limit / self._codec.high[self._wide], 1)
-        self._codec.reach = reach
+        extent = np.ones(self._codec.size)
+        extent[self._wide] = np.minimum(limit / self._codec.high[self._wide], 1)
+        self._codec.extent = extent
 
     def metrics(self) -> dict[str, float]:
         return {RANGE_COLUMN: float(self.limits.max()) if self.is_narrowed else 0.0}
@@ -153,7 +153,7 @@ class Ranging:
         return {"stages": stages, "judged_at": self._judged_at}
 
     def load_state_dict(self, state: Mapping[str, Any] | None) -> None:
-        """With None, there is no trial, and the codec's reach stands."""
+        """With None, there is no trial, and the codec's extent stands."""
         stages = state["stages"] if state else None
         self.stages = None if stages is None else [Stage(*stage) for stage in stages]
         self._judged_at = state["judged_at"] if state else 0

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem.core.action_parts import ActionParts
-from ecmem.core.actions import ActionScale, Choices, Switches, reach_of, set_reach
+from ecmem.core.actions import ActionScale, Choices, Switches, extent_of, set_extent
 from ecmem.core.encoders import MAX_DEVIATIONS, Image, ObservationEncoder
 from ecmem.core.errors import InputError
 from ecmem.core.features import flatten
@@ -221,7 +221,7 @@ def _add_head(arrays: Arrays, head: heads.Head, last: int, outside: Outside) -> 
         arrays["mask_columns"] = head.codec.mask_columns
         return {"head": "best"}
     bounds = ActionScale(outside.action_space)  # beneath any RescaleAction
-    set_reach(bounds, reach_of(head.codec))
+    set_extent(bounds, extent_of(head.codec))
     for name in last_layer:  # without any deviations
         arrays[name] = arrays[name][..., : math.prod(head.codec.space.shape or ())]
     arrays.update(middle=bounds.middle, radius=bounds.radius, low=bounds.low, high=bounds.high)

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from numpy import ndarray
 
 from ecmem import migrations
-from ecmem.core.actions import set_reach
+from ecmem.core.actions import set_extent
 from ecmem.core.batches import rows_of
 from ecmem.core.encoders import ObservationEncoder
 from ecmem.core.naming import require_members
@@ -29,7 +29,7 @@ from ecmem.policy.distributions import Distribution, Opaque
 from ecmem.policy.network import ActingNetwork, NetworkPolicy
 from ecmem.policy.perceptron import NumpyPerceptron
 
-ACTION_REACH = "action_reach"  # in a learner's state
+ACTION_EXTENT = "action_extent"  # in a learner's state
 
 _CODEC_MEMBERS = "space", "encode", "decode", "draw", "uniform_prob", "obey", "distance"
 
@@ -157,7 +157,7 @@ class ActingCopy(ActsByPolicy, Agent):
     def load_acting_state(self, state: dict[str, Any]) -> None:
         """Explore as the learner does whose `exploring_state` this is."""
         self.encoder.load_state_dict(state["encoder"])
-        set_reach(self.head.codec, state.get(ACTION_REACH))
+        set_extent(self.head.codec, state.get(ACTION_EXTENT))
         self._current.load(state["weights"])
         self.policy.explorer.keep_up_with(state["exploration"])
         self.history.load_acting_state(state.get("history"))
@@ -167,7 +167,7 @@ class ActingCopy(ActsByPolicy, Agent):
         state = migrations.learner(state)
         super().load_state_dict(state)
         self.encoder.load_state_dict(state["encoder"])
-        set_reach(self.head.codec, state.get(ACTION_REACH))
+        set_extent(self.head.codec, state.get(ACTION_EXTENT))
         self.head.load_state_dict(state)
         self.policy.explorer.load_state_dict(state["exploration"])
         saved: Mapping[str, ndarray] = state["weights"]

@@ -5,6 +5,7 @@ import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, runtime_checkable
@@ -351,6 +352,10 @@ class Agent(ABC):
             batch: N steps, as `memory.get` gives them.
         """
         return None
+
+    def valuing_once(self) -> AbstractContextManager[None]:
+        """A block in which `sweep`, `one_step_targets` and `reach` may share the critic's work."""
+        return nullcontext()
 
     def one_step_targets(self) -> ndarray | None:
         """r + γ·V(s') for each of `memory.ids()`, if this agent has targets."""

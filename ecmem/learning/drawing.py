@@ -177,10 +177,9 @@ class Replay:
         """Set the priorities of a batch's steps from their `errors` [N]."""
         stored.memory.update_priorities(batch["id"], errors + MIN_PRIORITY)
 
-    def sweep(self, memory: EpisodicMemory) -> None:
+    def sweep(self, memory: EpisodicMemory, value_fn: ValueFunction) -> None:
         """Bring all of that memory's targets up to date."""
-        bootstrap = self.bootstrap
-        memory.sweep(bootstrap.value_fn, rule=self.whole_rule(), relabel=bootstrap.relabel)
+        memory.sweep(value_fn, rule=self.whole_rule(), relabel=self.bootstrap.relabel)
 
     def whole_rule(self) -> Rule:
         """The rule by which a sweep makes the targets that `draw` does."""

@@ -17,7 +17,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.core.actions import reach_of, set_reach
+from ecmem.core.actions import extent_of, set_extent
 from ecmem.core.batches import Batch
 from ecmem.core.encoders import ObservationEncoder
 from ecmem.core.errors import InputError
@@ -225,7 +225,7 @@ class LearntHistory(History):
         steps = self._steps()
         twin.steps = agent.steps
         twin.memory = agent.memory
-        set_reach(twin.actions, reach_of(agent.actions))
+        set_extent(twin.actions, extent_of(agent.actions))
         self._measure(steps)
 
         is_new = not twin.updates

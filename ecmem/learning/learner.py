@@ -11,7 +11,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ecmem import migrations
-from ecmem.core.actions import ActionScale, reach_of, set_reach
+from ecmem.core.actions import ActionScale, extent_of, set_extent
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError, require_finite
 from ecmem.core.machine import usable_ram
@@ -20,7 +20,7 @@ from ecmem.core.settings import UNSAVED
 from ecmem.exploration.explorers import Explorer
 from ecmem.exploration.policy import ExploringPolicy
 from ecmem.learning import weights
-from ecmem.learning.acting import ACTION_REACH, AlgorithmPolicy
+from ecmem.learning.acting import ACTION_EXTENT, AlgorithmPolicy
 from ecmem.learning.agent import ActsByPolicy, Agent, AgentConfig, HasOfflineSteps
 from ecmem.learning.algorithm import Algorithm
 from ecmem.learning.config import LearnerConfig
@@ -150,7 +150,7 @@ class Learner(ActsByPolicy, Agent):
         policies: list[Policy]
         if design:
             if type(design.head.codec) is type(self.actions) is ActionScale:
-                design.head.codec = self.actions  # so that the two have one reach
+                design.head.codec = self.actions  # so that the two have one extent
             policies = [NetworkPolicy(design, self.encoder, network) for network in networks]
         else:
             lock = threading.RLock()
@@ -335,7 +335,7 @@ class Learner(ActsByPolicy, Agent):
     def load_acting_state(self, state: dict[str, Any]) -> None:
         state = migrations.learner(state)
         self.encoder.load_state_dict(state["encoder"])
-        set_reach(self.actions, state.get(ACTION_REACH))
+        set_extent(self.actions, state.get(ACTION_EXTENT))
         self.value_scale.load_state_dict(state["value_scale"])
         self.exploration.keep_up_with(state["exploration"])
         weights.assign(self.make, state["weights"])
@@ -345,7 +345,7 @@ class Learner(ActsByPolicy, Agent):
         """Those weights, with all else that acting and valuing by them needs."""
         return {
             "encoder": self.encoder.state_dict(),
-            ACTION_REACH: reach_of(self.actions),
+            ACTION_EXTENT: extent_of(self.actions),
             "exploration": self.exploration.state_dict(),
             "value_scale": self.value_scale.state_dict(),
             "weights": {name: require_finite(name, values) for name, values in arrays.items()},

@@ -1,6 +1,7 @@
 """The off-policy round."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,14 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ecmem import migrations
-from ecmem.core.actions import reach_of, set_reach
+from ecmem.core.actions import extent_of, set_extent
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError
 from ecmem.core.settings import UNSAVED
 from ecmem.exploration.explorers import SEARCH_COLUMN, describe_search
 from ecmem.exploration.novelty import Novelty
 from ecmem.exploration.ranging import RANGE_COLUMN, Ranging
-from ecmem.learning.acting import ACTION_REACH, ActingCopy, acts_in_numpy
+from ecmem.learning.acting import ACTION_EXTENT, ActingCopy, acts_in_numpy
 from ecmem.learning.agent import Agent
 from ecmem.learning.config import OffPolicyConfig
 from ecmem.learning.drawing import Bootstrap, Critic, Experience, Replay
@@ -48,6 +49,7 @@ class OffPolicy(Learner):
 
     config: OffPolicyConfig
     updater: OffPolicyUpdater
+    _evaluated: sweeping.ValueFunction | None = None  # within `valuing_once`
 
     def extend_policy(self, seed: int) -> None:
         self.ranging = None
@@ -276,7 +278,7 @@ class OffPolicy(Learner):
         if self.history.twin:
             self.history.twin.adopt_settings()
         if not self.ranging:
-            set_reach(self.actions, None)
+            set_extent(self.actions, None)
         if not self.targets.redistribute:
             self.memory.graph.forget_credit()
         if self.demonstrations:
@@ -355,7 +357,7 @@ class OffPolicy(Learner):
         assert isinstance(network, NumpyPerceptron)
         return {
             "encoder": self.encoder.state_dict(),
-            ACTION_REACH: reach_of(self.actions),
+            ACTION_EXTENT: extent_of(self.actions),
             "weights": network.weights.packed,
             "exploration": self.exploration.state_dict(),
             "history": self.history.described(OffPolicy.exploring_state),
@@ -370,14 +372,19 @@ class OffPolicy(Learner):
 
     # For pictures
 
+    @contextmanager
+    def valuing_once(self) -> Iterator[None]:
+        graph = self.memory.graph
+        if self._can_sweep() and not graph.merge:  # which has fewer nodes than steps to value
+            self._evaluated = sweeping.evaluated(graph, self._value_fn(), self._whole_rule())
+        try:
+            yield
+        finally:
+            self._evaluated = None
+
     def sweep(self) -> None:
-        if not self._can_sweep():
-            return
-        if self.history.twin:
-            rule = self._whole_rule()
-            self.memory.sweep(self._value_fn(), rule=rule, relabel=self.bootstrap.relabel)
-        else:
-            self.replay.sweep(self.memory)
+        if self._can_sweep():
+            (self.history.twin or self).replay.sweep(self.memory, self._value_fn())
 
     def reach(self) -> ndarray | None:
         if not self._can_sweep():
@@ -394,6 +401,8 @@ class OffPolicy(Learner):
         return graph.oldest_first(targets.reshape(len(targets), -1).mean(axis=1))
 
     def _value_fn(self) -> sweeping.ValueFunction:
+        if self._evaluated:
+            return self._evaluated
         return self.history.value_fn() if self.history.twin else self.bootstrap.value_fn
 
     def _whole_rule(self) -> Rule:

@@ -252,6 +252,12 @@ def _reshape_target_column(graph: Graph, shape: tuple[int, ...]) -> None:
 # Calling a value function
 
 
+def evaluated(graph: Graph, value_fn: ValueFunction, rule: Rule) -> ValueFunction:
+    """That function, asked once about all steps, for several sweeps of the memory as it is now."""
+    estimates = _estimate(graph, value_fn, rule)
+    return OfOtherInputs(estimates.of_rows, read=lambda slots: slots)
+
+
 def _estimate(
     graph: Graph, value_fn: ValueFunction | Estimates, rule: Rule, slots: ndarray | None = None
 ) -> Estimates:

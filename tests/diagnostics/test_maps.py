@@ -1,5 +1,6 @@
 import csv
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ import ecmem
 from ecmem.cli.main import main
 from ecmem.diagnostics import projection
 from ecmem.diagnostics.colours import shading
+from ecmem.diagnostics.columns import memory_columns
 from tests.comparisons import snapshot
 from tests.probes import STEER, TINY
 from tests.twins import ACTIONS, constant, counting_memory
@@ -134,6 +136,20 @@ def test_columns_say_what_the_memory_and_the_critic_do_and_the_run_is_untouched(
     )
     assert not columns["lift"][19::20].any()  # a last step has only its one-step target
     assert np.abs(columns["lift"]).mean() > 0.1
+
+
+def test_a_map_asks_the_critic_about_each_step_once_and_gets_the_same_columns(monkeypatch):
+    run = ecmem.train(STEER, steps=200, eval_episodes=0, progress=False, **TINY)
+    critic = run.agent.bootstrap.critic
+    next_values = critic.next_values
+    asked = []
+    critic.next_values = lambda obs, noise: asked.append(len(obs)) or next_values(obs, noise)
+    shared = memory_columns(run.memory, run.agent)
+    assert asked == [200]
+
+    monkeypatch.setattr(run.agent, "valuing_once", nullcontext)
+    np.testing.assert_equal(shared, memory_columns(run.memory, run.agent))
+    assert asked == [200] * 4
 
 
 def test_a_plain_learner_has_no_lift():

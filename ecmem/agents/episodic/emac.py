@@ -15,7 +15,7 @@ from ecmem.core.settings import Settings, setting
 from ecmem.learning.drawing import Experience, Replay
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.link_embedding import REFRESH_UPDATES
-from ecmem.memory.sweeping import whole_returns
+from ecmem.memory.sweeping import ValueFunction, whole_returns
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class EMAC(Replay):
     def prioritize(self, stored: Experience, batch: Batch, errors: ndarray) -> None:
         super().prioritize(stored, batch, batch["merit"])
 
-    def sweep(self, memory: EpisodicMemory) -> None:
-        super().sweep(memory)
+    def sweep(self, memory: EpisodicMemory, value_fn: ValueFunction) -> None:
+        super().sweep(memory, value_fn)
         if len(memory):
             self._embed_steps(memory, refresh=False)
             targets = self._mixed_targets(memory, memory.get(memory.ids()), self.returns(memory))

@@ -206,3 +206,21 @@ def test_taxi_stays_solved_when_the_noise_guard_comes_on():
     rows = guarded.progress[-4:]
     assert [row["noise_guard"] for row in rows] == [1] * 4
     assert min(row["eval_return"] for row in rows) > -20
+
+
+@pytest.mark.parametrize("masks", ["none", "by state", "by row"])
+def test_states_that_repeat_are_valued_as_each_would_be_alone(masks):
+    both = spaces.Discrete(7, start=3), spaces.Discrete(3)
+    agent = ecmem.make_agent("dqn", *both, **TINY, **AS_IN_THE_PAPERS)
+    rng = np.random.default_rng(0)
+    states = rng.integers(3, 10, 150)
+    forbidden = states % 3 if masks == "by state" else rng.integers(3, size=150)
+    mask = None if masks == "none" else np.arange(3) != forbidden[:, None]
+    agent.encoder.include(states)
+
+    algorithm = agent.algorithm
+    features = np.concatenate([agent.encoder(state[None]) for state in states])
+    np.testing.assert_array_equal(agent.encoder(states), features)
+    expected = algorithm.masked_values(features, None, mask)["values"]
+    found = agent.bootstrap.critic(states, None, mask).values
+    np.testing.assert_allclose(found, expected, atol=1e-5)
