@@ -110,7 +110,13 @@ _DQN = {
     "policy_lag": True,
     "drop_idle_inputs": True,
 }
-_SDQN = {"learning_rate": 1e-3, "warmup_steps": 1000, "updates_per_step": 0.5, "tau": 0.02}
+_SDQN = {
+    "learning_rate": 1e-3,
+    "warmup_steps": 1000,
+    "updates_per_step": 0.5,
+    "tau": 0.02,
+    "narrow_amounts": True,
+}
 _WITH_DEMONSTRATIONS = {"warmup_steps": 0, "n_step": 10, "prioritized": True, "policy_average": 0}
 _DQFD = (
     _DQN

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.core.actions import COUNTABLE, ActionCodec, ActionScale, Switches
+from ecmem.core.actions import COUNTABLE, ActionCodec, ActionScale, Narrowable, Switches
 from ecmem.core.errors import InputError
 from ecmem.core.spaces import Path, leaf_spaces
 
@@ -34,7 +34,7 @@ class Range(NamedTuple):
     is_whole: bool
 
 
-class ActionParts(ActionCodec):
+class ActionParts(Narrowable, ActionCodec):
     """The codec of any bounded space, `Dict` and `Tuple` too: a level [N, P] for each part.
 
     A part is one dimension of the space. The choices, of its `Discrete`, `MultiDiscrete` and
@@ -64,20 +64,27 @@ class ActionParts(ActionCodec):
             raise InputError(f"{space} has no action to choose")
         self.leaves = [Leaf(path, leaf, places[path]) for path, leaf in found.items()]
         self.low, self.high, counts, self.is_whole = map(np.array, zip(*ranges, strict=True))
-        self.step = (self.high - self.low) / np.maximum(counts - 1, 1)
         self.levels = Switches(spaces.MultiDiscrete(counts))
+        self.is_amount = np.arange(len(ranges)) >= self.choice_count
+        self.extent = np.ones(len(ranges))
 
     @property
     def space(self) -> spaces.Space:
         return self._space
 
-    def encode(self, actions: Any) -> ndarray:
-        """The environment's actions as int32 [N, P]. An amount takes its nearest level."""
+    def rescale(self) -> None:
+        self.step = (self.top - self.low) / np.maximum(np.array(self.levels.counts) - 1, 1)
+
+    def values(self, actions: Any) -> ndarray:
         columns = []
         for leaf in sorted(self.leaves, key=lambda leaf: leaf.places.start):
             rows = reduce(getitem, leaf.path, actions)
             columns.append(np.reshape(rows, (len(rows), leaf.places.stop - leaf.places.start)))
-        values = np.clip(np.concatenate(columns, axis=1), self.low, self.high)
+        return np.concatenate(columns, axis=1)
+
+    def encode(self, actions: Any) -> ndarray:
+        """The environment's actions as int32 [N, P]. An amount takes its nearest level."""
+        values = np.clip(self.values(actions), self.low, self.top)
         levels = (values - self.low) / np.where(self.step > 0, self.step, 1.0)
         return np.rint(levels).astype(np.int32)
 

@@ -1,6 +1,7 @@
 """Action codecs: between an environment's actions and the numbers that a network works with."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
 import numpy as np
@@ -76,7 +77,55 @@ class ActionCodec(Protocol):
         """
 
 
-class ActionScale(ActionCodec):
+class Narrowable(ABC):
+    """A codec whose P numbers can each be kept to the lower part of its range.
+
+    Attributes:
+        low, high: the space's bounds [P].
+        top: the most [P] that is decoded.
+        is_amount: whether each [P] is of a `Box`, and so no choice.
+    """
+
+    low: ndarray
+    high: ndarray
+    is_amount: ndarray
+
+    @property
+    def extent(self) -> ndarray:
+        """The share [P] of each range that lies below `top`."""
+        return self._extent
+
+    @extent.setter
+    def extent(self, shares: ndarray) -> None:
+        self._extent = shares
+        self.top = self.high - (1 - shares) * (self.high - self.low)
+        self.rescale()
+
+    @abstractmethod
+    def rescale(self) -> None:
+        """Spread the encoded actions from `low` to `top`."""
+
+    @abstractmethod
+    def values(self, actions: Any) -> ndarray:
+        """The environment's actions as numbers [N, P].
+
+        Args:
+            actions: a batch [N, ...] of the space's values.
+        """
+
+
+def extent_of(codec: ActionCodec) -> ndarray | None:
+    """The `extent` of a codec that has been narrowed, and else None."""
+    return codec.extent if isinstance(codec, Narrowable) and np.any(codec.extent < 1) else None
+
+
+def set_extent(codec: ActionCodec, extent: ndarray | None) -> None:
+    """Make a codec as narrow as the one that `extent_of` was asked about."""
+    if isinstance(codec, Narrowable):
+        codec.extent = np.ones(len(codec.low)) if extent is None else extent
+
+
+class ActionScale(Narrowable, ActionCodec):
     """The codec of a bounded `Box`: each of its `size` dimensions runs from -1 to 1.
 
     In a `Box` of whole numbers, an action is rounded as it is decoded.
@@ -97,27 +146,23 @@ class ActionScale(ActionCodec):
         self.high = space.high.astype(np.float64).ravel()
         if not np.all(np.maximum(abs(self.low), abs(self.high)) < _NO_LIMIT):
             raise InputError(
-                f"this agent needs finite action bounds, not {space}; give it some with the "
-                "wrapper TransformAction, then RescaleAction if they should be [-1, 1]"
+                f"this agent needs finite action bounds, not {space}; give its Box a finite low "
+                "and high, which may be loose, or wrap the environment in TransformAction"
             )
         self.size = len(self.low)
+        self.is_amount = np.ones(self.size, bool)
         self.extent = np.ones(self.size)
 
     @property
     def space(self) -> spaces.Box:
         return self._space
 
-    @property
-    def extent(self) -> ndarray:
-        """The share [size] of each range, from its low end, that -1 to 1 stands for."""
-        return self._extent
-
-    @extent.setter
-    def extent(self, shares: ndarray) -> None:
-        self._extent = shares
-        self.top = self.high - (1 - shares) * (self.high - self.low)
+    def rescale(self) -> None:
         self.middle = (self.top + self.low) / 2
         self.radius = (self.top - self.low) / 2
+
+    def values(self, actions: ndarray) -> ndarray:
+        return actions.reshape(len(actions), self.size)
 
     def encode(self, actions: ndarray) -> ndarray:
         """The environment's actions as float32 [N, size].
@@ -125,7 +170,7 @@ class ActionScale(ActionCodec):
         Args:
             actions: a batch [N, ...] of the space's values.
         """
-        offsets = actions.reshape(len(actions), self.size) - self.middle
+        offsets = self.values(actions) - self.middle
         return (offsets / np.where(self.radius > 0, self.radius, 1.0)).astype(np.float32)
 
     def decode(self, action: ndarray) -> ndarray:
@@ -152,17 +197,6 @@ class ActionScale(ActionCodec):
     def distance(self, one: ndarray, other: ndarray) -> ndarray:
         gaps = one - other
         return np.sqrt(np.einsum("na,na->n", gaps, gaps) / self.size)
-
-
-def extent_of(codec: ActionCodec) -> ndarray | None:
-    """The `extent` of a codec that has been narrowed, and else None."""
-    return codec.extent if isinstance(codec, ActionScale) and np.any(codec.extent < 1) else None
-
-
-def set_extent(codec: ActionCodec, extent: ndarray | None) -> None:
-    """Make a codec as narrow as the one that `extent_of` was asked about."""
-    if isinstance(codec, ActionScale):
-        codec.extent = np.ones(codec.size) if extent is None else extent
 
 
 class Switches(ActionCodec):

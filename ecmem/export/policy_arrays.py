@@ -119,6 +119,7 @@ def _network_arrays(agent: Agent, greedy: Policy, outside: Outside) -> Arrays:
         "norm": network.architecture.norm,
         "shape": agent.action_space.shape,
         "dtype": str(outside.action_space.dtype),
+        "options": mask_size(agent.action_space),
         "masked": mask_size(agent.action_space) if has_met_masks else 0,
         **_add_head(arrays, policy.design.head, len(layers) - 1, outside),
     }
@@ -231,14 +232,14 @@ def _add_head(arrays: Arrays, head: heads.Head, last: int, outside: Outside) -> 
 
 def _add_turns(arrays: Arrays, head: SequentialHead, outer: ActionParts) -> About:
     """A part's value is low + step·level, in the bounds of `outer`, beneath any RescaleAction."""
+    set_extent(outer, extent_of(head.codec))
     gaps = np.maximum(np.array(head.codec.levels.counts) - 1, 1)
     arrays.update(low=outer.low, high=outer.high, whole=outer.is_whole)
-    arrays["step"] = (outer.high - outer.low) / gaps
+    arrays["step"] = (outer.top - outer.low) / gaps
     for place, turn in enumerate(head.turns):
         if turn.basis is not None:
             arrays[f"basis_{place}"] = turn.basis
     about: About = {"head": "in turn", "turns": [(turn.start, turn.stop) for turn in head.turns]}
-    about["options"] = mask_size(head.codec.space)
     if isinstance(outer.space, spaces.Dict):
         about["layout"] = with_tuples(_layout_of(outer.space, itertools.count()))
         about["outputs"] = [

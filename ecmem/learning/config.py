@@ -82,7 +82,7 @@ class OffPolicyConfig(AnnealingSettings, HistorySettings, UpdateSettings, Learne
         0, "Half of the draws are from so many newest steps, unless prioritized.", least=0
     )
     narrow_amounts: bool = setting(
-        False, "Keep an amount from 0 to 500 or more below what the warm-up finds to do harm."
+        False, "Keep an amount whose range is 500 or more below what the warm-up finds to do harm."
     )
     hindsight: float = setting(
         0.0,

@@ -11,7 +11,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ecmem import migrations
-from ecmem.core.actions import ActionScale, extent_of, set_extent
+from ecmem.core.actions import Narrowable, extent_of, set_extent
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError, require_finite
 from ecmem.core.machine import usable_ram
@@ -149,7 +149,8 @@ class Learner(ActsByPolicy, Agent):
         networks = self.updater.acting_networks
         policies: list[Policy]
         if design:
-            if type(design.head.codec) is type(self.actions) is ActionScale:
+            is_alike = type(design.head.codec) is type(self.actions)
+            if is_alike and isinstance(self.actions, Narrowable):
                 design.head.codec = self.actions  # so that the two have one extent
             policies = [NetworkPolicy(design, self.encoder, network) for network in networks]
         else:

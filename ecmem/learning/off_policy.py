@@ -267,7 +267,7 @@ class OffPolicy(Learner):
     def take_data(self, data: EpisodicMemory) -> None:
         super().take_data(data)
         if self.ranging:  # data may show good use of any amount
-            self.ranging.give_up_trial()
+            self.ranging.end_trial()
         if self.demonstrations:
             self.replay.prepare(self.demonstrations)
         if self.replay.pretrain_updates:

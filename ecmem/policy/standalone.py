@@ -36,6 +36,8 @@ def act(arrays: dict[str, Any], obs: Any, mask: Any = None, state: Any = None) -
     about = json.loads(str(arrays["about"]))
     if mask is None and "shown_mask" in arrays:
         mask = _shown_masks(arrays, obs)
+    if mask is not None:
+        mask = _checked_mask(mask, about["options"])
     if state is not None and len(arrays["keep"]):
         return _act_by_history(arrays, obs, mask, np.asarray(state, np.float32))
     layers = [_layer(arrays, depth) for depth in range(about["layers"])]
@@ -48,6 +50,16 @@ def act(arrays: dict[str, Any], obs: Any, mask: Any = None, state: Any = None) -
     else:
         actions = values.reshape(-1, *about["shape"]).astype(about["dtype"])
     return actions if state is None else (actions, state)
+
+
+def _checked_mask(mask: Any, options: int) -> ndarray:
+    flags = np.asarray(mask)
+    if flags.dtype == object or flags.shape[-1:] != (options,):
+        raise ValueError(
+            f"the action mask needs a flag for each of {options} options in a row, with those of "
+            f"all choices laid end to end; it is {mask!r:.60}"
+        )
+    return flags
 
 
 def _nested(layout: Any, outputs: list[dict[str, Any]], values: ndarray) -> Any:
@@ -238,7 +250,6 @@ def _action(arrays: dict[str, Any], about: dict[str, Any], output: ndarray, mask
             Turn(start, stop, arrays.get(f"basis_{place}"))
             for place, (start, stop) in enumerate(about["turns"])
         ]
-        mask = None if mask is None else np.asarray(mask)
         levels = choose_in_turn(turns, part_of(arrays, "head"), output, mask)
         return np.minimum(arrays["low"] + arrays["step"] * levels, arrays["high"])
     if about["head"] == "each":  # a choice for each dimension
@@ -248,8 +259,8 @@ def _action(arrays: dict[str, Any], about: dict[str, Any], output: ndarray, mask
         logits = output.reshape(len(output), -1, len(arrays["support"]))
         odds = np.exp(logits - logits.max(axis=2, keepdims=True))
         output = odds @ arrays["support"] / odds.sum(axis=2)
-    if np.ndim(mask):  # an action is allowed if each of its options is
-        mask = np.asarray(mask)[..., arrays["mask_columns"]].all(axis=-1)
+    if mask is not None:  # an action is allowed if each of its options is
+        mask = mask[..., arrays["mask_columns"]].all(axis=-1)
     return arrays["actions"][_best(_only(output, mask))]
 
 

@@ -22,9 +22,9 @@ class Shop(gymnasium.Env):
 
     observation_space = spaces.Box(0, np.inf, (1,), float)
 
-    def __init__(self, usual=20, most=3000, dtype="float32"):
+    def __init__(self, usual=20, most=3000, dtype="float32", least=0):
         self.usual = usual
-        self.action_space = spaces.Box(np.array([0, -1]), np.array([most, 1]), dtype=dtype)
+        self.action_space = spaces.Box(np.array([least, -1]), np.array([most, 1]), dtype=dtype)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -37,12 +37,44 @@ class Shop(gymnasium.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
-        reward = self.earned(float(action[0]))
+        reward = self.earned(*self.orders(action))
         self.time += 1
         return self.next_demand(), reward, False, self.time == 10, {}
 
+    def orders(self, action):
+        return [float(action[0])]
+
     def earned(self, order):
         return self.demand - abs(order - self.demand)
+
+
+class Grocer(Shop):
+    """It also sells 1,000 of a cheap thing, and a few hundred of those are lost in the noise."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Box(0, 30_000, (2,))
+
+    def orders(self, action):
+        return action.tolist()
+
+    def earned(self, order, cheap):
+        return super().earned(order) + 0.02 * (1000 - abs(cheap - 1000))
+
+
+class Wholesaler(Shop):
+    """An order is placed with one of two suppliers, of which the first takes a fee."""
+
+    def __init__(self):
+        super().__init__()
+        order = spaces.Box(0, 3000, (1,))
+        self.action_space = spaces.Dict(supplier=spaces.Discrete(2), order=order)
+
+    def orders(self, action):
+        return float(action["order"][0]), action["supplier"]
+
+    def earned(self, order, supplier):
+        return super().earned(order) - 5 * (supplier == 0)
 
 
 class Lottery(Shop):
@@ -82,6 +114,17 @@ def test_the_warmup_stops_a_little_above_what_is_needed(usual, most, dtype):
     assert dials.max() > 0.9
 
 
+def test_a_minimum_order_is_kept_to():
+    agent = after_the_warmup(Shop(least=5))
+    assert 30 < agent.actions.top[0] < 160
+
+
+def test_amounts_of_unlike_sizes_get_limits_of_their_own():
+    dear, cheap = after_the_warmup(Grocer(), warmup_steps=2500).actions.top
+    assert 30 < dear < 160
+    assert 500 < cheap < 8000
+
+
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -89,10 +132,11 @@ def test_the_warmup_stops_a_little_above_what_is_needed(usual, most, dtype):
         (Lottery(), {}),
         (Closed(), {}),
         (Shop(usual=2, most=100), {}),
+        (Shop(least=1000), {}),
         (Shop(), {"narrow_amounts": False}),
         (Shop(), {"warmup_steps": 300}),
     ],
-    ids=["all is needed", "a prize above costs", "noise", "a narrow range", "off", "no time"],
+    ids=["all is needed", "a far prize", "noise", "narrow", "a high minimum", "off", "no time"],
 )
 def test_the_whole_range_is_kept(env, settings):
     agent = after_the_warmup(env, **settings)
@@ -101,14 +145,14 @@ def test_the_whole_range_is_kept(env, settings):
     assert orders.max() > 0.7 * env.action_space.high[0]
 
 
-@pytest.mark.parametrize(("share", "limit"), [(1, 2), (0.5, 1), (0, None)])
-def test_a_limit_doubles_when_pressed_on_and_goes_when_nothing_is_ordered(share, limit):
+@pytest.mark.parametrize(("share", "limit"), [(1, 2), (0.5, 1), (0, 2)])
+def test_a_limit_doubles_when_pressed_on_and_when_nothing_is_ordered(share, limit):
     agent = after_the_warmup(Shop())
     first = agent.actions.top[0]
     for _ in range(4000):
         agent.observe([20.0], [share * first, 0], 0.0, [20.0], False, True)
         agent.ranging.learn(agent.memory.graph, agent.steps)
-    assert agent.actions.top[0] == pytest.approx(limit * first if limit else 3000)
+    assert agent.actions.top[0] == pytest.approx(limit * first)
 
 
 def test_data_keeps_the_whole_range():
@@ -141,7 +185,7 @@ def test_a_narrowed_run_resumes_opens_and_exports_as_it_acts(tmp_path, history):
     resumed = ecmem.resume(tmp_path / "run", steps=1300, progress=False)
     actions = [run.memory.get(run.memory.ids())["action"] for run in (whole, resumed)]
     np.testing.assert_array_equal(*actions)
-    assert "Amounts are kept to" in (tmp_path / "run/log.txt").read_text()
+    assert "Wide amounts now go up to" in (tmp_path / "run/log.txt").read_text()
 
     opened = ecmem.load_run(tmp_path / "run")
     expected = whole.predict(DEMANDS)[0]
@@ -159,6 +203,22 @@ def test_a_narrowed_run_resumes_opens_and_exports_as_it_acts(tmp_path, history):
     fork = {"out": tmp_path / "fork", "narrow_amounts": False}
     lifted = ecmem.resume(tmp_path / "run", steps=1301, progress=False, **fork)
     assert lifted.agent.actions.top[0] == 3000
+
+
+@pytest.mark.slow
+def test_an_amount_beside_a_choice_is_learnt_and_exported(tmp_path):
+    settings = QUIET | {"gamma": 0.5, "policy_average": 500}
+    run = ecmem.train(Wholesaler, steps=4000, out=tmp_path / "run", **settings)
+    actions = run.policy(DEMANDS)
+    assert actions["supplier"].all()
+    assert np.abs(actions["order"] - DEMANDS).mean() < 4
+
+    ecmem.load_run(tmp_path / "run").export("policy.npz")
+    arrays = dict(np.load("policy.npz"))
+    np.testing.assert_allclose(standalone.act(arrays, DEMANDS)["order"], actions["order"])
+    for mask in np.ones((9, 1)), np.ones((9, 3)), {"supplier": np.ones((9, 2)), "order": None}:
+        with pytest.raises(ValueError, match="a flag for each of 2 options"):
+            standalone.act(arrays, DEMANDS, mask)
 
 
 @pytest.mark.slow
