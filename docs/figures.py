@@ -1,6 +1,7 @@
 """The manual's tables and figures, from the files in experiments/results."""
 
 import csv
+import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -118,6 +119,35 @@ def logs(name: str) -> str:
 def history(name: str) -> str:
     """The table of that name in experiments/history/tables.py."""
     return of_a_frame(getattr(history_tables, name)())
+
+
+def simulators(_: str) -> str:
+    """Each learner's mean return on the public simulators, with its least and greatest."""
+    found = defaultdict(lambda: defaultdict(list))
+    for row in rows_in("actions/simulators"):
+        task = re.split("[:/]", row["task"])[-1]
+        found[task][row["learner"]].append(float(row["return"]))
+
+    def cell(seeds: list[float]) -> str:
+        if len(seeds) < 2:
+            return "".join(f"{x:,.0f}" for x in seeds)
+        return f"{np.mean(seeds):,.0f} ({min(seeds):,.0f} to {max(seeds):,.0f})"
+
+    learners = "default", "plain", "ppo", "sac", "heuristic"
+    rows = [(task, *(cell(each[x]) for x in learners)) for task, each in found.items()]
+    return table([("task", *learners), *rows])
+
+
+def seeds(name: str) -> str:
+    """Each run's return at every 100,000 steps."""
+    runs = sorted(read_results(EXPERIMENTS / "results" / name).items())
+    rows = []
+    for _, result in runs:
+        is_shown = result.curve["step"] % 100_000 == 0
+        steps = [f"{step:,.0f}" for step in result.curve["step"][is_shown]]
+        scores = [f"{score:.0f}" for score in result.curve["eval_return"][is_shown]]
+        rows.append((result.settings["env"], result.settings["seed"], *scores))
+    return table([("task", "seed", *steps), *rows])
 
 
 def of_a_frame(frame: DataFrame) -> str:

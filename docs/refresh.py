@@ -25,6 +25,8 @@ KINDS = {
         "returns",
         "logs",
         "history",
+        "simulators",
+        "seeds",
         "race",
         "headlines",
     )
