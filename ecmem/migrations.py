@@ -33,6 +33,7 @@ _NEW_IN_VERSION_3: dict[str, Stored] = {
     | {"narrow_amounts": False},
     "smoothing_noise": {"saturation_fades": False},
     "target_entropy": {"scale_values": False, "cap_values": False},
+    "watkins_floor": {"cut_slips": False},
     "scale_values": {"drop_idle_inputs": False},
 }
 

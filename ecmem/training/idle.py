@@ -15,7 +15,7 @@ from ecmem.learning.values.targets import Swept, Windowed
 Idle = Iterator[tuple[str, tuple[str, ...]]]  # each cause, with the settings that it makes idle
 
 _EPSILON = "epsilon", "epsilon_steps"
-_TRACES = "watkins", "watkins_floor"
+_TRACES = "watkins", "watkins_floor", "cut_slips"
 
 
 def warn_of_idle_settings(recipe: Recipe, defaults: Recipe, warm_started: bool = False) -> None:

@@ -226,6 +226,9 @@ class Windowed(Swept):
     watkins_floor: float = setting(
         0.8, "The share of a trace that a Watkins cut leaves.", least=0, most=1
     )
+    cut_slips: bool = setting(
+        True, "Make a Watkins cut a whole one where that action ends the episode badly."
+    )
     merge: str | None = setting(
         None,
         "exact: join trajectories at equal observations, and sweep in full.",
@@ -249,7 +252,8 @@ class Windowed(Swept):
 
     @cached_property
     def rule(self) -> Rule:
-        return replace(super().rule, cuts_slips=self.watkins is True and not self.trace_width)
+        is_watkins = self.watkins is True and not self.trace_width
+        return replace(super().rule, cuts_slips=self.cut_slips and is_watkins)
 
     def require_suitable(self, actions: ActionCodec, critics: int) -> None:
         super().require_suitable(actions, critics)
