@@ -30,7 +30,7 @@ _IMPLICIT: dict[str, Stored] = {
 # The same for version 2, which had none of these settings.
 _NEW_IN_VERSION_3: dict[str, Stored] = {
     "priority_beta": {"history": False, "policy_lag": False, "recent_steps": 0, "anneal_after": 0}
-    | {"narrow_amounts": False},
+    | {"narrow_amounts": False, "find_deadline": False},
     "smoothing_noise": {"saturation_fades": False},
     "target_entropy": {"scale_values": False, "cap_values": False},
     "watkins_floor": {"cut_slips": False},

@@ -52,6 +52,7 @@ _TUNED = {
     "gamma": 0.995,  # at 0.99 a fall after some hundred steps costs too little
     "recent_steps": 25_000,
     "anneal_after": 50_000,
+    "find_deadline": True,
     "narrow_amounts": True,
 }
 # Noise on many actions adds up, and so do a critic's errors about them.
@@ -109,12 +110,14 @@ _DQN = {
     "tau": 0.02,
     "policy_lag": True,
     "drop_idle_inputs": True,
+    "find_deadline": True,
 }
 _SDQN = {
     "learning_rate": 1e-3,
     "warmup_steps": 1000,
     "updates_per_step": 0.5,
     "tau": 0.02,
+    "find_deadline": True,
     "narrow_amounts": True,
 }
 _WITH_DEMONSTRATIONS = {"warmup_steps": 0, "n_step": 10, "prioritized": True, "policy_average": 0}
@@ -122,7 +125,7 @@ _DQFD = (
     _DQN
     | _WITH_DEMONSTRATIONS
     | {"epsilon_steps": 1, "dueling": False, "action_gap": 0.0, "scale_values": False}
-    | {"policy_lag": False}
+    | {"policy_lag": False, "find_deadline": False}
 )
 _DDPGFD = _DDPG | _WITH_DEMONSTRATIONS | {"priority_alpha": 0.3, "priority_beta": 1.0}
 _NEC = {"learning_rate": 1e-3, "hidden": (64, 64), "warmup_steps": 1000, "batch_size": 256}

@@ -81,6 +81,9 @@ class OffPolicyConfig(AnnealingSettings, HistorySettings, UpdateSettings, Learne
     recent_steps: int = setting(
         0, "Half of the draws are from so many newest steps, unless prioritized.", least=0
     )
+    find_deadline: bool = setting(
+        False, "Take a time limit for a real end, if the observation shows it coming."
+    )
     narrow_amounts: bool = setting(
         False, "Keep an amount whose range is 500 or more below what the warm-up finds to do harm."
     )

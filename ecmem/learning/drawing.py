@@ -17,6 +17,7 @@ from ecmem.exploration.policy import UsersExploration
 from ecmem.learning.algorithm import Algorithm
 from ecmem.learning.config import OffPolicyConfig
 from ecmem.learning.values.bound import ValueBound
+from ecmem.learning.values.deadline import Deadline
 from ecmem.learning.values.noise_guard import NoiseGuard
 from ecmem.learning.values.scale import ValueScale
 from ecmem.learning.values.targets import Drawable, NextValues, Targets
@@ -41,6 +42,9 @@ class Critic:
         scale: of the networks' outputs.
         bound: on the values, if there is one.
         usual_rows: the size of batch that it is compiled for.
+
+    Attributes:
+        deadline: if the observations show one, at which the value is 0.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class Critic:
         usual_rows: int,
     ) -> None:
         self.of_steps = of_steps
+        self.deadline: Deadline | None = None
         space = algorithm.make.agent.observation_space
         has_noise = type(algorithm).target_noise is not Algorithm.target_noise
         # States repeat, and so each is valued once, unless every row has a noise of its own.
@@ -79,6 +84,9 @@ class Critic:
         scale = np.float32(self._scale.target)
         values = require_finite("a value", found["values"]) * scale
         bonus = found["bonus"] * scale if "bonus" in found else None
+        if self.deadline:
+            goes_on = ~self.deadline.is_reached(algorithm.make.agent.observation_space, next_obs)
+            values = values * goes_on[:, None]
         if self._bound:
             values = self._bound.cap(values)
         distance = None

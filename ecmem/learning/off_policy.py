@@ -27,6 +27,7 @@ from ecmem.learning.idle_inputs import IdleInputs
 from ecmem.learning.learner import Learner, Metrics
 from ecmem.learning.updater import OffPolicyUpdater
 from ecmem.learning.values.bound import ValueBound
+from ecmem.learning.values.deadline import DEADLINE_COLUMN, describe_deadline, find_deadline
 from ecmem.learning.values.noise_guard import NOISE_GUARD_COLUMN, NoiseGuard
 from ecmem.learning.values.scale import ValueScale, ValueSettings
 from ecmem.learning.values.targets import Targets
@@ -112,7 +113,13 @@ class OffPolicy(Learner):
 
     def draw(self, stored: Experience) -> Batch:
         """The steps of a round's updates, with their targets."""
+        self.seek_deadline()
         return self.replay.draw(stored, self.round_updates * self.config.batch_size)
+
+    def seek_deadline(self) -> None:
+        """Tell the critic of any deadline. A twin's inputs begin with the memory's own."""
+        if self.config.find_deadline and not self.encoder.images:
+            self.bootstrap.critic.deadline = find_deadline(self.memory)
 
     def learn_from(self, batch: Batch, stored: Experience) -> Metrics:
         """Make a round's updates from a batch that was drawn from those steps."""
@@ -146,9 +153,15 @@ class OffPolicy(Learner):
             **self.value_scale.metrics(),
             **(self.value_bound.metrics() if self.value_bound else {}),
             **self.noise_guard.metrics(),
+            **self._deadline_metrics(),
             **self._algorithm.metrics(),
             **(self.idle_inputs.metrics() if self.idle_inputs else {}),
         }
+
+    def _deadline_metrics(self) -> Metrics:
+        if not self.config.find_deadline:
+            return {}
+        return {DEADLINE_COLUMN: float(self.bootstrap.critic.deadline is not None)}
 
     def exploration_metrics(self) -> Metrics:
         return {} if self.policy.custom else self.exploration.metrics(self.steps)
@@ -170,6 +183,8 @@ class OffPolicy(Learner):
     def describe_switch(self, column: str, on: bool) -> str | None:
         if column == SEARCH_COLUMN:
             return describe_search(on)
+        if column == DEADLINE_COLUMN:
+            return describe_deadline(on)
         if column == RANGE_COLUMN and self.ranging:
             return self.ranging.describe()
         if column == NOISE_GUARD_COLUMN:
@@ -403,6 +418,9 @@ class OffPolicy(Learner):
     def _value_fn(self) -> sweeping.ValueFunction:
         if self._evaluated:
             return self._evaluated
+        learner = self.history.twin or self
+        learner.memory = self.memory
+        learner.seek_deadline()
         return self.history.value_fn() if self.history.twin else self.bootstrap.value_fn
 
     def _whole_rule(self) -> Rule:
