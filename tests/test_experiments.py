@@ -13,7 +13,7 @@ from tests.probes import ROOT
 def test_committed_results_were_made_with_the_settings_that_their_files_give(file):
     late = "bsuite", "graph_jsp_env", "icu_sepsis"
     needs = {"late": late, "late_n": late}
-    needs |= dict.fromkeys(("held_out", "search", "wide"), ("shimmy",))
+    needs |= dict.fromkeys(("held_out", "search", "slow_starts", "wide"), ("shimmy",))
     for package in needs.get(file.stem, ()):
         pytest.importorskip(package)
     plan = read_plan(file, ROOT / "experiments/results" / file.stem)  # refuses other settings

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.core.actions import COUNTABLE, ActionCodec, ActionScale, Narrowable, Switches
+from ecmem.core.actions import COUNTABLE, ActionScale, Narrowable, Switches
 from ecmem.core.errors import InputError
 from ecmem.core.spaces import Path, leaf_spaces
 
@@ -34,7 +34,7 @@ class Range(NamedTuple):
     is_whole: bool
 
 
-class ActionParts(Narrowable, ActionCodec):
+class ActionParts(Narrowable):
     """The codec of any bounded space, `Dict` and `Tuple` too: a level [N, P] for each part.
 
     A part is one dimension of the space. The choices, of its `Discrete`, `MultiDiscrete` and

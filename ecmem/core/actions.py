@@ -1,7 +1,7 @@
 """Action codecs: between an environment's actions and the numbers that a network works with."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Protocol
 
 import numpy as np
@@ -77,7 +77,7 @@ class ActionCodec(Protocol):
         """
 
 
-class Narrowable(ABC):
+class Narrowable(ActionCodec):
     """A codec whose P numbers can each be kept to the lower part of its range.
 
     Attributes:
@@ -125,7 +125,7 @@ def set_extent(codec: ActionCodec, extent: ndarray | None) -> None:
         codec.extent = np.ones(len(codec.low)) if extent is None else extent
 
 
-class ActionScale(Narrowable, ActionCodec):
+class ActionScale(Narrowable):
     """The codec of a bounded `Box`: each of its `size` dimensions runs from -1 to 1.
 
     In a `Box` of whole numbers, an action is rounded as it is decoded.
