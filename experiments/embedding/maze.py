@@ -1,4 +1,4 @@
-"""Does distance in an embedding follow the way through a maze? python experiments/maze_embedding.py
+"""Does distance in an embedding follow the way through a maze? python experiments/embedding/maze.py
 
 A memory holds 20,000 random steps. For all pairs of cells, Euclidean distance in each space is
 correlated with the length of the shortest path. Observations are coordinates, or pictures.
@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 import ecmem
 from ecmem.diagnostics.figures import new_figure, save_figure
 
-HERE = Path(__file__).resolve().parent
+EXPERIMENTS = Path(__file__).resolve().parents[1]
 MAZE = [
     "...#...#...",
     "...#...#...",
@@ -78,7 +78,7 @@ def draw(found, paths):
             axes.scatter(paths, distances, s=3, alpha=0.2, linewidths=0)
             title = f"{name.capitalize()}: r = {np.corrcoef(paths, distances)[0, 1]:.2f}"
             axes.set(title=title, xlabel="shortest path", ylabel="distance")
-    save_figure(figure, HERE.parent / "plots/maze_embedding.png")
+    save_figure(figure, EXPERIMENTS.parent / "plots/maze_embedding.png")
 
 
 def main() -> None:
@@ -90,7 +90,7 @@ def main() -> None:
         lines.append(",".join([name, *(f"{x:.2f}" for x in np.mean(scores, axis=0))]))
         if name == "coordinates":
             draw(each[0], paths)
-    (HERE / "results/maze_embedding.csv").write_text("\n".join(lines) + "\n")
+    (EXPERIMENTS / "results/maze_embedding.csv").write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":
