@@ -121,16 +121,22 @@ def history(name: str) -> str:
     return of_a_frame(getattr(history_tables, name)())
 
 
-def simulators(_: str) -> str:
-    """Each learner's mean return on the public simulators, with its least and greatest."""
+def simulator_returns() -> dict[str, dict[str, list[float]]]:
+    """By public simulator and learner, each seed's return."""
     found = defaultdict(lambda: defaultdict(list))
     for row in rows_in("actions/simulators"):
         task = re.split("[:/]", row["task"])[-1]
         found[task][row["learner"]].append(float(row["return"]))
+    return found
+
+
+def simulators(_: str) -> str:
+    """Each learner's mean return, with its least and its greatest."""
+    found = simulator_returns()
 
     def cell(seeds: list[float]) -> str:
-        if len(seeds) < 2:
-            return "".join(f"{x:,.0f}" for x in seeds)
+        if len(set(seeds)) < 2:
+            return f"{seeds[0]:,.0f}" if seeds else ""
         return f"{np.mean(seeds):,.0f} ({min(seeds):,.0f} to {max(seeds):,.0f})"
 
     learners = "default", "plain", "ppo", "sac", "heuristic"
@@ -194,7 +200,13 @@ def headlines(_: str) -> str:
     ours, *peers = race_times()["HalfCheetah"].values()
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
     buffers = [float(row["times as fast"]) for row in calls]
+    tasks = simulator_returns().values()
+    over_peers = sum(np.mean(x["default"]) > max(x["ppo"] + x["sac"]) for x in tasks)
+    over_rules = sum(np.mean(x["default"]) > max(x["heuristic"]) for x in tasks)
     lines = [
+        f"Of {len(tasks)} public inventory and packing simulators, which helped to shape its "
+        f"defaults, it is ahead of Stable-Baselines3's PPO and SAC on **{over_peers}** after "
+        f"50,000 steps, and of a tuned heuristic on {over_rules}.",
         f"On a purchase funnel it earns **{funnel['default']:.2f}** a customer. The same DQN with "
         f"one-step targets earns {funnel['plain']:.2f}, and with its best n-step returns "
         f"{funnel['n-step']:.2f}.",
