@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ecmem.core.actions import ActionCodec, ActionScale, Narrowable
+from ecmem.core.actions import ActionCodec, ActionScale, Narrowable, extent_of
 from ecmem.core.batches import Batch
 from ecmem.memory.graph import Graph
 
@@ -160,7 +160,7 @@ class Ranging:
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self._codec.extent.min() < 1)
+        return extent_of(self._codec) is not None
 
     def learn(self, graph: Graph, step: int) -> None:
         """Judge the memory's newest steps, if enough have come. Call it before any round."""
@@ -239,6 +239,4 @@ def _wide_amounts(codec: Narrowable) -> ndarray:
 
 
 def _newest(graph: Graph, count: int) -> Batch:
-    store = graph.store
-    ids = np.arange(max(store.next_id - count, store.first_id), store.next_id)
-    return graph.read(store.slots(ids))
+    return graph.read(graph.store.newest_slots(count))

@@ -58,7 +58,7 @@ def _is_stuck(graph: Graph, gamma: float) -> bool:
     """
     steps = {name: graph.store.live(name) for name in ("reward", "terminated", "truncated")}
     returns = _repeated_returns(steps, gamma)
-    latest = graph.store.slots(graph.ids()[-2 * _TURN :])
+    latest = graph.store.newest_slots(2 * _TURN)
     ended = (steps["terminated"] | steps["truncated"])[latest].any()
     _, pending = graph.payments.of(latest)
     if not ended or pending.any() or not _alike(returns[latest]):

@@ -44,7 +44,7 @@ def find_deadline(memory: EpisodicMemory) -> Deadline | None:
         return None
 
     def obs_at(slots: ndarray) -> ndarray:
-        return flatten(memory.observation_space, graph.obs_fields.nest(graph.links.obs(slots)))
+        return flatten(memory.observation_space, graph.read_obs(slots))
 
     finals = flatten(memory.observation_space, graph.read_next_obs(last_slots))
     usual = np.median(finals, axis=0)
@@ -52,8 +52,8 @@ def find_deadline(memory: EpisodicMemory) -> Deadline | None:
     columns = np.flatnonzero(has_just_come.mean(axis=0) >= _AGREEING)
     if not len(columns):
         return None
-    newest = np.arange(max(store.next_id - _NEWEST_STEPS, store.first_id), store.next_id)
-    is_unseen = np.all(obs_at(store.slots(newest))[:, columns] != usual[columns], axis=0)
+    newest = obs_at(store.newest_slots(_NEWEST_STEPS))
+    is_unseen = np.all(newest[:, columns] != usual[columns], axis=0)
     if not is_unseen.any():
         return None
     column = int(columns[is_unseen][0])

@@ -106,6 +106,10 @@ class Store:
         """The ids of the live rows in those slots."""
         return self.first_id + (slots.astype(np.int64) - self.oldest_slot) % self.capacity
 
+    def newest_slots(self, count: int) -> ndarray:
+        """The slots of so many newest rows, or of all if they are fewer, oldest first."""
+        return self.slots(np.arange(max(self.next_id - count, self.first_id), self.next_id))
+
     def live(self, name: str) -> ndarray:
         """A view of a column's live rows, in slot order."""
         return self.columns[name][: len(self)]
