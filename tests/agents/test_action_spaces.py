@@ -29,6 +29,7 @@ ACTIONS = {
     ),
     "choices": spaces.MultiDiscrete([3, 3, 4]),
     "whole": spaces.Box(0, 50, (2,), np.int16),
+    "few": spaces.Box(0, np.array([2, 90]), dtype=np.int64),
 }
 MASKS = {
     "dict": lambda flag: {"dose": None, "ward": np.int8([flag, 1, 1 - flag])},
@@ -90,19 +91,27 @@ def leaves(actions):
         (spaces.MultiDiscrete([5] * 20), "em-sdqn"),
         (spaces.Box(0, 1, (3,)), "em-td3"),
         (ACTIONS["whole"], "em-td3"),
-        (spaces.Box(0, np.array([2, 90]), dtype=np.int64), "em-sdqn"),
+        (ACTIONS["few"], "em-sdqn"),
         (ACTIONS["dict"], "em-sdqn"),
         (ACTIONS["nested"], "em-sdqn"),
     ],
 )
 def test_the_default_suits_the_space(space, agent):
     assert default_agent(space) == agent
+    made = ecmem.make_agent(agent, Picky.observation_space, space, memory_size=10)
+    assert space.contains(made.act(np.zeros(3, np.float32)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "masked", "history"),
-    [("dict", True, 2), ("nested", True, False), ("choices", True, False), ("whole", False, 1)],
+    [
+        ("dict", True, 2),
+        ("nested", True, False),
+        ("choices", True, False),
+        ("whole", False, 1),
+        ("few", False, False),
+    ],
 )
 def test_an_opened_run_and_its_exports_act_as_the_run_does(kind, masked, history):
     run = trained(kind, masked, history=history, out="run")

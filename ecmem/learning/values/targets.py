@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
-from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.core.actions import ActionCodec
+from ecmem.core.actions import ActionCodec, ActionScale
 from ecmem.core.batches import Batch
 from ecmem.core.errors import InputError
 from ecmem.core.naming import load_function
@@ -257,7 +256,7 @@ class Windowed(Swept):
 
     def require_suitable(self, actions: ActionCodec, critics: int) -> None:
         super().require_suitable(actions, critics)
-        if self.watkins is True and isinstance(actions.space, spaces.Box):
+        if self.watkins is True and isinstance(actions, ActionScale):
             raise InputError("watkins would cut every trace of continuous actions; use trace_width")
 
     def settled(self, blend: float, watkins: bool) -> Self:
