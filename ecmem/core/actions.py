@@ -322,8 +322,8 @@ class Choices(ActionCodec):
 def draw_among(allowed: ndarray, rng: np.random.Generator) -> ndarray:
     """For each row of booleans [N, A], the index [N] of one of its true entries, drawn evenly."""
     totals = allowed.cumsum(axis=1)
-    ranks = rng.integers(totals[:, -1])
-    return (totals > ranks[:, None]).argmax(axis=1)
+    counts = totals[0, -1] if len(totals) == 1 else totals[:, -1:]  # a lone number is much quicker
+    return (totals > rng.integers(counts)).argmax(axis=1)
 
 
 def _obeying(chosen: ndarray, allowed: ndarray, rng: np.random.Generator | None) -> ndarray:

@@ -187,11 +187,13 @@ class OffPolicy(Learner):
             return describe_deadline(on)
         if column == RANGE_COLUMN and self.ranging:
             return self.ranging.describe()
-        if column == NOISE_GUARD_COLUMN:
-            return (self.history.twin or self).noise_guard.describe()
         if column == HISTORY_COLUMN:
             return self.history.describe()
-        return (self.history.twin or self).algorithm.describe_switch(column, on)
+        if self.history.twin:
+            return self.history.twin.describe_switch(column, on)
+        if column == NOISE_GUARD_COLUMN:
+            return self.noise_guard.describe()
+        return self._algorithm.describe_switch(column, on)  # `algorithm` would wait for the round
 
     # Building
 

@@ -21,6 +21,7 @@ Signature = tuple[tuple[str, tuple[int, ...], np.dtype], ...]  # each input's na
 
 _MAX_BLOCK_ROWS = 128
 _MIN_ROWS_FOR_A_THREAD = 2048
+_HELPERS = ThreadPoolExecutor(os.cpu_count(), "ecmem-chunks")  # each starts when first needed
 
 
 def decoded(rows: Tensor) -> Tensor:
@@ -127,11 +128,12 @@ class InChunks:
         count = len(arrays[0])
         starts = range(0, count, self._chunk_rows)
         is_compiled = bool(self.function.traces)  # or else each thread would compile it
-        if is_compiled and self._threads > 1:
-            with ThreadPoolExecutor(self._threads) as pool:
-                results = list(pool.map(run_chunk, starts))
-        else:
-            results = [run_chunk(start) for start in starts]
+        threads = self._threads if is_compiled else 1
+        results = []
+        for first in range(0, len(starts), threads):
+            own, *others = starts[first : first + threads]
+            helped = _HELPERS.map(run_chunk, others)
+            results += [run_chunk(own), *helped]
         return rows_of(joined(results), slice(count))
 
     def _padded(self, rows: ndarray) -> ndarray:

@@ -8,6 +8,7 @@ import json
 import resource
 import sys
 import time
+from collections.abc import Container
 from typing import Any
 
 import gymnasium
@@ -18,16 +19,22 @@ SETTLING = 200  # steps with updates, before a steady state is timed
 
 
 class Stopwatch(gymnasium.Wrapper):
-    """Notes the time of each step, so that every library is timed from outside and alike."""
+    """Notes the time of each step, so that every library is timed from outside and alike.
 
-    def __init__(self, env: str = "HalfCheetah-v5") -> None:
+    To ask for the CPU time can cost more than a step, so that is noted only at `cpu_steps`.
+    """
+
+    def __init__(self, env: str = "HalfCheetah-v5", cpu_steps: Container[int] = ()) -> None:
         super().__init__(gymnasium.make(env))
         self.times: list[float] = []
-        self.cpu_times: list[float] = []
+        self.cpu_times: dict[int, float] = {}
+        self._cpu_steps = cpu_steps
 
     def step(self, action: Any) -> Any:
+        step = len(self.times)
+        if step in self._cpu_steps:
+            self.cpu_times[step] = time.process_time()
         self.times.append(time.time())
-        self.cpu_times.append(time.process_time())
         return self.env.step(action)
 
 
@@ -94,10 +101,10 @@ def main() -> None:
     """Time the `timed` steps that follow the `untimed` ones."""
     request = json.loads(sys.argv[1])
     launched = request.pop("launched")
-    env = Stopwatch(request.pop("env", "HalfCheetah-v5"))
     timed = request.pop("timed")
     first = request.pop("untimed", WARMUP + SETTLING)
     last = first + timed
+    env = Stopwatch(request.pop("env", "HalfCheetah-v5"), cpu_steps=(first, last))
     train = train_peer if "peer" in request else train_ecmem
     train(env, last + 1, **request)
 

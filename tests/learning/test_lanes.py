@@ -2,6 +2,7 @@
 
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -44,13 +45,45 @@ def trained(monkeypatch, cores, **settings):
         {"train_every": 1, "steps": 140, "learning_rate": lambda updates: 0.01 / (1 + updates)},
         {"policy_lag": True},
         {"policy_lag": True, "agent": "em-dqn", "wrappers": [ThreeWays]},
+        {"policy_lag": True, "agent": "em-sdqn"},
+        {"history": 2},
     ],
-    ids=["large rounds", "priorities", "every step", "lagged lanes", "lagged DQN"],
+    ids=["large rounds", "priorities", "every step", "lagged lanes", "DQN", "SDQN", "history"],
 )
 def test_a_run_is_the_same_on_any_number_of_cores(monkeypatch, settings):
     (alone, none), (shared, some) = (trained(monkeypatch, n, **settings) for n in (1, 3))
     assert none == 0 < some
     np.testing.assert_equal(shared, alone)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"agent": "em-dqn", "wrappers": [ThreeWays]}, {"history": 2}],
+    ids=["em-td3", "em-dqn", "history"],
+)
+def test_steps_are_taken_while_a_round_runs(monkeypatch, settings):
+    """The round that begins at step 180 is held back until step 190 has been taken."""
+    steps = []
+    has_stepped_on = threading.Event()
+    was_released = []
+    call = xla.Fused.__call__
+
+    def on_step(run, step):
+        steps.append(step)
+        if step == 190:
+            has_stepped_on.set()
+
+    def held(*given):
+        if threading.current_thread() is not threading.main_thread() and steps[-1] >= 179:
+            was_released.append(has_stepped_on.wait(timeout=20))
+        return call(*given)
+
+    monkeypatch.setattr(xla.Fused, "__call__", held)
+    monkeypatch.setattr(lanes, "cpu_threads", lambda: 2)
+    watcher = SimpleNamespace(on_step=on_step)
+    ecmem.train(STEER, **{"agent": "em-td3", "steps": 195} | QUIET | settings, callbacks=watcher)
+    assert was_released
+    assert all(was_released)
 
 
 def test_the_policy_climbs_the_critics_as_they_stood_before_the_round():
