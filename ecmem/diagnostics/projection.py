@@ -22,6 +22,7 @@ METHODS = {"tsne": "t-SNE", "pca": "PCA", "umap": "UMAP"}
 
 _PERPLEXITY = 30.0
 _ITERATIONS = (150, 300)  # of a large t-SNE, with early exaggeration and without
+_THETA = 0.8  # of Barnes and Hut. The usual 0.5 takes half as long again, and is no truer
 _MAX_FEATURES = 50  # PCA reduces more to this many, ahead of t-SNE and UMAP
 _MIN_ROWS = 6  # fewer have no neighbourhoods to keep, and are mapped by PCA
 _MAX_SMALL = 500  # rows for scikit-learn's t-SNE; larger maps take openTSNE's, and are cached
@@ -139,7 +140,7 @@ def _cached(
     """`_neighbour_map`, which for a large map is kept in the user's cache folder."""
     if len(features) <= _MAX_SMALL:
         return _neighbour_map(features, method, seed, start, progress=False)
-    digest = hashlib.sha256(repr((method, seed, features.shape, _ITERATIONS)).encode())
+    digest = hashlib.sha256(repr((method, seed, features.shape, _ITERATIONS, _THETA)).encode())
     digest.update(features.tobytes())
     if start is not None:
         digest.update(start.tobytes())
@@ -223,6 +224,7 @@ def _large_tsne(
         tsne = LargeTSNE(
             early_exaggeration_iter=exaggerated,
             n_iter=plain,
+            theta=_THETA,
             n_jobs=cores,
             random_state=seed,
             callbacks=advance,
