@@ -147,10 +147,11 @@ def decide(options: Namespace) -> None:
     if out.is_file() and not options.overwrite:  # it may hold outcomes by now
         raise InputError(f"{out} exists; choose another name, or add --overwrite")
     run = _load_run(options)
-    decided = run.decide(options.data, options.explore, options.seed)
+    cases = run.cases_in(options.data)
+    decided = run.decide_cases(cases, options.explore, options.seed)
     assert run.schema
     # The cells stay as the user's own file has them, since this is part of the next log.
-    write_text(out, decisions_as_csv(decided, options.data, run.schema))
+    write_text(out, decisions_as_csv(decided, cases, run.schema))
     say(f"{out}: {len(decided):,} decisions")
 
 

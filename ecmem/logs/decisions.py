@@ -9,13 +9,12 @@ from numpy import ndarray
 
 from ecmem.core.actions import ActionScale, Choices
 from ecmem.core.errors import DataWarning, number_within
-from ecmem.core.files import PathLike
 from ecmem.logs.policy import LogPolicy
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.policy.base import Policy
 from ecmem.policy.distributions import Deterministic, EpsilonGreedy, Noisy, softmax
 from ecmem.tables.actions import Amounts
-from ecmem.tables.cases import Cases, read_cases
+from ecmem.tables.cases import Cases
 from ecmem.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def decide(
     policy: Policy,
     memory: EpisodicMemory,
     schema: Schema,
-    data: "PathLike | DataFrame",
+    cases: Cases,
     explore: float,
     seed: int,
 ) -> "DataFrame":
@@ -35,15 +34,14 @@ def decide(
     Args:
         policy: Is given each episode's earlier rows as its history.
         memory: The run's own, for the actions that its log took.
-        schema: Reads the table.
-        data: A frame or a file.
+        schema: That by which the cases were read.
+        cases: The table's rows.
         explore: The chance of a random choice, or the deviation of an amount in its range.
         seed: With the table's contents, it decides the draws. So another day's differ.
     """
     explore = number_within("explore", explore, 0, 1)
-    cases = read_cases(data, schema)
     for note in cases.notes:
-        warnings.warn(note, DataWarning, stacklevel=3)
+        warnings.warn(note, DataWarning, stacklevel=4)
     rng = np.random.default_rng([seed, zlib.crc32(cases.obs.tobytes())])
     actions, probs = _actions(policy, _Explorer(policy, memory, explore, rng), cases)
 

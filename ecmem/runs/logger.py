@@ -8,8 +8,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
 from ecmem.runs.folder import RunFolder
@@ -103,6 +101,9 @@ class _Events:
         self._write(int(row["step"]), summary={"value": values})
 
     def _write(self, step: int, **contents: Any) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event  # slow to load
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
         event = Event(wall_time=time.time(), step=step, **contents)
         with self._path.open("ab") as file:
             RecordWriter(file).write(event.SerializeToString())

@@ -54,6 +54,7 @@ from ecmem.runs.progress import COLUMNS, Row, column_named
 from ecmem.runs.recorder import record
 from ecmem.runs.snapshots import Snapshots
 from ecmem.runs.video import film, off_screen, require_filmable
+from ecmem.tables.cases import Cases, read_cases
 from ecmem.tables.schema import Schema
 from ecmem.tables.texts import key_of
 
@@ -287,11 +288,18 @@ class Run:
                 amounts it is the deviation of Gaussian noise, as a share of their range.
             seed: of the draws; by default the run's. They also depend on the table's contents.
         """
+        return self.decide_cases(self.cases_in(data), explore, seed)
+
+    def cases_in(self, data: "PathLike | DataFrame") -> Cases:
         if self.schema is None:
             raise InputError("decide needs a run that learnt from a table; use run.predict")
+        return read_cases(data, self.schema)
+
+    def decide_cases(self, cases: Cases, explore: float, seed: int | None) -> "DataFrame":
+        assert self.schema
         seed = self.options.seed if seed is None else whole_number("seed", seed, 0)
         policy = self.acting_agent.acting_policy()
-        return decide(policy, self.memory, self.schema, data, explore, seed)
+        return decide(policy, self.memory, self.schema, cases, explore, seed)
 
     def estimate(self, data: Any = None, *, history: bool = True, **options: Any) -> Estimate:
         """The policy's mean episode return and its gain over a log, with 95% intervals.

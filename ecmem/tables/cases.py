@@ -43,6 +43,8 @@ class Cases:
         action: the stored actions [N, ...]. Where one is awaited it is the first choice, or zeros.
         mask: the allowed actions [N, A], or None if the table has no masks.
         notes: what had to be assumed, for `DataWarning`s.
+        sheet: the table's own cells.
+        delimiter: between them, if they are from a text file.
     """
 
     frame: "DataFrame"
@@ -53,6 +55,8 @@ class Cases:
     action: ndarray
     mask: ndarray | None
     notes: list[str]
+    sheet: Sheet
+    delimiter: str | None
 
 
 def read_cases(data: "PathLike | DataFrame", schema: Schema) -> Cases:
@@ -96,15 +100,16 @@ def read_cases(data: "PathLike | DataFrame", schema: Schema) -> Cases:
         action=np.nan_to_num(action)[rows],
         mask=None if masks is None else masks[rows],
         notes=notes,
+        sheet=whole,
+        delimiter=file.delimiter,
     )
 
 
-def decisions_as_csv(decided: "DataFrame", data: PathLike, schema: Schema) -> str:
-    """What `decide` gave for a file, with that file's own cells, delimiter and decimal mark."""
-    file = TableFile(as_path(data), headers.landmarks(schema.roles))
-    if file.delimiter is None:
+def decisions_as_csv(decided: "DataFrame", cases: Cases, schema: Schema) -> str:
+    """What `decide` gave for those cases, in their file's cells, delimiter and decimal mark."""
+    if cases.delimiter is None:
         return str(decided.to_csv(index=False, lineterminator="\n"))
-    sheet = file.read().following(schema.numerals)
+    sheet = cases.sheet
     chosen = ["action", "action_prob"]
     if isinstance(schema.actions, Amounts) and len(schema.actions.columns) > 1:
         chosen += schema.actions.columns
@@ -116,7 +121,7 @@ def decisions_as_csv(decided: "DataFrame", data: PathLike, schema: Schema) -> st
     decimal = sheet.origin.decimal
     if decimal is None:
         decimal = "," if any(each.decimal == "," for each in schema.numerals.values()) else "."
-    delimiter = "," if file.delimiter == " " else file.delimiter  # spaces would lose empty cells
+    delimiter = "," if cases.delimiter == " " else cases.delimiter  # spaces would lose empty cells
     return str(written.to_csv(index=False, sep=delimiter, decimal=decimal, lineterminator="\n"))
 
 
