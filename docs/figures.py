@@ -183,9 +183,6 @@ def headlines(_: str) -> str:
     """The README's figures."""
     delayed = {agent: last_score(x).value for (_, agent), x in under_delay().items()}
     longer = {key: last_score(x).value for key, x in curves_by_task("default").items()}
-    funnel = {
-        agent: score.value for agent, score in last_returns("late")["Purchase funnel"].items()
-    }
     remembering = history_tables.popgym()["default"].astype(float)
     acic = log_tables.acic()[["mean", "seconds"]].astype(float)
     speeds = {
@@ -207,9 +204,6 @@ def headlines(_: str) -> str:
         f"Of {len(tasks)} public inventory and packing simulators, which helped to shape its "
         f"defaults, it is ahead of Stable-Baselines3's PPO and SAC on **{over_peers}** after "
         f"50,000 steps, and of a tuned heuristic on {over_rules}.",
-        f"On a purchase funnel it earns **{funnel['default']:.2f}** a customer. The same DQN with "
-        f"one-step targets earns {funnel['plain']:.2f}, and with its best n-step returns "
-        f"{funnel['n-step']:.2f}.",
         f"On four of POPGym's memory tasks its median return is **{remembering.min():.2f}** of 1 "
         "after 30,000 steps, with no recurrent network.",
         "From ten public logs of ACIC 2016 it gets "

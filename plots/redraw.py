@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from ecmem.diagnostics.curve_figures import draw_curves
 from ecmem.diagnostics.curves import Curve, curve_of
@@ -18,6 +19,12 @@ FIGURES = [
     ("default", "default", "eval_return", 3),
     ("offline", "offline", "eval_return", 3),
 ]
+HEADLINE_ROWS = {
+    "default": "ecmem",
+    "ppo": "Stable-Baselines3 PPO",
+    "sac": "Stable-Baselines3 SAC",
+    "heuristic": "tuned heuristic",
+}
 
 
 def curves_of(name: str, column: str = "eval_return") -> list[Curve]:
@@ -29,24 +36,20 @@ def curves_of(name: str, column: str = "eval_return") -> list[Curve]:
 
 
 def headline() -> Figure:
-    """The README's: each agent's score and its interval, on each task of the grid `late`."""
-    from docs.figures import last_returns
+    """The README's: each seed's return on each public simulator, for ecmem and for its rivals."""
+    from docs.figures import simulator_returns
 
     with new_figure(9, 3.6) as figure:
         panels = figure.subplots(2, 3, sharey=True).flat
-        for axes, (task, scores) in zip(panels, last_returns("late").items(), strict=True):
-            for agent, (value, low, high) in scores.items():
-                name, colour = ("ecmem", COLOURS[0]) if agent == "default" else (agent, "0.45")
-                axes.errorbar(
-                    value,
-                    name,
-                    xerr=[[max(value - low, 0)], [max(high - value, 0)]],
-                    fmt="o",
-                    c=colour,
-                )
-            axes.set(title=task, ylim=(3.6, -0.6))
-            axes.locator_params("x", nbins=4)
-        figure.supxlabel("Return, with its 95% interval over five seeds", size="medium")
+        for axes, (task, returns) in zip(panels, simulator_returns().items(), strict=True):
+            for learner, name in HEADLINE_ROWS.items():
+                seeds = returns[learner]
+                colour = COLOURS[0] if learner == "default" else "0.45"
+                axes.plot(seeds, [name] * len(seeds), "o", color=colour, alpha=0.7)
+            axes.set(title=task, ylim=(len(HEADLINE_ROWS) - 0.4, -0.6))
+            axes.locator_params("x", nbins=3)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        figure.supxlabel("Return after 50,000 steps, with a dot for each seed", size="medium")
     return figure
 
 
