@@ -35,8 +35,7 @@ COMMANDS = {
 
 def uses_of(run: ecmem.Run) -> dict[str, Callable[[], object]]:
     """By name, each use in Python."""
-    space = run.observation_space
-    obs = run.memory.sample(ROWS)["obs"].astype(space.dtype)
+    obs = run.memory.sample(ROWS)["obs"]
     return {
         "embed to .png": lambda: ecmem.embed(run, progress=False).save("map.png"),
         "report": lambda: ecmem.report(run, "report.html"),
