@@ -384,10 +384,8 @@ def make_agent(
         seed: decides all that is random in the agent.
         settings: any of the agent's, and `frame_stack` if the observations are stacked.
     """
-    from ecmem.core.spaces import as_gymnasium
-
     frame_stack = settings.pop("frame_stack", 1)
-    recipe = resolve(name, settings, as_gymnasium(action_space))
+    recipe = resolve(name, settings, action_space)
     return recipe.make(observation_space, action_space, seed=seed, frame_stack=frame_stack)
 
 
@@ -401,6 +399,10 @@ def resolve(
 
     An overlay goes over the `base` that the settings name, or that suits the action space.
     """
+    if action_space is not None:
+        from ecmem.core.spaces import as_gymnasium
+
+        action_space = as_gymnasium(action_space)
     entry = _entry_of(agent)
     if entry.algorithm:
         recipe = _composed(_suited(entry, action_space), settings)

@@ -97,6 +97,8 @@ def _group_lines(
     for task, by_label in members.items():
         span = task.score_range if plan.metric == "eval_return" else ()
         raw = {label: [run.score for run in runs] for label, runs in by_label.items()}
+        if not span and sum(map(len, raw.values())) == 1:
+            return []  # a lone run has nothing to be measured against
         for label, values in normalised(raw, span).items():
             common = _common_seeds(label, members.values())
             if common:

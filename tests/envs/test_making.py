@@ -107,6 +107,11 @@ def test_a_wrapper_changes_what_is_learnt_from_but_not_the_reported_return(wrapp
     np.testing.assert_array_equal(loud.evaluate(2), plain.evaluate(2))
 
 
+def with_a_list_of_actions(env):
+    env.action_space = [0, 1]
+    return env
+
+
 def as_text(env):
     return gymnasium.wrappers.TransformObservation(env, str, gymnasium.spaces.Text(20))
 
@@ -129,8 +134,9 @@ def as_text(env):
         (STEER, {"wrappers": [{"TimeLimit": {"max_episode_steps": -1}}]}, "wrapper TimeLimit"),
         (Locked(), {"num_envs": 2}, "cannot be copied"),
         (STEER, {"wrappers": [as_text]}, "FlattenObservation"),
+        (STEER, {"wrappers": [with_a_list_of_actions]}, r"the space \[0, 1\]; use Box"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_environment_is_refused_before_a_folder_is_made(env, settings, message, tmp_path):
     with pytest.raises(ecmem.InputError, match=message):

@@ -74,6 +74,13 @@ def test_a_table_shows_when_runs_solved_their_task_and_their_worst_return_since(
     assert ("worst after solving" in header) == (solved < 10)
 
 
+@pytest.mark.parametrize(("span", "has_aggregate"), [({}, False), ({"score_range": [0, 10]}, True)])
+def test_lone_runs_have_an_aggregate_only_on_a_given_range(span, has_aggregate):
+    tasks = [{"env": STEER, "name": name} | span for name in ("one", "two")]
+    lone = GRID | {"seeds": [0], "agents": GRID["agents"][:1], "tasks": tasks}
+    assert ("normalised" in ecmem.experiment(lone, "grid").markdown()) == has_aggregate
+
+
 def test_tables_keep_a_user_s_text_as_text():
     ecmem.experiment(GRID, "grid")
     with open("grid/table.csv") as file:
