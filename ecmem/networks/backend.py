@@ -70,7 +70,7 @@ class _LazyTensorFlow:
     """Stands for TensorFlow, so that a process which only plans or acts never loads it."""
 
     def __getattr__(self, name: str) -> Any:
-        is_inspection = name.startswith("__") and name != "__version__"
+        is_inspection = name.startswith("__") and name not in ("__version__", "__internal__")
         if is_inspection:
             raise AttributeError(name)
         member = getattr(_import_tensorflow(), name)

@@ -9,6 +9,7 @@ from ecmem.core.encoders import Image
 from ecmem.networks.backend import Tensor, tf
 from ecmem.networks.convolution import Convolutions
 from ecmem.networks.layers import Layers
+from ecmem.networks.products import product
 from ecmem.policy.perceptron import Architecture, Norm, NumpyPerceptron, Shape, perturbed
 from ecmem.policy.standalone import NORM_EPSILON
 
@@ -44,14 +45,14 @@ class Perceptron(Layers):
 
     def __call__(self, inputs: Tensor, noise: Tensor = None) -> Tensor:
         last = perturbed(self.layers, noise)[-1]
-        return tf.matmul(self.features(inputs, noise), last["kernel"]) + last["bias"]
+        return product(self.features(inputs, noise), last["kernel"]) + last["bias"]
 
     def features(self, inputs: Tensor, noise: Tensor = None) -> Tensor:
         hidden = self.front(inputs)
         for layer in perturbed(self.layers, noise)[:-1]:
             kernel = tf.cast(layer["kernel"], self.precision)
-            product = tf.matmul(tf.cast(hidden, self.precision), kernel)
-            hidden = tf.cast(product, tf.float32) + layer["bias"]
+            weighted = product(tf.cast(hidden, self.precision), kernel)
+            hidden = tf.cast(weighted, tf.float32) + layer["bias"]
             if self.norm == "layer":
                 hidden -= tf.reduce_mean(hidden, axis=-1, keepdims=True)
             if self.norm != "none":
