@@ -17,7 +17,7 @@ from ecmem.networks.code_cache import caching_code
 from ecmem.networks.forks import refusing_an_inherited_tensorflow
 from ecmem.networks.programs import require_room_for_an_agent
 
-__all__ = ["GPU_TURN", "Tensor", "cpu_threads", "select_device", "tf"]
+__all__ = ["GPU_TURN", "Tensor", "barrier", "cpu_threads", "select_device", "tf"]
 
 GPU_TURN = "ECMEM_GPU_TURN"  # numbers processes that run side by side, so that they share the GPUs
 
@@ -70,7 +70,7 @@ class _LazyTensorFlow:
     """Stands for TensorFlow, so that a process which only plans or acts never loads it."""
 
     def __getattr__(self, name: str) -> Any:
-        is_inspection = name.startswith("__") and name not in ("__version__", "__internal__")
+        is_inspection = name.startswith("__") and name != "__version__"
         if is_inspection:
             raise AttributeError(name)
         member = getattr(_import_tensorflow(), name)
@@ -81,6 +81,15 @@ class _LazyTensorFlow:
 tf: Any = _LazyTensorFlow()
 
 Tensor = Any  # TensorFlow has no type annotations
+
+
+def barrier(tensor: Tensor) -> Tensor:
+    """The same tensor, which XLA may not merge with what uses it."""
+    if _import_tensorflow().__internal__.get_enclosing_xla_context() is None:
+        return tensor
+    from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
+
+    return optimization_barrier(tensor)[0]
 
 
 def cpu_threads() -> int:

@@ -8,7 +8,7 @@ is made first, and threads then share the plain product by its results, each of 
 import math
 from collections.abc import Callable
 
-from ecmem.networks.backend import Tensor, tf
+from ecmem.networks.backend import Tensor, barrier, tf
 
 _MIN_SPLIT = 2**20  # multiplications; Eigen leaves a smaller product to one thread
 
@@ -23,16 +23,7 @@ def product(inputs: Tensor, kernel: Tensor) -> Tensor:
 
 def _with_gradients(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
-        transposed = tf.grad_pass_through(_barrier)(tf.transpose(inputs))
+        transposed = tf.grad_pass_through(barrier)(tf.transpose(inputs))
         return tf.matmul(upstream, kernel, transpose_b=True), tf.matmul(transposed, upstream)
 
     return tf.matmul(inputs, kernel), gradients
-
-
-def _barrier(tensor: Tensor) -> Tensor:
-    """The same tensor, which XLA may not merge with what uses it."""
-    from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
-
-    if tf.__internal__.get_enclosing_xla_context() is None:
-        return tensor
-    return optimization_barrier(tensor)[0]
