@@ -3,8 +3,8 @@
     python experiments/speed/time_to_return.py
     python experiments/speed/time_to_return.py --discrete
 
-Each run has its cores to itself, and two cores are used in all. Use an idle Linux machine. It goes
-on from the runs in its results file; delete that to begin again.
+Each run has two cores to itself. Use an idle Linux machine. It goes on from the runs in its results
+file; delete that to begin again.
 """
 
 import argparse
@@ -12,9 +12,7 @@ import csv
 import os
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from learners import HERE, answer_of, install_peers
@@ -22,6 +20,8 @@ from learners import HERE, answer_of, install_peers
 RESULTS = HERE.parent / "results/speed_time_to_return.csv"
 DISCRETE_RESULTS = HERE.parent / "results/speed_time_to_return_discrete.csv"
 COLUMNS = ("task", "method", "seed", "reached", "seconds", "steps", "best return")
+CORES = 2
+LIMIT = 60  # the seconds that a run may take
 
 # The mean of so many greedy `episodes`, played `every` so many steps, must reach the `goal`.
 PENDULUM = {"env": "Pendulum-v1", "goal": -200, "every": 250, "episodes": 10}
@@ -79,9 +79,10 @@ def methods(env: str) -> dict[str, dict[str, Any]]:
     }
 
 
-def run_seeds(race: Race, peers: Path, cores: list[int], results: Path) -> None:
+def run_seeds(race: Race, peers: Path, results: Path) -> None:
     """Seeds 0 to 2. After two runs out of time, the median is known to be past the limit."""
     python = peers if race.options else sys.executable
+    cores = sorted(os.sched_getaffinity(0))[:CORES]
     pinned = ["taskset", "-c", ",".join(map(str, cores))]
     program = ["env", f"OMP_NUM_THREADS={len(cores)}", *pinned, python, HERE / "race.py"]
     names = {"task": race.name, "method": race.method}
@@ -97,8 +98,6 @@ def run_seeds(race: Race, peers: Path, cores: list[int], results: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--discrete", action="store_true", help="race on CartPole")
-    parser.add_argument("--cores", type=int, choices=(1, 2), default=1, help="for each run")
-    parser.add_argument("--limit", type=float, default=120, help="the seconds that a run may take")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     tasks = DISCRETE_TASKS if options.discrete else TASKS
@@ -107,22 +106,11 @@ def main() -> None:
     if not results.exists():
         results.write_text(",".join(COLUMNS) + "\n")
 
-    usable = sorted(os.sched_getaffinity(0))[:2]
-    groups = [usable] if options.cores == 2 else [[core] for core in usable]
-    waiting: SimpleQueue[Race | None] = SimpleQueue()
-    for name, task in tasks.items():
-        for method, settings in methods(task["env"]).items():
-            waiting.put(Race(name, method, task | {"limit": options.limit}, settings))
-    for _ in groups:
-        waiting.put(None)
-
-    def work(cores: list[int]) -> None:
-        for race in iter(waiting.get, None):
-            run_seeds(race, peers, cores, results)
-
-    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(groups)) as pool:
+    with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache  # so that ecmem's first seed pays for compiling
-        list(pool.map(work, groups))
+        for name, task in tasks.items():
+            for method, settings in methods(task["env"]).items():
+                run_seeds(Race(name, method, task | {"limit": LIMIT}, settings), peers, results)
     print(results.read_text())
 
 
