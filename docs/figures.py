@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
-from textwrap import fill
+from textwrap import TextWrapper
 
 import numpy as np
 from pandas import DataFrame
@@ -162,21 +162,22 @@ def of_a_frame(frame: DataFrame) -> str:
 
 
 @cache
-def race_times() -> dict[str, dict[str, float]]:
+def race_times(name: str) -> dict[str, dict[str, float]]:
     """By task and method, the median seconds. A run that is out of time counts as endless."""
     found = defaultdict(lambda: defaultdict(list))
-    for row in rows_in("speed_time_to_return"):
+    for row in rows_in(name):
         seconds = float(row["seconds"]) if row["reached"] == "True" else np.inf
         found[row["task"]][row["method"]].append(seconds)
     return {task: {k: np.median(x) for k, x in each.items()} for task, each in found.items()}
 
 
-def race(_: str) -> str:
+def race(name: str) -> str:
+    times = race_times(name)
     rows = [
-        (task, *(f"{x:.0f}" if x < np.inf else "out of time" for x in each.values()))
-        for task, each in race_times().items()
+        (task, *(f"{x:.1f}" if x < np.inf else "out of time" for x in each.values()))
+        for task, each in times.items()
     ]
-    return table([("median seconds", *next(iter(race_times().values()))), *rows])
+    return table([("median seconds", *next(iter(times.values()))), *rows])
 
 
 def headlines(_: str) -> str:
@@ -185,16 +186,10 @@ def headlines(_: str) -> str:
     longer = {key: last_score(x).value for key, x in curves_by_task("default").items()}
     remembering = history_tables.popgym()["default"].astype(float)
     acic = log_tables.acic()[["mean", "seconds"]].astype(float)
-    speeds = {
-        (row["case"], row["width"]): float(row["steps_per_second"])
-        for row in rows_in("speed_learners")
-        if row["train_every"] == "50"
+    over_sbx = {
+        (row["work"], row["case"]): float(row["times SBX"]) for row in rows_in("speed_defaults")
     }
-    sb3, sbx, wide = (
-        f"{speeds['td3', width] / speeds[peer, width]:.1f}"
-        for peer, width in (("Stable-Baselines3", "128"), ("SBX", "128"), ("SBX", "256"))
-    )
-    ours, *peers = race_times()["HalfCheetah"].values()
+    ours, *peers = race_times("speed_time_to_return")["HalfCheetah"].values()
     calls = [row for row in rows_in("speed_replay") if "update" not in row["call"]]
     buffers = [float(row["times as fast"]) for row in calls]
     tasks = simulator_returns().values()
@@ -217,12 +212,14 @@ def headlines(_: str) -> str:
         "published return after 1,000,000 steps.",
         f"With their rewards delayed by 20 steps, it scores **{delayed['em-td3']:.2f}** after "
         f"40,000 steps, and `td3` {delayed['td3']:.2f}.",
-        f"It takes HalfCheetah to a return of 2,000 in {ours:.0f} seconds on one core. The "
+        f"It takes HalfCheetah to a return of 2,000 in {ours:.0f} seconds on two cores. The "
         f"quickest peer that we could set up takes {min(peers):.0f}.",
-        f"On the same work and two cores, TD3 runs {sb3} times as fast as in Stable-Baselines3, "
-        f"and {sbx} times as fast as in SBX ({wide} on layers of 256). With an update after every "
-        "step, SBX is faster.",
+        f"`em-td3` takes {over_sbx['128 wide', 'em-td3']:.1f} times as many steps a second as "
+        f"SBX's TD3, and {over_sbx['256 wide', 'em-td3']:.1f} times on layers of 256. With an "
+        f"update after every step it takes {over_sbx['every step', 'em-td3']:.1f} times as many, "
+        f"and `em-dqn` {over_sbx['discrete', 'em-dqn']:.1f} times as many as SBX's DQN.",
         f"The buffers add and sample {min(buffers):.1f} to {max(buffers):.1f} times as fast as "
         "cpprb's.",
     ]
-    return "\n".join(fill(x, 110, initial_indent="- ", subsequent_indent="  ") for x in lines)
+    bullet = TextWrapper(110, "- ", "  ", break_on_hyphens=False)
+    return "\n".join(bullet.fill(line) for line in lines)
