@@ -199,6 +199,16 @@ class Algorithm(ABC):
         """
         return {}
 
+    def masked_critique(self, obs: Tensor, action: Tensor, mask: Tensor) -> Tensors:
+        """`critique` where only some actions are allowed.
+
+        Args:
+            obs: as for `critique`.
+            action: as for `critique`.
+            mask: the allowed actions [N, A].
+        """
+        return self.critique(obs, action)
+
     def fitted_targets(self, obs: Tensor, action: Tensor, mask: Tensor = None) -> Tensors:
         """The `target` [N] that its critics expect of each step, for `drop_idle_inputs`.
 

@@ -264,7 +264,7 @@ class LearntHistory(History):
         if MASK in batch:
             encoded = twin.actions.obey(encoded, allowed(batch[MASK]), twin.rng)
         actions = twin.actions.decode(encoded)
-        values = twin.values({"obs": batch["obs"], "action": actions})
+        values = twin.values(batch | {"action": actions})
         if values is None:  # an algorithm of the user's need not have `critique`
             return without_history(drawn)
         targets = np.empty_like(drawn["target"])
@@ -323,7 +323,7 @@ class LearntHistory(History):
         shown = informed.steps.obs_of(batch) if informed else None
         if informed is None or shown is None:
             return None
-        return informed.twin.critiqued({"obs": shown, "action": batch["action"]})
+        return informed.twin.critiqued(batch | {"obs": shown})
 
     def value_fn(self) -> ValueFunction:
         """The twin's, for a sweep of the agent's memory. Any noise is by the agent's generator."""

@@ -92,6 +92,7 @@ class Learner(ActsByPolicy, Agent):
             self.actions = self._algorithm.actions
             rows = min(CHUNK_ROWS, self.memory.capacity)  # a worker's copy holds just one chunk
             self._critique = InChunks(self._algorithm.critique, rows, self.device)
+            self._masked_critique = InChunks(self._algorithm.masked_critique, rows, self.device)
             self.updater = self.make_updater()
             self.build()
             self.reward_learner = recipe.reward.make(self) if recipe.reward else None
@@ -185,7 +186,12 @@ class Learner(ActsByPolicy, Agent):
     def critiqued(self, batch: Batch) -> dict[str, ndarray]:
         """`Algorithm.critique` of those stored steps, with the values in rewards."""
         self.make.wait()
-        found = self._critique(self.encoder(batch["obs"]), self.actions.encode(batch["action"]))
+        obs = self.encoder(batch["obs"])
+        action = self.actions.encode(batch["action"])
+        if MASK in batch:
+            found = self._masked_critique(obs, action, allowed(batch[MASK]))
+        else:
+            found = self._critique(obs, action)
         if "value" in found:
             found["value"] = found["value"] * np.float32(self.value_scale.online)
         return found

@@ -222,7 +222,14 @@ class DQN(Algorithm):
             )
 
     def critique(self, obs: Tensor, action: Tensor) -> Tensors:
-        value = self.expected(_pick(self.outputs(self.policy, obs), action))
+        return self.masked_critique(obs, action, None)
+
+    def masked_critique(self, obs: Tensor, action: Tensor, mask: Tensor) -> Tensors:
+        """Its value is a return: the action's gap is narrowed as much as learning widens it."""
+        values = self.expected(self.outputs(self.policy, obs))
+        best = tf.reduce_max(self.only_allowed(values, mask), axis=1)
+        taken = _pick(values[..., None], action)[:, 0]
+        value = taken + self.config.action_gap * (best - taken)
         return {"value": value, "features": self.policy.features(obs)}
 
     def fitted_targets(self, obs: Tensor, action: Tensor, mask: Tensor = None) -> Tensors:

@@ -101,6 +101,18 @@ def test_a_step_whose_target_is_the_fitted_one_has_no_error():
     np.testing.assert_allclose(algorithm.critic_loss(batch)[1], 0, atol=1e-5)
 
 
+@pytest.mark.parametrize("mask", [None, [True, True, False]])
+def test_a_poor_action_s_value_is_its_return_and_not_widened_by_the_action_gap(mask):
+    agent = ecmem.make_agent("dqn", OBSERVATIONS, spaces.Discrete(3), warmup_steps=0)
+    for step in range(3000):
+        action = step % (2 if mask else 3)
+        obs = OBS[step % 31]
+        agent.observe(obs, action, -1 - action, obs, True, False, mask=mask, next_mask=mask)
+        agent.update()
+    steps = agent.memory.get(agent.memory.ids())
+    np.testing.assert_allclose(agent.values(steps), steps["reward"], atol=0.2)
+
+
 def test_the_greedy_policy_is_an_average_of_the_weights_and_traces_end_at_exploration():
     rule = {"target_rule": "blend", "blend": 1, "watkins_floor": 0}
     agent = agent_for("em-dqn", policy_average=80, warmup_steps=0, **rule)
