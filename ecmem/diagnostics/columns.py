@@ -58,6 +58,10 @@ def memory_columns(memory: EpisodicMemory, agent: Agent | None) -> dict[str, nda
     columns["reward"] = graph.oldest_first(graph.store.live("reward"))
     if graph.credit:
         columns["credit"] = graph.oldest_first(graph.earned())
+    elif Schema.of(memory):  # a log's learner keeps no credit, but `explain` shows this fit
+        fitted = graph.with_fresh_credit()
+        if fitted.has_credit_in_use():
+            columns["credit"] = graph.oldest_first(fitted.earned())
     columns["priority"] = memory.priorities(ids)
     columns["age"] = ids[-1] - ids
     columns["time"] = positions.time

@@ -70,15 +70,17 @@ def credit_data(explanation: Explanation, pictures: int) -> dict[str, object]:
     greatest = max((table.size() for table in explanation.tables), default=0.0)
     best_action = max((table.size() for table in of_actions), default=0.0)
     colours = _colours_of_actions(explanation)
+    are_single_steps = {episode.shape[1] for episode in explanation.episodes} == {1}
     return {
         **vars(explanation),
+        "are_single_steps": are_single_steps,
         "verdicts": verdicts(explanation.tables),
         "of_actions": _tables(
             of_actions, scale=greatest, at_least=_SLIGHT_OF_ACTIONS * best_action
         ),
         "of_states": _tables(of_states, scale=greatest, at_least=_SLIGHT_OF_STATES * greatest),
         "colours": colours,
-        "pictures": _episodes(explanation, pictures, colours),
+        "pictures": [] if are_single_steps else _episodes(explanation, pictures, colours),
     }
 
 

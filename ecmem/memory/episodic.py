@@ -19,7 +19,6 @@ from ecmem.memory import sampling, saving, sweeping
 from ecmem.memory.graph import Graph
 from ecmem.memory.hindsight import Hindsight
 from ecmem.memory.neighbours import EmbedFunction, Neighbours
-from ecmem.memory.redistribution.column import Credit
 from ecmem.memory.redistribution.explanation import Explanation, explain
 from ecmem.memory.redistribution.methods import Method, check_method
 from ecmem.memory.schema import ColumnKind, SpaceValue, Stream
@@ -542,10 +541,8 @@ class EpisodicMemory:
         schema = Schema.of(self)
         if self.graph.credit and self.graph.credit.fitted:
             return explain(self.graph, self.graph.credit, schema, fresh=False)
-        view = self.graph.with_other_columns()
-        trial = Credit(view)
-        trial.fit()
-        return explain(view, trial, schema, fresh=True)
+        view = self.graph.with_fresh_credit()
+        return explain(view, view.credited(), schema, fresh=True)
 
     # Neighbours
 

@@ -344,11 +344,13 @@ class Graph:
                 checked[name] = np.zeros(batch_shape + field.shape, field.dtype)
         return checked
 
-    def with_other_columns(self) -> "Graph":
-        """A view of the same steps, to which columns can be added that this graph does not get."""
+    def with_fresh_credit(self) -> "Graph":
+        """A view of the same steps with a new fit of credit, which this graph does not get."""
         view = copy.copy(self)
         view.store = copy.copy(self.store)
         view.store.columns = dict(self.store.columns)
+        view.credit = Credit(view)
+        view.credit.fit()
         return view
 
     # Changing stored steps

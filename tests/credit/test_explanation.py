@@ -1,10 +1,13 @@
 """What `explain` says of credit."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import ecmem
+from ecmem.memory.redistribution.effects import best_levels
 from experiments.credit import tasks
 from experiments.credit.memories import LATE, PROMPT, delayed, paid_by, played_at_random
 from tests.probes import STEER, TINY
@@ -53,7 +56,7 @@ def test_the_rivals_are_listed_with_their_held_out_scores():
 
 def test_effects_say_which_action_helps_at_which_inputs():
     memory, _ = played_at_random(tasks.SendAndDose(), 6000)
-    effects = memory.explain().effects.set_index(["input", "action"])
+    effects = memory.explain().effects.set_index(["input", "action"]).drop(columns="ranges")
     assert set(effects.index.get_level_values("input")) == {"obs[0]", "obs[2]"}
     sending = effects.loc["obs[0]", "action=1"] - effects.loc["obs[0]", "action=0"]
     np.testing.assert_allclose(sending[["low", "middle", "high"]], [-2 / 3, 0, 2 / 3], atol=0.1)
@@ -92,10 +95,34 @@ def test_an_action_gets_no_credit_for_the_states_in_which_it_tends_to_be_taken()
     is_sent = rng.random(4000) < np.where(obs[:, 1] > 0, 0.9, 0.1)
     earned = 2 * obs[:, 1] + np.where(is_sent, obs[:, 0], 0)
     report = summed(obs, 5 + is_sent, earned, spaces.Discrete(2, start=5)).explain()
-    effects = report.effects.set_index(["input", "action"])
+    effects = report.effects.set_index(["input", "action"]).drop(columns="ranges")
     sending = effects.loc["obs[0]", "action=6"] - effects.loc["obs[0]", "action=5"]
     np.testing.assert_allclose(sending, [-2 / 3, 0, 2 / 3], atol=0.05)
     assert "action 6 earns 0.6" in str(report)
+
+
+@pytest.mark.parametrize("good_day", [0, 3, 9])
+def test_an_effect_on_one_day_is_not_averaged_with_the_days_beside_it(good_day):
+    day = np.tile(np.arange(10.0), 400)
+    sent = np.random.default_rng(0).integers(2, size=4000)
+    earned = sent * np.where(day == good_day, 3, -0.5)
+    report = summed(day[:, None], sent, earned, spaces.Discrete(2)).explain()
+    assert f"action 1 earns 3 more where obs[0] is {good_day}\n" in str(report)
+    assert f"obs[0] is {good_day}" in report.effects["ranges"][0].split("; ")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_levels_are_those_that_a_search_of_all_ranges_finds(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(8, size=200).astype(float)
+    effects = rng.normal(size=(3, 8))[:, values.astype(int)] + rng.normal(size=(3, 200))
+
+    def unexplained(masks):
+        return sum(effects[:, mask].var(axis=1).sum() * mask.sum() for mask in masks)
+
+    cuts = combinations(range(1, 8), 2)
+    ranges = [[values < a, (a <= values) & (values < b), b <= values] for a, b in cuts]
+    np.testing.assert_array_equal(best_levels(values, effects), min(ranges, key=unexplained))
 
 
 def test_an_amount_that_is_best_in_the_middle_is_said_to_be_and_in_any_state():

@@ -64,3 +64,25 @@ def test_the_page_names_no_action_where_states_earn_the_reward_or_nothing_does(b
     page = page_of(browser, paid_by(PROMPT["a coin"])[0])
     assert page.one(".verdicts").text == "No action or input is seen to earn a late reward."
     assert not page.all(".effects")
+
+
+def test_a_log_of_single_steps_is_said_to_have_no_late_reward_and_asks_for_no_more(browser):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"id": range(300), "age": rng.random(300), "drug": np.arange(300) % 2})
+    columns = {"obs": ["age"], "action": "drug", "outcome": "cured", "episode": "id"}
+    page = page_of(browser, ecmem.load_memory(log.assign(cured=log["drug"]), columns=columns))
+    assert page.one(".verdicts").text.startswith("Each episode is one step")
+    assert not page.all(".reason, figure")
+
+
+def test_a_log_s_map_has_the_credit_that_its_explanation_shows():
+    log = pd.DataFrame({"plot": np.arange(1800) // 6, "week": np.arange(1800) % 6})
+    log["feed"] = np.random.default_rng(0).integers(2, size=1800)
+    earned = 3.0 * log["feed"] * (log["week"] == 2)
+    log["harvest"] = earned.groupby(log["plot"]).transform("sum")
+    columns = {"obs": ["week"], "action": "feed", "outcome": "harvest", "episode": "plot"}
+    memory = ecmem.load_memory(log, columns=columns)
+    credit = ecmem.embed(memory, method="pca").columns["credit"]
+    np.testing.assert_array_equal(credit, np.hstack(memory.explain().episodes)[1])
+    assert (credit.reshape(-1, 6).argmax(axis=1)[earned[2::6] > 0] == 2).all()
+    assert memory.graph.credit is None

@@ -187,7 +187,11 @@ def _basis(records: list[Record], has_seeds: bool) -> str:
     if records[0].is_of_a_log:
         return "Returns are estimated from the log. One is ahead if their intervals do not overlap."
     if has_seeds:
-        return "Each return is the mean of its runs' last evaluations, with an interval over seeds."
+        return (
+            "Each return is the mean of its runs' last evaluations, with an interval over seeds. "
+            "That is Student's: on few seeds it is wider than the bootstrap of an experiment's "
+            "table, which never passes the best or the worst run."
+        )
     return (
         "Each has one seed, and its interval is over episodes. So this compares these policies, "
         "and not yet the agents: other seeds may rank them otherwise."

@@ -174,8 +174,9 @@ def of_values(chart: Chart) -> Iterator[str]:
     share = np.mean((values < low - slack) | (values > high + slack))
     if share > _MAX_SHARE_BEYOND:
         yield (
-            f"{share:.0%} of its critic's values are beyond any possible return. Those lie from "
-            f"{low:.4g} to {high:.4g}, and values from {values.min():.4g} to {values.max():.4g}."
+            f"{share:.0%} of its critic's values are beyond any possible return. Returns lie "
+            f"between {low:.4g} and {high:.4g}, but its values reach from {values.min():.4g} to "
+            f"{values.max():.4g}."
         )
 
 

@@ -16,6 +16,7 @@ from ecmem.memory.redistribution.effects import (
     ANY,
     LEVELS,
     Effects,
+    best_levels,
     condition_of,
     range_of,
     thirds,
@@ -121,10 +122,12 @@ class Causes:
 
         clocks = [self._obs[column].meaning.name for column in np.flatnonzero(self._is_clock)]
         tables = []
-        for name, conditions, masks in self._levels(causes, inputs.obs):
+        for column in self._columns_of(causes):
+            name = ANY if column is None else self._obs[column].meaning.name
             for part, own in options.items():
                 if not own or (part == ANY and name in (ANY, *clocks)):
                     continue
+                conditions, masks = self._levels(column, inputs.obs, own)
                 table = Effects(
                     part=part,
                     input=name,
@@ -153,18 +156,22 @@ class Causes:
         parts = self._finding.model.parts(inputs, self._graph.store.columns["terminated"][slots])
         return parts.lagged + parts.summed + np.where(self._closes[slots], parts.paying, 0.0)
 
-    def _levels(self, causes: list[str], obs: ndarray) -> list[tuple[str, list[str], ndarray]]:
-        """Each input among the `causes`: its name, its levels in words, and masks [3, N]."""
-        levels = []
-        for cause in causes:
-            for column in _places(self._obs_names, cause):
-                meaning = self._obs[column].meaning
-                masks = thirds(obs[:, column])
-                conditions = [condition_of(meaning, obs[mask, column]) for mask in masks]
-                levels.append((meaning.name, conditions, masks))
-        if not levels:  # the actions earn the same everywhere
-            return [(ANY, [ANY] * len(LEVELS), np.ones((len(LEVELS), len(obs)), bool))]
-        return levels
+    def _columns_of(self, causes: list[str]) -> list[int | None]:
+        """The observation's columns among the `causes`; or None alone, if there are none."""
+        return [column for cause in causes for column in _places(self._obs_names, cause)] or [None]
+
+    def _levels(
+        self, column: int | None, obs: ndarray, options: list[_Option]
+    ) -> tuple[list[str], ndarray]:
+        """The levels of an input that tell the options' effects best: in words, and as [3, N]."""
+        if column is None:  # the actions earn the same everywhere
+            return [ANY] * len(LEVELS), np.ones((len(LEVELS), len(obs)), bool)
+        effects = np.array([option.credit for option in options])
+        if len(options) > 1:
+            effects -= effects.mean(axis=0)
+        masks = best_levels(obs[:, column], effects)
+        meaning = self._obs[column].meaning
+        return [condition_of(meaning, obs[mask, column]) for mask in masks], masks
 
     def _options(self, part: str, inputs: Inputs, slots: ndarray) -> Iterator[_Option]:
         """The commonest choices of a part of the action, or the thirds of an amount."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ LEVELS = ("low", "middle", "high")
 ANY = "any"  # in place of an action or an input
 
 _SLIGHT = 0.25  # of the greatest advantage or loss
+_MAX_BINS = 48  # of an input, between which its levels may end
+_MIN_BIN_STEPS = 100
+_FEW_VALUES = 12  # up to so many, each value is a bin
 
 
 class Effects(NamedTuple):
@@ -112,6 +116,36 @@ def thirds(values: ndarray) -> ndarray:
     low = (values < lower) | (values == values.min())
     high = ((values > upper) | (values == values.max())) & ~low
     return np.stack([low, ~low & ~high, high])
+
+
+def best_levels(values: ndarray, effects: ndarray) -> ndarray:
+    """Masks [3, N] of the three ranges of `values` [N] within which `effects` [A, N] vary least.
+
+    So a threshold, or one week of six, is not averaged with its neighbours. Ranges end at
+    quantiles, and an effect that grows evenly gets thirds.
+    """
+    count = 3 * int(np.clip(len(values) // (3 * _MIN_BIN_STEPS), 1, _MAX_BINS // 3))
+    starts = np.unique(values)
+    if len(starts) > max(count, _FEW_VALUES):
+        starts = np.unique(np.quantile(values, np.arange(count) / count, method="higher"))
+    if len(starts) <= len(LEVELS):
+        return thirds(values) if len(starts) < len(LEVELS) else _ranges(values, *starts[1:])
+
+    bins = np.searchsorted(starts, values, side="right") - 1
+    steps_before = np.r_[0, np.bincount(bins).cumsum()]
+    sums_before = np.array([np.r_[0, np.bincount(bins, row).cumsum()] for row in effects])
+
+    def explained(cuts: tuple[int, int]) -> float:
+        ends = [0, *cuts, len(starts)]
+        return float(np.sum(np.diff(sums_before[:, ends]) ** 2 / np.diff(steps_before[ends])))
+
+    middle, high = max(combinations(range(1, len(starts)), 2), key=explained)
+    return _ranges(values, starts[middle], starts[high])
+
+
+def _ranges(values: ndarray, middle: float, high: float) -> ndarray:
+    """Masks [3, N] of the low values, and of those from `middle` and from `high` on."""
+    return np.digitize(values, [middle, high]) == np.arange(len(LEVELS))[:, None]
 
 
 def condition_of(column: Input, values: ndarray) -> str:

@@ -40,8 +40,9 @@ class Explanation:
             `explained` on held-out episodes, the `excess` of its loss over the best, the
             `standard_error` of that, and whether it was `chosen`.
         effects: a row for each `action` and each `input` that matters: the late reward that a step
-            earns by the action where the input is in its `low`, `middle` and `high` third. It is
-            NaN where the action was hardly taken, and the action is "any" if none matters.
+            earns by the action where the input is `low`, `middle` and `high`, and those three
+            `ranges` in words. It is NaN where the action was hardly taken, and the action is "any"
+            if none matters.
         fresh: whether all this is of a fit that was made only to explain, and never learnt from.
     """
 
@@ -126,7 +127,7 @@ def explain(graph: StoredSteps, credit: Credit, schema: Schema | None, fresh: bo
         shares=shares,
         episodes=[both[:, slots] for slots in episodes],
         rivals=pd.DataFrame(finding.standings, columns=Standing._fields),
-        effects=pd.DataFrame(_rows_of(tables), columns=["action", "input", *LEVELS]),
+        effects=pd.DataFrame(_rows_of(tables), columns=["action", "input", *LEVELS, "ranges"]),
         tables=tables,
         choices=[] if choices is None else [choices[slots] for slots in episodes],
         names=episode_names(graph.store, schema, np.array([slots[0] for slots in episodes], int)),
@@ -148,12 +149,16 @@ def of_a_run(report: Explanation, used_by_shards: bool) -> Explanation:
 
 
 def _rows_of(tables: list[Effects]) -> list[tuple]:
-    """An action, an input and the credit at its `LEVELS`. The action is `ANY` if none matters."""
+    """An action, an input, the credit at its `LEVELS`, and their ranges.
+
+    The action is `ANY` if none matters.
+    """
     of_actions = [table for table in tables if table.part != ANY]
     rows = []
     for table in of_actions or tables:
+        ranges = "; ".join(dict.fromkeys(filter(None, table.conditions)))
         for action, credit in zip(table.actions, table.credit.tolist(), strict=True):
-            rows.append((action, table.input, *credit))
+            rows.append((action, table.input, *credit, ranges))
     return rows
 
 

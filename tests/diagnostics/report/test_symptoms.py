@@ -93,7 +93,7 @@ def test_values_beyond_any_possible_return_are_named_in_the_report():
     assert "beyond any" not in ecmem.report(run, "sound.html", rows=20).read_text()
     run.agent.values = lambda steps: np.full(len(steps["id"]), 250.0)
     page = ecmem.report(run, "wrong.html", rows=20).read_text()
-    assert "are beyond any possible return. Those lie from 0 to 100," in page
+    assert "are beyond any possible return. Returns lie between 0 and 100," in page
 
 
 @pytest.mark.parametrize(
