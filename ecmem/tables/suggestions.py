@@ -14,6 +14,7 @@ from ecmem.tables.sheets import Sheet
 from ecmem.tables.texts import TRUTHS, says_no_value
 
 _MAX_OBS = 30
+_MAX_KINDS = 12  # values of a column that is a category, such as a job, and no id
 _ANY = r"(.*[\W_])?"  # words before the one that tells
 _ID = r"([\W_]?(id|no|nr|number))?"
 _PATTERNS = {
@@ -84,7 +85,8 @@ def _roles_by_name(sheet: Sheet, names: list[str]) -> dict[str, str]:
     for role, pattern in _PATTERNS.items():
         found = [name for name in names if _matches(pattern, name) and name not in roles.values()]
         if role == "episode":
-            found = [name for name in found if not _is_unique(sheet.column(name))]
+            found = [name for name in found if _groups_rows(sheet.column(name))]
+            found += [name for name in names[:1] if _names_runs_of_rows(sheet.column(name))]
         if role == "time":
             found = [name for name in found if "episode" in roles and _is_time(sheet.column(name))]
         if found:
@@ -116,6 +118,23 @@ def _matches(pattern: str, name: str) -> bool:
 
 def _is_unique(column: Column) -> bool:
     return len(column.distinct[1]) == len(column)
+
+
+def _groups_rows(column: Column) -> bool:
+    """Whether its values repeat, and are not a few words that take turns, as a category's do."""
+    codes, texts = column.distinct
+    are_few_words = len(texts) <= _MAX_KINDS and not re.search(r"\d", "".join(texts))
+    take_turns = np.count_nonzero(np.diff(codes)) > 2 * len(texts)
+    return not (_is_unique(column) or (are_few_words and take_turns))
+
+
+def _names_runs_of_rows(column: Column) -> bool:
+    """Whether it has many labels such as F-1017, each on a few rows that follow one another."""
+    codes, texts = column.distinct
+    runs = np.count_nonzero(np.diff(codes)) + 1
+    if not _MAX_KINDS < len(texts) == runs <= len(column) / 2:
+        return False
+    return not holds_dates(column) and bool((column.amounts[1] == NOT_A_NUMBER).all())
 
 
 def _is_time(column: Column) -> bool:

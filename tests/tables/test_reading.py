@@ -273,3 +273,13 @@ def test_what_follows_the_action_is_not_offered_as_an_input(header, offered, cap
     log.to_csv("log.csv", index=False)
     assert main(["inspect", "log.csv", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["suggested_columns"] == f"{{obs: {offered}}}"
+
+
+def test_the_episode_that_is_offered_names_runs_of_rows_and_is_no_category(capsys):
+    rows = np.arange(120)
+    log = pd.DataFrame({"plot": [f"F-{row // 4}" for row in rows], "week": rows % 4})
+    log = log.assign(job=np.resize(["wait", "feed", "water"], 120), harvest=rows % 7)
+    log.to_csv("log.csv", index=False)
+    assert main(["inspect", "log.csv", "--json"]) == 0
+    offered = json.loads(capsys.readouterr().out)["suggested_columns"]
+    assert offered == "{obs: [job], action: NAME, episode: plot, time: week, outcome: harvest}"
