@@ -36,8 +36,8 @@ INDEX = {
     "docs/settings.md": ["learning rate", "batch size", "discount factor", "hyperparameters"],
     "docs/logs.md": ["offline learning", "off-policy evaluation"],
     "docs/experiments.md": [
-        *("vary", "list of values", "grid search", "parameter sweep", "hyperparameter sweep"),
-        *("hyperparameter search", "ablation", "compare agents"),
+        *("grid", "vary", "list of values", "grid search", "parameter sweep"),
+        *("hyperparameter sweep", "hyperparameter search", "ablation", "compare agents"),
     ],
 }
 # The download has all that the Makefile's targets read.
@@ -89,7 +89,9 @@ def written_pages() -> dict[str, str]:
     for file in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         name = file.relative_to(ROOT).as_posix()
         text = file.read_text(encoding="utf-8")
-        if name in INDEX:
+        if name == "docs/settings.md":
+            text = with_index(text, INDEX[name] + re.findall(r"(?m)^\| `(\w+_\w+)` \|", text))
+        elif name in INDEX:
             text = with_index(text, INDEX[name])
         text = re.sub(r"(examples/\w+)\.py\)", r"\1.md)", text)
         found[name] = text.replace("README.md", "index.md")

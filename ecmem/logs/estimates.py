@@ -108,14 +108,14 @@ class Estimate:
 
 
 def _best_in_words(rivals: list[Always]) -> str:
-    """The best of several is flattered, so its interval is widened by Bonferroni's rule."""
+    """The one with the highest lower end. That choice flatters it, hence Bonferroni's rule."""
     best = max(rivals, key=lambda rival: rival.gain_low)
     factor = ndtri(0.025 / len(rivals)) / ndtri(0.025)
     low = best.gain - factor * (best.gain - best.gain_low)
     high = best.gain + factor * (best.gain_high - best.gain)
     return (
         f"always taking {best.action} would gain {best.gain:+.3g} ({low:+.3g} to {high:+.3g}, "
-        f"as the best of {len(rivals)})"
+        f"as the surest of {len(rivals)})"
     )
 
 
@@ -189,8 +189,8 @@ class Estimator:
             )
         if extrapolates:
             doubts.append(
-                "earlier actions matter, and hardly an episode acts wholly as the policy would, so "
-                "it misses whatever many steps do only together"
+                "later rewards depend on earlier actions, and hardly an episode acts wholly as the "
+                "policy would, so it misses whatever many steps do only together"
             )
         return Estimate(
             value=value.value,

@@ -113,7 +113,7 @@ def _evidence_in_words(learnt: Learnt) -> str:
             f"that it gains. So the policy falls back to {OWN_POLICY}: it draws each action at "
             "random, with the log's chances."
         )
-    return f"On held-out episodes, the actions' effects are best told by: {learnt.basis}."
+    return f"The best model of the actions' effects, on held-out episodes: {learnt.basis}."
 
 
 def history_in_words(learnt: Learnt, memory: EpisodicMemory) -> str:

@@ -30,6 +30,9 @@ def site(tmp_path_factory):
     [
         ("delayed reward", "docs/credit.html"),
         ("delayed rewards", "docs/credit.html"),
+        ("learning_rate", "docs/settings.html"),
+        ("reward_delay", "docs/settings.html"),
+        ("grid", "docs/experiments.html"),
         ("rewards that are late", "docs/credit.html"),
         ("POMDPs", "docs/history.html"),
         ("learning rate", "docs/settings.html"),
