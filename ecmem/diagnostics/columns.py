@@ -154,7 +154,7 @@ def _true_returns(
         return returns
     last_ids, which_last = np.unique(positions.last_id[early], return_inverse=True)
     last_steps = memory.get(last_ids)
-    values = agent.values(last_steps)
+    values = agent.expected_returns(last_steps)
     if values is not None:
         beyond_the_cut = (values - last_steps["reward"])[which_last]
         returns[early] = mc_returns[early] + beyond_the_cut * memory.gamma ** (to_cut[early] - 1)

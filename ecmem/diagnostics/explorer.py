@@ -128,7 +128,7 @@ def _figures(chart: Chart) -> dict[str, ndarray]:
     if chart.run and "value" in chart.columns:
         ids = memory.ids()
         batches = (memory.get(ids[chunk]) for chunk in memory.graph.chunks(len(ids)))
-        values: list[Any] = [chart.run.agent.values(batch) for batch in batches]
+        values: list[Any] = [chart.run.agent.expected_returns(batch) for batch in batches]
         columns["value"] = np.concatenate(values)
         columns["error"] = columns["value"] - columns["return"]
     names = dict.fromkeys(["reward", "credit", "value", "return", "error", *TITLES])

@@ -120,7 +120,7 @@ class Map:
         self.steps = self.memory.get(self.ids)
 
         agent = self.run.agent if self.run else None
-        values = agent.values(self.steps) if agent else None
+        values = agent.expected_returns(self.steps) if agent else None
         if not space:
             has_critic = agent is not None and agent.embed(self.steps) is not None
             space = "critic" if has_critic else "observation"
@@ -187,7 +187,9 @@ class Map:
             if step not in self._related:
                 with run.snapshots.restored(run.agent, step):
                     earlier = self._projected("critic", start=later.coordinates)
-                    earlier.columns = _with_values(self.columns, run.agent.values(self.steps))
+                    earlier.columns = _with_values(
+                        self.columns, run.agent.expected_returns(self.steps)
+                    )
                 self._related[step] = earlier
             maps[step] = self._related[step]
             later = maps[step]

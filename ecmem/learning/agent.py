@@ -337,6 +337,14 @@ class Agent(ABC):
         """
         return None
 
+    def expected_returns(self, batch: Batch) -> ndarray | None:
+        """Those `values` [N] as returns. They differ for a DQN, whose `action_gap` lowers values.
+
+        Args:
+            batch: N steps, as `memory.get` gives them.
+        """
+        return self.values(batch)
+
     def embed(self, batch: Batch) -> ndarray | None:
         """The critic's features [N, D] of those steps, if there is a critic.
 

@@ -193,6 +193,8 @@ class Algorithm(ABC):
     def critique(self, obs: Tensor, action: Tensor) -> Tensors:
         """Whichever it has of each step's `value` [N], `features` [N, F] and `log_prob` [N].
 
+        If a value is not the return that its critic expects, `return` [N] is.
+
         Args:
             obs: the encoded observations [N, D].
             action: the encoded actions [N, ...].

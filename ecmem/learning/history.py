@@ -264,7 +264,7 @@ class LearntHistory(History):
         if MASK in batch:
             encoded = twin.actions.obey(encoded, allowed(batch[MASK]), twin.rng)
         actions = twin.actions.decode(encoded)
-        values = twin.values(batch | {"action": actions})
+        values = twin.values({"obs": batch["obs"], "action": actions})
         if values is None:  # an algorithm of the user's need not have `critique`
             return without_history(drawn)
         targets = np.empty_like(drawn["target"])

@@ -192,12 +192,16 @@ class Learner(ActsByPolicy, Agent):
             found = self._masked_critique(obs, action, allowed(batch[MASK]))
         else:
             found = self._critique(obs, action)
-        if "value" in found:
-            found["value"] = found["value"] * np.float32(self.value_scale.online)
+        for name in found.keys() & {"value", "return"}:
+            found[name] = found[name] * np.float32(self.value_scale.online)
         return found
 
     def values(self, batch: Batch) -> ndarray | None:
         return self.critiqued(batch).get("value") if self.algorithm.critics else None
+
+    def expected_returns(self, batch: Batch) -> ndarray | None:
+        found = self.critiqued(batch) if self.algorithm.critics else {}
+        return found["return"] if "return" in found else self.values(batch)
 
     def embed(self, batch: Batch) -> ndarray | None:
         return self.critiqued(batch).get("features") if self.algorithm.critics else None

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ecmem.core.fields import SpaceFields
-from ecmem.core.masks import MASK
 from ecmem.envs import state as env_state
 from ecmem.envs.members import SETTLED_RETURN, Episode
 from ecmem.envs.sources import PAYMENT_DELAYS, Source, Transition
@@ -174,9 +173,6 @@ def _value_metrics(agent: Agent, steps: list[Transition], rewards: np.ndarray) -
         fields = SpaceFields(name, space)
         column = [getattr(step, name) for step in steps]
         batch[name] = fields.nest(fields.flatten(column, len(steps)))
-    masks = [step.mask for step in steps if step.mask is not None]
-    if len(masks) == len(steps):
-        batch[MASK] = np.stack(masks)
     if agent.acting_policy().initial_state(1) is not None:
         batch[PREVIOUS] = np.arange(len(steps)) - 1
     values = agent.values(batch)

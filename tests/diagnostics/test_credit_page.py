@@ -71,7 +71,7 @@ def test_a_log_of_single_steps_is_said_to_have_no_late_reward_and_asks_for_no_mo
     log = pd.DataFrame({"id": range(300), "age": rng.random(300), "drug": np.arange(300) % 2})
     columns = {"obs": ["age"], "action": "drug", "outcome": "cured", "episode": "id"}
     page = page_of(browser, ecmem.load_memory(log.assign(cured=log["drug"]), columns=columns))
-    assert page.one(".verdicts").text.startswith("Each episode is one step")
+    assert page.one(".verdicts").text.startswith("Credit is off: each episode is one step")
     assert not page.all(".reason, figure")
 
 

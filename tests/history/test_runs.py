@@ -163,14 +163,9 @@ def test_a_fork_can_give_the_history_up(solved):
     assert "remembers" not in str(fork.explain())
 
 
-@pytest.fixture(scope="module")
-def valued(early_evidence):
-    """With an action gap, the wrong turn's value would need many more steps to settle."""
-    return in_a_maze(1200, action_gap=0)
-
-
-def test_a_map_shows_the_critic_that_remembers(valued):
-    columns = ecmem.embed(valued, method="pca").columns
+def test_a_map_shows_the_critic_that_remembers():
+    run = in_a_maze(1200, action_gap=0)  # with a gap, the wrong turn's value settles much later
+    columns = ecmem.embed(run, method="pca").columns
     at_the_fork = columns["time"] == 3
     assert np.abs(columns["error"][at_the_fork]).mean() < 0.3  # it is 1 without the cue
     assert columns["target"][columns["time"] == 2].mean() > 0.5
@@ -178,13 +173,13 @@ def test_a_map_shows_the_critic_that_remembers(valued):
     assert one_step[columns["time"] == 2].mean() > 0.7
 
 
-def test_steps_of_no_known_episode_are_valued_without_history(valued):
-    steps = valued.memory.get(valued.memory.ids()[3:400:4])
+def test_steps_of_no_known_episode_are_valued_without_history(solved):
+    steps = solved.memory.get(solved.memory.ids()[3:400:4])
     unknown = {"obs": steps["obs"], "action": steps["action"]}
-    assert np.abs(valued.agent.values(steps)).mean() > 0.7
-    assert np.abs(valued.agent.values(unknown)).mean() < 0.7
+    assert np.abs(solved.agent.values(steps)).mean() > 0.7
+    assert np.abs(solved.agent.values(unknown)).mean() < 0.7
     elsewhere = steps | {"id": steps["id"] - 1}
-    np.testing.assert_array_equal(valued.agent.values(elsewhere), valued.agent.values(unknown))
+    np.testing.assert_array_equal(solved.agent.values(elsewhere), solved.agent.values(unknown))
 
 
 @pytest.mark.slow

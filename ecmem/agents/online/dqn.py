@@ -225,12 +225,15 @@ class DQN(Algorithm):
         return self.masked_critique(obs, action, None)
 
     def masked_critique(self, obs: Tensor, action: Tensor, mask: Tensor) -> Tensors:
-        """Its value is a return: the action's gap is narrowed as much as learning widens it."""
+        """Advantage learning widens each action's gap by 1 / (1 - α). `return` narrows it again."""
         values = self.expected(self.outputs(self.policy, obs))
         best = tf.reduce_max(self.only_allowed(values, mask), axis=1)
-        taken = _pick(values[..., None], action)[:, 0]
-        value = taken + self.config.action_gap * (best - taken)
-        return {"value": value, "features": self.policy.features(obs)}
+        value = _pick(values[..., None], action)[:, 0]
+        return {
+            "value": value,
+            "return": value + self.config.action_gap * (best - value),
+            "features": self.policy.features(obs),
+        }
 
     def fitted_targets(self, obs: Tensor, action: Tensor, mask: Tensor = None) -> Tensors:
         """Q, with what advantage learning takes off a target put back."""

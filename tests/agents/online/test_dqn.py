@@ -102,7 +102,7 @@ def test_a_step_whose_target_is_the_fitted_one_has_no_error():
 
 
 @pytest.mark.parametrize("mask", [None, [True, True, False]])
-def test_a_poor_action_s_value_is_its_return_and_not_widened_by_the_action_gap(mask):
+def test_a_poor_action_s_expected_return_is_not_widened_by_the_action_gap(mask):
     agent = ecmem.make_agent("dqn", OBSERVATIONS, spaces.Discrete(3), warmup_steps=0)
     for step in range(3000):
         action = step % (2 if mask else 3)
@@ -110,7 +110,8 @@ def test_a_poor_action_s_value_is_its_return_and_not_widened_by_the_action_gap(m
         agent.observe(obs, action, -1 - action, obs, True, False, mask=mask, next_mask=mask)
         agent.update()
     steps = agent.memory.get(agent.memory.ids())
-    np.testing.assert_allclose(agent.values(steps), steps["reward"], atol=0.2)
+    np.testing.assert_allclose(agent.expected_returns(steps), steps["reward"], atol=0.2)
+    assert agent.values(steps).min() < steps["reward"].min() - 1
 
 
 def test_the_greedy_policy_is_an_average_of_the_weights_and_traces_end_at_exploration():
