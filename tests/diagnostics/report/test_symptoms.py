@@ -91,7 +91,7 @@ def test_a_logs_policy_is_judged_by_its_gain():
 def test_values_beyond_any_possible_return_are_named_in_the_report():
     run = ecmem.train("CartPole-v1", steps=60, hidden=(8,), eval_episodes=1, progress=False)
     assert "beyond any" not in ecmem.report(run, "sound.html", rows=20).read_text()
-    run.agent.values = lambda steps: np.full(len(steps["id"]), 250.0)
+    run.agent.expected_returns = lambda steps: np.full(len(steps["id"]), 250.0)
     page = ecmem.report(run, "wrong.html", rows=20).read_text()
     assert "are beyond any possible return. Returns lie between 0 and 100," in page
 
