@@ -1,7 +1,9 @@
 """The errors that ecmem raises on purpose, and the checks that most of them come from."""
 
 import difflib
+import inspect
 import math
+import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -43,6 +45,19 @@ class WorkersFailedError(RuntimeError):
 
 class RunsFailedError(RuntimeError):
     """Some runs of an experiment did not finish."""
+
+
+def warn(message: str, kind: type[UserWarning]) -> None:
+    """Warn at the line that called into ecmem.
+
+    Python shows a message once for each line, so at one of ours it would pass over a later call's.
+    """
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("ecmem."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def hint(name: object, known: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """Maps of a memory: `ecmem.embed`, and the `Map` that it gives."""
 
 import copy
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ecmem.core.batches import Batch
-from ecmem.core.errors import InputError, InputWarning, hint, whole_number
+from ecmem.core.errors import InputError, InputWarning, hint, warn, whole_number
 from ecmem.core.features import flatten
 from ecmem.core.fields import as_numbers
 from ecmem.core.files import PathLike, as_path
@@ -84,7 +83,7 @@ def run_or_memory(path: PathLike, trust: bool) -> Run | EpisodicMemory:
         try:
             return load_run(path, trust=trust)
         except UntrustedError as error:
-            warnings.warn(f"only the memory is shown, since {error}", InputWarning, stacklevel=3)
+            warn(f"only the memory is shown, since {error}", InputWarning)
     return load_memory(path)
 
 

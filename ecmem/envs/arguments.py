@@ -2,11 +2,10 @@
 
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ecmem.core.errors import InputWarning
+from ecmem.core.errors import InputWarning, warn
 from ecmem.core.settings import convert
 from ecmem.core.structured_text import plain
 
@@ -42,5 +41,5 @@ def _like_default(name: str, text: str, default: object) -> object:
         return int(number) if isinstance(default, int) and number.is_integer() else number
     if not isinstance(default, str):
         advice = "write true or false for a switch, and a number with no quotes or commas"
-        warnings.warn(f"{name} is the text {text!r}; {advice}", InputWarning, 1)
+        warn(f"{name} is the text {text!r}; {advice}", InputWarning)
     return text

@@ -6,7 +6,6 @@ only once all of it has succeeded, so its state can be saved after any exception
 
 import copy
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from gymnasium.vector.utils import iterate
 from numpy import ndarray
 
 from ecmem.core.batches import all_true, rows_of
-from ecmem.core.errors import InputError, InputWarning
+from ecmem.core.errors import InputError, InputWarning, warn
 from ecmem.core.fields import with_tuples
 from ecmem.core.late_rewards import Pay, is_pending, pay_in
 from ecmem.core.masks import MASKS, permits
@@ -448,11 +447,10 @@ class VectorSource(Source):
 
     def _stand_in_for_final_obs(self, index: int, outcome: Outcome) -> Any:
         if not outcome.terminated:  # only then is its value needed
-            warnings.warn(
+            warn(
                 "the vector environment resets in the same step and gives no info['final_obs'], so "
                 "at a time limit the last observation that it gave stands in for that",
                 InputWarning,
-                stacklevel=1,
             )
         return self.observations[index]
 
@@ -471,11 +469,10 @@ class VectorSource(Source):
                 )
             if self._just_ended[index] and self._members[index].meter.has_earned():
                 self._mode = AutoresetMode.SAME_STEP
-                warnings.warn(
+                warn(
                     "the vector environment does not say when it resets its members, and is taken "
                     "to do so in the same step; set its metadata['autoreset_mode']",
                     InputWarning,
-                    stacklevel=1,
                 )
                 return
 

@@ -1,7 +1,6 @@
 """From an experiment file to the runs that it asks for. docs/experiments.md describes the file."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import closing
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 from gymnasium import spaces
 
 from ecmem import migrations
-from ecmem.core.errors import InputError, InputWarning, hint
+from ecmem.core.errors import InputError, InputWarning, hint, warn
 from ecmem.core.files import read_text
 from ecmem.core.imports import as_named
 from ecmem.core.settings import UNSAVED, Settings, setting
@@ -66,11 +65,10 @@ class Grid(Settings):
         is_one_number = isinstance(self.seeds, int | float) or str(self.seeds).isdigit()
         super().__post_init__()
         if is_one_number and self.seeds[0] > 0:
-            warnings.warn(
+            warn(
                 f"seeds: {self.seeds[0]} is one run with that seed; for several, list them, "
                 "as in [0, 1, 2]",
                 InputWarning,
-                stacklevel=1,
             )
 
 

@@ -2,7 +2,6 @@
 
 import inspect
 import threading
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -18,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from ecmem.core.action_parts import ActionParts
 from ecmem.core.batches import STEP, Batch, rows_of
-from ecmem.core.errors import InputError, InputWarning, whole_number
+from ecmem.core.errors import InputError, InputWarning, warn, whole_number
 from ecmem.core.fields import SpaceFields
 from ecmem.core.masks import (
     MASK,
@@ -524,11 +523,10 @@ def action_of(
     allowed = np.asarray(mask, bool)
     if permits(allowed, action, agent.action_space):
         return action
-    warnings.warn(
+    warn(
         f"{type(agent).__name__}.act takes no keyword `mask`, so each action of its that the "
         "action mask forbids is replaced by an allowed one",
         InputWarning,
-        stacklevel=1,
     )
     codec = ActionParts(agent.action_space)
     rng = None if deterministic else agent.rng

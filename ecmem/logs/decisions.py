@@ -1,6 +1,5 @@
 """Deciding today's cases, with the probabilities that next month's log needs."""
 
-import warnings
 import zlib
 from typing import TYPE_CHECKING
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.core.actions import ActionScale, Choices
-from ecmem.core.errors import DataWarning, number_within
+from ecmem.core.errors import DataWarning, number_within, warn
 from ecmem.logs.policy import LogPolicy
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.policy.base import Policy
@@ -41,7 +40,7 @@ def decide(
     """
     explore = number_within("explore", explore, 0, 1)
     for note in cases.notes:
-        warnings.warn(note, DataWarning, stacklevel=4)
+        warn(note, DataWarning)
     rng = np.random.default_rng([seed, zlib.crc32(cases.obs.tobytes())])
     actions, probs = _actions(policy, _Explorer(policy, memory, explore, rng), cases)
 

@@ -1,6 +1,5 @@
 """Estimating a user's own rule from a log."""
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from ecmem.core.errors import DataWarning, InputError
+from ecmem.core.errors import DataWarning, InputError, warn
 from ecmem.core.fields import Field
 from ecmem.logs.costs import checked_costs, with_costs
 from ecmem.logs.estimates import Estimate, Estimator
@@ -59,7 +58,7 @@ def estimate(
         actions = _stored(rule(steps["obs"]), len(steps["id"]), memory)
     found = estimator.of_actions(actions, "your rule" if callable(rule) else f"always {rule}")
     for doubt in found.doubts:
-        warnings.warn(doubt, DataWarning, stacklevel=2)
+        warn(doubt, DataWarning)
     return found
 
 

@@ -1,7 +1,6 @@
 """Hindsight experience replay (HER): Andrychowicz et al. (2017), with their strategy "future"."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -10,7 +9,7 @@ from gymnasium import Env, RewardWrapper, spaces
 from numpy import ndarray
 
 from ecmem.core.batches import Batch
-from ecmem.core.errors import InputError, InputWarning, number_within
+from ecmem.core.errors import InputError, InputWarning, number_within, warn
 from ecmem.core.fields import Field
 from ecmem.memory.graph import Graph
 from ecmem.memory.storage.readers import later_slots
@@ -132,12 +131,11 @@ class Hindsight:
             differing = differing[~np.isclose(stored[differing], after_move, atol=1e-5)]
         if len(differing):
             stored[differing] = computed[differing]
-            warnings.warn(
+            warn(
                 "the stored rewards are not those of compute_reward, so hindsight learns from "
                 "compute_reward alone; give the wrapper that changes rewards or goals a "
                 "compute_reward of its own",
                 InputWarning,
-                stacklevel=1,
             )
 
     def _rewards(self, achieved: ndarray, goals: ndarray) -> ndarray:

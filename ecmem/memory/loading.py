@@ -1,11 +1,10 @@
 """Opening a stored memory, ours or another tool's."""
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ecmem.core.errors import DataWarning, InputError, whole_number
+from ecmem.core.errors import DataWarning, InputError, warn, whole_number
 from ecmem.core.files import PathLike, as_path
 from ecmem.formats import sealed
 from ecmem.formats.edges import Told
@@ -129,5 +128,5 @@ def _from_another_tool(
 
 def _with_notes(memory: EpisodicMemory, source: object) -> EpisodicMemory:
     for note in memory.metadata["notes"]:
-        warnings.warn(f"{source}: {note}", DataWarning, stacklevel=3)
+        warn(f"{source}: {note}", DataWarning)
     return memory

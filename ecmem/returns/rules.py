@@ -1,7 +1,6 @@
 """The rules that turn rewards and values into targets, by name."""
 
 import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from ecmem.core.batches import Batch, rows_of
-from ecmem.core.errors import InputError, InputWarning, hint, number_within, whole_number
+from ecmem.core.errors import InputError, InputWarning, hint, number_within, warn, whole_number
 from ecmem.core.imports import locate
 from ecmem.returns import sweeps
 
@@ -271,7 +270,7 @@ def _users_targets(
         values = values - bonus
     if trace is not None and "trace" not in keywords:
         message = "the rule takes no keyword `trace`, so traces are not cut"
-        warnings.warn(message, InputWarning, stacklevel=1)
+        warn(message, InputWarning)
     values = np.where(steps.terminated, 0.0, values)
     offered = {
         "steps": batch,

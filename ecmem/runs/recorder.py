@@ -1,11 +1,10 @@
 """Keeping what a policy does."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from ecmem.core.errors import InputWarning
+from ecmem.core.errors import InputWarning, warn
 from ecmem.envs import state as env_state
 from ecmem.envs.sources import Source
 from ecmem.formats.source import NORMALISED
@@ -47,7 +46,7 @@ def record(
                 ended = recording.play(seed + len(counted), allowed_steps)
                 too_long = not ended and allowed_steps == max_length
                 if too_long:
-                    warnings.warn(cut_remark(max_length), InputWarning, stacklevel=3)
+                    warn(cut_remark(max_length), InputWarning)
                 if ended or too_long or not counted:
                     counted.append(source.accounts[0].episode)
     finally:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -15,7 +14,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from ecmem.agents.offline.regrets import Regrets
-from ecmem.core.errors import DataWarning, InputError, InputWarning, whole_number
+from ecmem.core.errors import DataWarning, InputError, InputWarning, warn, whole_number
 from ecmem.core.fields import as_numbers
 from ecmem.core.files import PathLike, as_path
 from ecmem.core.masks import MASK, allowed, masks_shown_in
@@ -214,11 +213,10 @@ class Run:
         """Warn a program whose every call of `predict` begins an episode."""
         self._starts_in_a_row = self._starts_in_a_row + 1 if is_a_start else 0
         if self._starts_in_a_row == _SUSPECT_STARTS:
-            warnings.warn(
+            warn(
                 f"predict has begun {_SUSPECT_STARTS} episodes in a row, and this run uses each "
                 "one's history; pass the state back: action, state = run.predict(obs, state)",
                 InputWarning,
-                stacklevel=3,
             )
 
     def _act(
@@ -267,11 +265,10 @@ class Run:
         shown = self._masks_in(steps["obs"])
         unshown = forbidden if shown is None else forbidden & shown
         if unshown.any():
-            warnings.warn(
+            warn(
                 "this run learnt under action masks that cannot be read from its observations, so "
                 "it may take a forbidden action; pass the allowed ones as mask=",
                 InputWarning,
-                stacklevel=4,
             )
 
     def decide(
@@ -322,7 +319,7 @@ class Run:
                     f"the policy learnt from {share:.0%} of these episodes, which flatters it"
                 )
         for doubt in found.doubts:
-            warnings.warn(doubt, DataWarning, stacklevel=2)
+            warn(doubt, DataWarning)
         return found
 
     def can_estimate(self) -> bool:
@@ -424,7 +421,7 @@ class Run:
             with self._source(self.evaluation_recipe(), render) as source:
                 results = evaluate(agent, source, self.statistics, options, count)
         for remark in remarks_on(results):
-            warnings.warn(remark, InputWarning, stacklevel=3)
+            warn(remark, InputWarning)
         return results
 
     def explain(self) -> Explanation:

@@ -1,12 +1,11 @@
 """Going on with a run under other settings than its checkpoint was made with."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ecmem.core.errors import InputError, InputWarning, hint
+from ecmem.core.errors import InputError, InputWarning, hint, warn
 from ecmem.core.settings import UNSAVED
 from ecmem.envs.sources import abandoned
 from ecmem.envs.state import transferable
@@ -110,7 +109,7 @@ def adopt(
     if edits and announce:
         listed = ", ".join(f"{name}={value}" for name, value in edits.items())
         text = f"config.json was edited; {listed} will hold from step {run.agent.steps:,} on"
-        warnings.warn(text, InputWarning, stacklevel=3)
+        warn(text, InputWarning)
 
 
 def _edits_to_learning(before: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:

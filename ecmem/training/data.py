@@ -1,6 +1,5 @@
 """From the files that a run is given to one memory in its environment's spaces."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ecmem.core.batches import Batch
-from ecmem.core.errors import DataWarning, InputError
+from ecmem.core.errors import DataWarning, InputError, warn
 from ecmem.core.files import as_path
 from ecmem.core.settings import UNSAVED
 from ecmem.core.spaces import as_gymnasium, shapes_of
@@ -90,7 +89,7 @@ def load_data(
             _require_same_scale(part, statistics, wrappers)
             if _has_channels_first(part.observation_space, whole.observation_space):
                 text = f"{name}: its images are channels-first, and are transposed"
-                warnings.warn(text, DataWarning, 2)
+                warn(text, DataWarning)
             label = np.eye(labels)[index] if labels else None
             copy_steps(part, whole, partial(_fitted, whole, label))
         except InputError as error:
@@ -161,7 +160,7 @@ def _warn_of_actions_outside(memory: EpisodicMemory) -> None:
     slack = 1e-3 * (bounds.high - bounds.low)
     outside = np.count_nonzero((actions < bounds.low - slack) | (actions > bounds.high + slack))
     if outside:
-        warnings.warn(f"{outside:,} of the data's actions lie outside {bounds}", DataWarning, 3)
+        warn(f"{outside:,} of the data's actions lie outside {bounds}", DataWarning)
 
 
 def _require_fit(part: EpisodicMemory, whole: EpisodicMemory, labels: int) -> None:

@@ -1,6 +1,5 @@
 """Setting up a run that has data and no environment."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ from gymnasium.spaces import Box
 
 from ecmem.agents.offline.regrets import RegretsConfig
 from ecmem.agents.table import resolve
-from ecmem.core.errors import DataWarning, InputError
+from ecmem.core.errors import DataWarning, InputError, warn
 from ecmem.core.spaces import widest
 from ecmem.logs.costs import with_costs
 from ecmem.logs.data_alone import HELD_OUT, NoSimulator, missing_from
@@ -86,11 +85,10 @@ def _with_earlier_episodes(
     missing = missing_from(in_terms_of(Schema.of(first), earlier), parts) if len(earlier) else None
     if missing is None:
         return first
-    warnings.warn(
+    warn(
         f"the {len(missing.trajectories()):,} episodes of init that the data lacks are learnt from "
         "too; leave init out to forget them",
         DataWarning,
-        stacklevel=4,
     )
     then = init.options.action_costs
     changes = {label: costs.get(label, 0) - then.get(label, 0) for label in {*costs, *then}}

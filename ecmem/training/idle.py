@@ -3,11 +3,10 @@
 An ablation of such a setting would show no effect, and so its user is told.
 """
 
-import warnings
 from collections.abc import Iterator
 
 from ecmem.agents.online.dqn import DQNConfig
-from ecmem.core.errors import InputWarning
+from ecmem.core.errors import InputWarning, warn
 from ecmem.learning.config import LearnerConfig, OffPolicyConfig
 from ecmem.learning.recipe import Recipe
 from ecmem.learning.values.targets import Swept, Windowed
@@ -26,7 +25,7 @@ def warn_of_idle_settings(recipe: Recipe, defaults: Recipe, warm_started: bool =
         for name in names:
             if name in changed:
                 changed.remove(name)
-                warnings.warn(f"{name} has no effect {cause}", InputWarning, stacklevel=4)
+                warn(f"{name} has no effect {cause}", InputWarning)
 
 
 def _of_exploration(recipe: Recipe, warm_started: bool) -> Idle:
