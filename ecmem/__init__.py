@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from ecmem.runs.run import Run
     from ecmem.training.api import load_run, resume, train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ActionCodec",

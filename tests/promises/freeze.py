@@ -20,8 +20,9 @@ from tests.promises import tasks
 
 STOPPED = 90
 RESUMED = 150
-DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec", "nec")
-WITH_DATA = ("vem", "bc", "vae-bc", "bcq", "bear", "brac", "gail", "airl", "sqil", "dqfd", "ddpgfd")
+DISCRETE = ("dqn", "em-dqn", "apex-dqn", "dqfd", "mfec", "nec", "sdqn", "em-sdqn")
+OFFLINE = ("regrets", "vem", "bc", "vae-bc", "bcq", "bear", "brac")
+WITH_DATA = (*OFFLINE, "gail", "airl", "sqil", "dqfd", "ddpgfd")
 TINY = {"hidden": (6,), "batch_size": 8, "warmup_steps": 30, "train_every": 20, "memory_size": 200}
 TINY |= {"model_hidden": (6,), "discriminator_hidden": (6,), "pretrain_updates": 20}
 TINY |= {"rollouts": 8, "policy_steps": 2, "lookahead": 3, "epsilon_steps": 40}
@@ -31,11 +32,22 @@ class OwnMemory(ecmem.EpisodicMemory):
     """A subclass is pickled by its attributes, which name the modules of its parts."""
 
 
+def flat(arrays):
+    """Gives each part of a `Dict` action a key of its own."""
+    found = {}
+    for name, value in arrays.items():
+        if isinstance(value, dict):
+            found |= {f"{name}/{part}": values for part, values in value.items()}
+        else:
+            found[name] = value
+    return found
+
+
 def outcome(run):
     """What a run has done and learnt."""
     steps = run.memory.get(run.memory.ids())
     weights = run.agent.state_dict().get("weights", {})
-    return {"action": steps["action"], "reward": steps["reward"]} | weights
+    return flat({"action": steps["action"], "reward": steps["reward"]}) | weights
 
 
 def as_opened(run):
@@ -43,7 +55,10 @@ def as_opened(run):
     steps = run.memory.get(run.memory.ids())
     values = run.agent.values(steps)
     valued = {} if values is None else {"value": values}
-    return steps | valued | {"greedy": run.policy(steps["obs"][:20])}
+    _, state = run.predict(steps["obs"][:20])
+    remembering, _ = run.predict(steps["obs"][1:21], state)
+    acted = {"greedy": run.policy(steps["obs"][:20]), "remembering": remembering}
+    return flat(steps | valued | acted)
 
 
 def next_draw(buffer):
@@ -57,7 +72,7 @@ def freeze(folder, env, name, steps=STOPPED, **own):
     settings = {key: value for key, value in TINY.items() if key in known}
     settings |= {"env_kwargs": {"max_episode_steps": 12}, "reward_delay": 3, "workers": 0}
     if env is None:
-        del settings["env_kwargs"], settings["reward_delay"]
+        settings = {"workers": 0}  # a log has no episodes to shorten, and sizes the memory
     elif name in WITH_DATA:
         settings["data"] = [filled(ecmem.EpisodicMemory(40, *spaces_of(env)), env)]
     if "offline_steps" in known:
@@ -83,7 +98,7 @@ def freeze_features(folder):
 
     longer = {"memory_size": 2000, "warmup_steps": 1060}
     freeze(folder / "credit", "Pendulum-v1", "em-td3", 1100, **longer)
-    assert ecmem.load_run(folder / "credit").progress[-1]["credit_in_use"]
+    assert last_row(folder / "credit")["credit_in_use"]
     freeze(folder / "novelty", "CartPole-v1", "em-dqn", novelty=1.0)
     freeze(folder / "keras", "Pendulum-v1", "td3", critic_network=network, optimizer="adamw")
     freeze(folder / "categorical", "CartPole-v1", "dqn", categorical=True)
@@ -91,7 +106,7 @@ def freeze_features(folder):
 
 
 def freeze_own_tasks(folder):
-    """Runs with each kind of credit in use, masks, pending payments, a search and a log."""
+    """Runs with each kind of credit in use, masks, pending payments and a search."""
     as_it_is = {"env_kwargs": {}, "reward_delay": 0}
     longer = as_it_is | {"memory_size": 4000, "warmup_steps": 2960}
     kinds = {"with costs": "prompt", "at a lag": "lag", "among luck": "averaged", "by luck": None}
@@ -107,9 +122,42 @@ def freeze_own_tasks(folder):
     for name in ("em-dqn", "ppo"):
         freeze(folder / f"masks-{name}", "tests.promises.tasks:Locks", name, **as_it_is)
     freeze(folder / "search", "MountainCarContinuous-v0", "em-td3", reward_delay="episode")
+    for rival in ("even", "curves", "interactions"):
+        settings = longer | {"env_kwargs": {"pays": "with costs"}, "redistribute": rival}
+        freeze(folder / f"credit-{rival}", "tests.promises.tasks:Payer", "em-dqn", 3000, **settings)
+        assert last_row(folder / f"credit-{rival}")["credit_in_use"], rival
+
+
+def freeze_adaptations(folder):
+    """Runs that have found a history, a deadline and a limit for an amount."""
+    longer = {"env_kwargs": {}, "reward_delay": 0, "memory_size": 3000, "warmup_steps": 2060}
+    found = {
+        "Cue": ("em-dqn", ["history"]),
+        "Shop": ("em-td3", ["deadline", "amount_limit"]),
+        "ShopWithSuppliers": ("em-sdqn", ["deadline", "amount_limit"]),
+    }
+    for task, (agent, columns) in found.items():
+        freeze(folder / task, f"tests.promises.tasks:{task}", agent, 2100, **longer)
+        assert all(last_row(folder / task)[column] for column in columns), task
+
+
+def freeze_logs(folder):
     columns = {"obs": ["age", "ward"], "action": "drug", "outcome": "cured", "episode": "patient"}
-    log = {"data": tasks.visits(), "columns": columns, "hidden": (6,), "batch_size": 8}
-    freeze(folder / "log", None, "auto", 100, **log)
+    visits = {"data": tasks.visits(), "columns": columns}
+    freeze(folder / "log", None, "auto", 100, hidden=(6,), batch_size=8, **visits)
+    freeze(folder / "log-costs", None, "regrets", 1, action_costs={"aspirin": 0.01}, **visits)
+
+    columns = {"obs": ["weight"], "action": ["dose"], "reward": "relief"}
+    freeze(folder / "log-amounts", None, "regrets", 1, data=tasks.doses(), columns=columns)
+
+    columns = {"obs": ["age"], "action": "message", "reward": "sales", "episode": "customer"}
+    messages = {"data": tasks.messages(), "columns": columns, "ends": "terminated"}
+    freeze(folder / "log-history", None, "regrets", 1, **messages)
+    assert ecmem.load_run(folder / "log-history").explain().history
+
+
+def last_row(folder):
+    return ecmem.load_run(folder).progress[-1]
 
 
 def spaces_of(env):
@@ -171,6 +219,8 @@ def buffers(credited):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
+        freeze_logs(Path(scratch))
+        freeze_adaptations(Path(scratch))
         freeze_own_tasks(Path(scratch))
         freeze_features(Path(scratch))
         for name, buffer in buffers(ecmem.load_memory(Path(scratch, "credit"))).items():

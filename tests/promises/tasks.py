@@ -91,6 +91,58 @@ class Locks(gymnasium.Env):
         return np.float32(self.open), {"action_mask": np.int8(self.open)}
 
 
+class Cue(gymnasium.Env):
+    """The first observation shows which action the fourth step pays for."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        self.cue = self.np_random.choice([-1, 1])
+        return np.float32([self.cue, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        ended = self.time == 4
+        reward = self.cue * (2 * action - 1) if ended else 0
+        return np.float32([0, self.time / 4]), float(reward), ended, False, {}
+
+
+class Shop(gymnasium.Env):
+    """Sells about 20 a day, of orders up to 3,000. It shows the day, and a time limit ends it."""
+
+    observation_space = spaces.Box(0, 30, (2,))
+    action_space = spaces.Box(0, 3000, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = 0
+        return self.show(), {}
+
+    def step(self, action):
+        reward = self.profit(action)
+        self.day += 1
+        return self.show(), float(reward), False, self.day == LENGTH, {}
+
+    def profit(self, order):
+        return 2 * min(order[0], self.demand) - order[0]
+
+    def show(self):
+        self.demand = self.np_random.uniform(15, 25)
+        return np.float32([self.day, self.demand])
+
+
+class ShopWithSuppliers(Shop):
+    """Each order also chooses a supplier, and supplier i charges a fee of i."""
+
+    action_space = spaces.Dict(supplier=spaces.Discrete(3), order=Shop.action_space)
+
+    def profit(self, action):
+        return super().profit(action["order"]) - action["supplier"]
+
+
 def visits(patients=150):
     """A log of three visits for each patient, with categories and named actions."""
     rng = np.random.default_rng(0)
@@ -105,3 +157,26 @@ def visits(patients=150):
     suited = (log["drug"] == "aspirin") == (log["age"] < 50)
     log["cured"] = suited.groupby(log["patient"]).transform("mean") > 0.5
     return log
+
+
+def doses(patients=400):
+    """A log of one amount for each patient, of which the best rises with the weight."""
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"weight": rng.uniform(50, 100, patients), "dose": rng.random(patients)})
+    log["relief"] = -((log["dose"] - (log["weight"] - 50) / 50) ** 2)
+    return log
+
+
+def messages(customers=400):
+    """A log of four weeks for each customer. A message pays only after a week without one."""
+    rng = np.random.default_rng(0)
+    sent = rng.random((customers, 4)) < 0.5
+    sent_before = np.c_[np.zeros(customers, bool), sent[:, :-1]]
+    return pd.DataFrame(
+        {
+            "customer": np.repeat(np.arange(customers), 4),
+            "age": np.repeat(rng.uniform(20, 80, customers), 4),
+            "message": np.where(sent, "send", "wait").ravel(),
+            "sales": (sent * np.where(sent_before, -1.0, 1.0)).ravel(),
+        }
+    )
