@@ -55,9 +55,11 @@ def as_opened(run):
     steps = run.memory.get(run.memory.ids())
     values = run.agent.values(steps)
     valued = {} if values is None else {"value": values}
-    _, state = run.predict(steps["obs"][:20])
-    remembering, _ = run.predict(steps["obs"][1:21], state)
-    acted = {"greedy": run.policy(steps["obs"][:20]), "remembering": remembering}
+    # Where a log's policy draws, only a call that is not greedy draws from the stored generator.
+    how = {"deterministic": run.config["agent"] != "regrets"}
+    _, state = run.predict(steps["obs"][:20], **how)
+    remembering, _ = run.predict(steps["obs"][1:21], state, **how)
+    acted = {"greedy": run.policy(steps["obs"][:20], **how), "remembering": remembering}
     return flat(steps | valued | acted)
 
 

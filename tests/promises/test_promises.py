@@ -25,11 +25,13 @@ RUNS = [entry for entry in FROZEN if entry.is_dir()]
 
 # CI checks every run of the newest sample, and these of the older ones: a few families, each
 # feature that was stored in its own way, and the agent that has changed since.
-NEWEST = "d679c1b"
-QUICK = ("d679c1b-em-td3", "d679c1b-credit", "eb2b143-em-td3")
+NEWEST = "a5add6c"
+QUICK = ("a5add6c-em-td3", "d679c1b-em-td3", "d679c1b-credit", "eb2b143-em-td3")
 REPRESENTATIVE = (
     *("eb2b143-em-dqn", "eb2b143-ppo", "eb2b143-bear", "eb2b143-dqfd", "eb2b143-gem"),
     *("b61b720-credit", "b61b720-keras", "b61b720-wrapped", "b61b720-novelty", "b61b720-nec"),
+    *("d679c1b-em-dqn", "d679c1b-em-sac", "d679c1b-log", "d679c1b-pending", "d679c1b-search"),
+    *("d679c1b-credit-at-a-lag", "d679c1b-credit-among-luck", "d679c1b-masks-em-dqn"),
 )
 
 # After a resume every array is checked by value, but for those whose keys match here.
@@ -45,6 +47,7 @@ MAY_DIFFER = {
     "b61b720-bear": BEAR_POLICY,
     "b61b720-nec": NEC_BIAS,
     "d679c1b-nec": NEC_BIAS,
+    "a5add6c-nec": NEC_BIAS,
 }
 
 
@@ -138,9 +141,11 @@ def test_every_stored_run_opens_whole_and_goes_on_learning_as_it_did(entry, monk
         for key, values in np.load(folder / "opened.npz").items():
             np.testing.assert_allclose(found[key], values, err_msg=key, **rounding)
 
-    # Those releases' value scale followed the late payments, which was a fault. All else must hold.
-    monkeypatch.setattr(Graph, "has_credit_in_use", lambda _: False)
-    steps = json.loads((folder / "config.json").read_text())["steps"] + RESUMED - STOPPED
+    config = json.loads((folder / "config.json").read_text())
+    if config["format_version"] < 3:
+        # Their value scale followed the late payments, which was a fault. All else must hold.
+        monkeypatch.setattr(Graph, "has_credit_in_use", lambda _: False)
+    steps = config["steps"] + RESUMED - STOPPED
     found = outcome(ecmem.resume(folder, steps, progress=False, trust=True))
     expected = np.load(folder / "expected.npz")
     assert found.keys() == expected.keys()
@@ -165,7 +170,7 @@ def test_every_pickled_buffer_goes_on_drawing_as_it_did(entry, monkeypatch):
 
 
 def test_a_state_dict_that_a_program_stored_loads_into_an_agent_with_the_same_settings():
-    folder = unpacked(next(x for x in FROZEN if x.name == "dqn"))
+    folder = unpacked(next(x for x in FROZEN if named(x) == "b61b720-dqn"))
     (file,) = folder.glob("checkpoint/state-*.pkl")
     stored = ecmem.load_run(folder).agent
     state = pickle.loads(file.read_bytes())["agent"]
