@@ -1,8 +1,7 @@
 """A log's policy in words: as a few rules, and what it rests on."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -19,19 +18,14 @@ from ecmem.logs.methods.learner import (
     Learnt,
 )
 from ecmem.logs.policy import LogPolicy
+from ecmem.logs.rule_fitting import Likeness, Rule, fewest_rules, share_matched
 from ecmem.memory.episodic import EpisodicMemory
 from ecmem.memory.redistribution.explanation import Explanation
 from ecmem.policy.base import Policy
 from ecmem.tables.features import Input
 from ecmem.tables.schema import Schema
 
-if TYPE_CHECKING:
-    from sklearn.tree._tree import Tree
-
-_MAX_RULES = 8
-_MIN_GAIN = 0.02  # of the choices, that the rules left out must match for them to be kept
 _MAX_STEPS = 20_000  # that rules are fitted to
-_NEAR = 0.1  # of the range of the policy's amounts
 _MAX_NAMED = 4  # of the inputs that a policy remembers
 
 
@@ -65,13 +59,6 @@ def explain(policy: Policy, memory: EpisodicMemory) -> LogExplanation:
         parts["basis"] = basis_in_words(learnt)
         parts["rivals"] = learnt.choice.frame()
     return LogExplanation(rules=rules_in_words(policy, memory), **parts)
-
-
-class _Rule(NamedTuple):
-    """The `rows` [R] that meet all `conditions`: for an input and a side, a threshold."""
-
-    conditions: dict[tuple[int, bool], float]
-    rows: ndarray
 
 
 def basis_in_words(learnt: Learnt) -> str:
@@ -154,8 +141,8 @@ def rules_in_words(policy: Policy, memory: EpisodicMemory) -> str:
     taken = log.episodes.actions[some]
     inputs = _inputs(memory, learnt)
     labels = stored.level_labels(memory, log.levels)
-    likeness = _Likeness(labels, wanted)
-    rules = _fewest_rules(values[some], wanted, likeness)
+    likeness = Likeness(labels, wanted)
+    rules = fewest_rules(values[some], wanted, likeness)
     lines = []
     for rule in rules:
         level = likeness.typical(wanted[rule.rows])
@@ -171,7 +158,7 @@ def rules_in_words(policy: Policy, memory: EpisodicMemory) -> str:
             "the best action that is allowed."
         )
     within = f", to within {likeness.tolerance:.3g}" if likeness.tolerance else ""
-    matched = _matched(rules, wanted, likeness)
+    matched = share_matched(rules, wanted, likeness)
     lines.append(
         f"These rules match {matched:.0%} of the policy's choices{within}. "
         f"It differs from the log at {1 - likeness(chosen, taken).mean():.0%} of steps."
@@ -179,7 +166,7 @@ def rules_in_words(policy: Policy, memory: EpisodicMemory) -> str:
     return "\n".join(lines)
 
 
-def _tests_of(rule: _Rule, inputs: list[Input]) -> list[str]:
+def _tests_of(rule: Rule, inputs: list[Input]) -> list[str]:
     """A rule's conditions in words, with one for each column of categories."""
     tests: dict[object, tuple[Input, float, bool]] = {}
     for (column, above), threshold in rule.conditions.items():
@@ -192,60 +179,6 @@ def _tests_of(rule: _Rule, inputs: list[Input]) -> list[str]:
             tested = tested._replace(labels=earlier.labels + tested.labels)
         tests[key] = tested, threshold, above
     return [tested.condition(threshold, above) for tested, threshold, above in tests.values()]
-
-
-class _Likeness:
-    """Which levels count as the same: equal ones, or near ones among more amounts than rules."""
-
-    def __init__(self, labels: list, chosen: ndarray) -> None:
-        self.numbers = np.arange(len(labels), dtype=float)
-        self.tolerance = 0.0
-        are_numbers = all(isinstance(label, int | float) for label in labels)
-        if are_numbers and len(np.unique(chosen)) > _MAX_RULES:
-            self.numbers = np.array(labels, float)
-            self.tolerance = _NEAR * float(np.ptp(self.numbers[chosen]))
-
-    def __call__(self, levels: ndarray, others: ndarray | int) -> ndarray:
-        return np.abs(self.numbers[levels] - self.numbers[others]) <= self.tolerance
-
-    def typical(self, levels: ndarray) -> int:
-        if self.tolerance:
-            return int(np.sort(levels)[len(levels) // 2])
-        return int(np.bincount(levels).argmax())
-
-
-def _matched(rules: list[_Rule], chosen: ndarray, likeness: _Likeness) -> float:
-    """The share of the levels `chosen` [N] that are like their rule's."""
-    groups = [chosen[rule.rows] for rule in rules]
-    return sum(likeness(own, likeness.typical(own)).sum() for own in groups) / len(chosen)
-
-
-def _fewest_rules(values: ndarray, chosen: ndarray, likeness: _Likeness) -> list[_Rule]:
-    """Of the smallest tree on `values` [N, D] that gives `chosen` [N] almost as well as any."""
-    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor  # slow to load
-
-    kind = DecisionTreeRegressor if likeness.tolerance else DecisionTreeClassifier
-    everything = _Rule({}, np.arange(len(chosen)))
-    fits = [[everything]]
-    for count in range(2, _MAX_RULES + 1):
-        tree = kind(max_leaf_nodes=count, random_state=0).fit(values, likeness.numbers[chosen])
-        fits.append(list(_leaves(tree.tree_, 0, everything, values)))
-    shares = [_matched(rules, chosen, likeness) for rules in fits]
-    enough = max(shares) - _MIN_GAIN
-    return next(rules for rules, share in zip(fits, shares, strict=True) if share >= enough)
-
-
-def _leaves(tree: "Tree", node: int, rule: _Rule, values: ndarray) -> Iterator[_Rule]:
-    """The rules at the leaves below a node of scikit-learn's tree, which `rule` leads to."""
-    if tree.children_left[node] < 0:
-        yield rule
-        return
-    column = int(tree.feature[node])
-    threshold = float(tree.threshold[node])
-    is_above = values[rule.rows, column].astype(np.float32) > np.float64(threshold)
-    for above, child in ((False, tree.children_left[node]), (True, tree.children_right[node])):
-        conditions = rule.conditions | {(column, above): threshold}
-        yield from _leaves(tree, child, _Rule(conditions, rule.rows[is_above == above]), values)
 
 
 def _inputs(memory: EpisodicMemory, learnt: Learnt | None) -> list[Input]:
