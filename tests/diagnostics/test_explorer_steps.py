@@ -125,7 +125,9 @@ def test_the_worst_errors_are_the_run_s_though_the_map_has_none_of_them(browser,
     page.choose(".ranking", "best")
     page.choose(".colour", "error")
     assert page.listed() == ranked[:12].tolist()
+    label = page.one(".largest button").text
     page.one(".largest button").click()
+    assert label.endswith(" in " + page.one(".step h3").text.partition(",")[0])
     shown = float(dict(page.lines(".step"))["Value \N{MINUS SIGN} true return"])
     assert abs(shown) == pytest.approx(np.nanmax(errors), rel=1e-3)
     assert page.one(".step img").is_displayed()

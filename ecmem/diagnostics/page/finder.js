@@ -66,7 +66,7 @@ class Finder {
     const valueOf = (step) => (snapshotValues ? snapshotValues[steps.rows.get(step)] : field.values[step]);
     const known = [...steps.ids.keys()].filter((step) => Number.isFinite(valueOf(step)));
     this.items = known.sort((one, other) => Math.abs(valueOf(other)) - Math.abs(valueOf(one)) || other - one);
-    this.entry = (step) => [step, inWords(field, valueOf(step))];
+    this.entry = (step) => [step, `${inWords(field, valueOf(step))} in ${steps.trajectoryOf(step).name}`];
     this.isOfTheMap = Boolean(snapshotValues) || field.name.startsWith("map/");
     this.isFirstPageOfAll = field.group === "figures";
   }
