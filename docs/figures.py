@@ -211,7 +211,8 @@ def headlines(_: str) -> str:
         f"at an episode's end, it scores {longer['at the end', 'em-td3']:.2f}. 1 is TD3's "
         "published return after 1,000,000 steps.",
         f"With their rewards delayed by 20 steps, it scores **{delayed['em-td3']:.2f}** after "
-        f"40,000 steps, and `td3` {delayed['td3']:.2f}.",
+        f"40,000 steps, and `td3` {delayed['td3']:.2f}. Sweeping an even spread of each payment "
+        f"scores {delayed['even spread']:.2f}.",
         f"It takes HalfCheetah to a return of 2,000 in {ours:.0f} seconds on two cores. The "
         f"quickest peer that we could set up takes {min(peers):.0f}.",
         f"`em-td3` takes {over_sbx['128 wide', 'em-td3']:.1f} times as many steps a second as "
