@@ -22,8 +22,9 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(PYTEST) -m "slow and not thorough"
 
-test-all: $(INSTALLED)
-	$(PYTEST)
+# Each set has its own processes, since TensorFlow never frees what it has compiled.
+test-all: test test-slow
+	$(PYTEST) -m thorough
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/gather.py build/manual

@@ -149,7 +149,7 @@ def test_n_step_targets_sum_relabelled_rewards():
     [
         pytest.param(name, marks=[pytest.mark.thorough] * (name not in ("ppo", "dqn", "bc")))
         for name in BUILT_IN
-        if name not in ("mfec", "regrets", "rs-mpc", "noisy-td3")
+        if name not in ("mfec", "regrets", "rs-mpc", "noisy-td3", "sdqn", "em-sdqn")
     ],
 )
 @pytest.mark.slow
@@ -178,6 +178,7 @@ def test_every_agent_with_a_policy_takes_keras_parts(name):
         ("td3", {"policy_network": lambda i, o: small(i, 5)}, r"gives shape \(2, 5\)"),
         ("td3", {"policy_network": lambda i, o: small(7, o)}, "cannot take 1 inputs"),
         ("td3", {"optimizer": lambda rate: object()}, "lacks build and apply_gradients"),
+        ("sdqn", {"policy_network": small}, "layers are ecmem's own"),
         ("td3", {"optimizer": "adamm"}, "did you mean 'adam"),
         ("td3", {"learning_rate": lambda updates: -1}, "schedule gave -1"),
         ("td3", {"learning_rate": "fast"}, "finite number"),

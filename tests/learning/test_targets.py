@@ -89,11 +89,12 @@ def test_a_reward_at_the_episode_s_end_is_credited_by_default_and_resumes_exactl
         if episode["step"] == 1300:
             shutil.copytree("run", "stopped")
 
-    whole = ecmem.train(STEER, name, 2200, out="run", on_episode=stop, **settings)
+    whole = ecmem.train(STEER, name, 2800, out="run", on_episode=stop, **settings)
     steps, last = whole.memory.get(whole.memory.ids()[10:]), whole.progress[-1]
     assert np.count_nonzero(steps["reward"]) == 150
     np.testing.assert_allclose(steps["credit"], -np.abs(steps["next_obs"][:, 0]), atol=0.3)
-    assert (last["eval_return"] > -2, last["credit_explained"] > 0.95) == (True, True)
+    assert last["eval_return"] > -1.8  # where it has settled, at about -1.5
+    assert last["credit_explained"] > 0.95
     assert_same_run(ecmem.resume("stopped", progress=False), whole)
 
 
