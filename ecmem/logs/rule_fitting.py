@@ -78,7 +78,8 @@ def _merged(rules: list[Rule], chosen: ndarray, likeness: Likeness) -> list[Rule
 def _joined(lower: Rule, upper: Rule) -> Rule | None:
     """One rule for both, if `lower` ends where `upper` begins, and they differ in nothing else."""
     for (column, above), threshold in lower.conditions.items():
-        end, start = (column, False), (column, True)
+        end = column, False
+        start = column, True
         if above or upper.conditions.get(start) != threshold:
             continue
         from_lower = {key: value for key, value in lower.conditions.items() if key != end}
