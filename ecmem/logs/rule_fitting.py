@@ -67,9 +67,8 @@ def fewest_rules(values: ndarray, chosen: ndarray, likeness: Likeness) -> list[R
 def _merged(rules: list[Rule], chosen: ndarray, likeness: Likeness) -> list[Rule]:
     """Joins rules that say the same on both sides of a threshold, as a tree's branches may."""
     for one, other in permutations(rules, 2):
-        is_same = likeness.typical(chosen[one.rows]) == likeness.typical(chosen[other.rows])
-        joined = _joined(one, other) if is_same else None
-        if joined:
+        joined = _joined(one, other)
+        if joined and likeness.typical(chosen[one.rows]) == likeness.typical(chosen[other.rows]):
             fewer = [joined if rule is one else rule for rule in rules if rule is not other]
             return _merged(fewer, chosen, likeness)
     return rules
