@@ -77,7 +77,7 @@ def _free_ram() -> int:
 
 
 def _digest(trace: Trace) -> bytes:
-    """A hash of the graph and its results, without the serial numbers in functions' names."""
+    """A hash of the graph and its results, without TensorFlow's serial numbers in names."""
     graph = trace.graph.as_graph_def()
     bodies = {function.signature.name: str(function) for function in graph.library.function}
     graph.ClearField("library")
@@ -93,4 +93,6 @@ def _digest(trace: Trace) -> bytes:
     whole = "".join(texts)
     for name in sorted(called, key=len, reverse=True):  # one name may be part of another
         whole = whole.replace(name, f"function{called.index(name)}")
+    # A custom gradient's name only guides differentiation, whose ops are in the graph by now.
+    whole = re.sub(r'"CustomGradient-\d+"', '"CustomGradient"', whole)
     return hashlib.sha256(whole.encode()).digest()

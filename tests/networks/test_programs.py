@@ -37,6 +37,15 @@ def test_only_a_trace_that_is_the_same_program_is_spared_compiling():
     assert [outcome(2.0, 7.0), outcome(3.0, 7.0), outcome(3.0, 9.0)] == [(25, 1), (37, 0), (45, 1)]
 
 
+@pytest.mark.parametrize(("env", "agent"), [("Pendulum-v1", "em-td3"), ("CartPole-v1", "em-dqn")])
+def test_a_default_agent_with_another_seed_and_rate_compiles_nothing(env, agent):
+    def programs_after(**settings):
+        ecmem.train(env, agent, 200, warmup_steps=100, eval_episodes=0, progress=False, **settings)
+        return len(programs._compiled)
+
+    assert programs_after(seed=0) == programs_after(seed=1, learning_rate=0.002) > 0
+
+
 def leave_mappings(monkeypatch, count):
     """Lower the limit that ecmem reads, so that only so many mappings seem to be left."""
     in_use = len(Path("/proc/self/maps").read_text().splitlines())
