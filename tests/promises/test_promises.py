@@ -25,13 +25,13 @@ RUNS = [entry for entry in FROZEN if entry.is_dir()]
 
 # CI checks every run of the last release, and these of the other samples: a few families, each
 # feature that was stored in its own way, and the agent that has changed since.
-NEWEST = "d679c1b"
+NEWEST = "a5add6c"
 QUICK = ("a5add6c-em-td3", "d679c1b-em-td3", "d679c1b-credit", "eb2b143-em-td3")
 REPRESENTATIVE = (
     *("eb2b143-em-dqn", "eb2b143-ppo", "eb2b143-bear", "eb2b143-dqfd", "eb2b143-gem"),
     *("b61b720-credit", "b61b720-keras", "b61b720-wrapped", "b61b720-novelty", "b61b720-nec"),
-    *("a5add6c-Cue", "a5add6c-Shop", "a5add6c-ShopWithSuppliers", "a5add6c-credit-curves"),
-    *("a5add6c-log-costs", "a5add6c-log-amounts", "a5add6c-log-history"),
+    *("d679c1b-log", "d679c1b-pending", "d679c1b-masks-em-dqn", "d679c1b-credit-at-a-lag"),
+    *("d679c1b-search", "d679c1b-em-sac"),
 )
 
 # After a resume every array is checked by value, but for those whose keys match here.
