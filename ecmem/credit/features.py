@@ -39,6 +39,7 @@ _PRIORS = {
 }
 OF_THE_STATE = ("middle", "before")
 OF_THE_ACTION = ("action", "action squared", "action hinges", "products")
+OF_ALL_INPUTS = ("random", "pairs")
 OF_AN_ENDING = ("ending", "state at the ending")
 
 

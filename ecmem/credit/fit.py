@@ -4,7 +4,6 @@ There are two questions, and a `Contest` settles each: what predicts the payment
 predicts the running rewards between them.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,18 +17,15 @@ from ecmem.credit.model import CreditModel
 from ecmem.credit.payments import AS_PAID, TOO_FEW, Verdict, choose_model, force_model
 from ecmem.credit.rivals import RIVALS
 from ecmem.credit.running import LAGS, Sample
-from ecmem.credit.segments import NEARLY_ALL, Segments
+from ecmem.credit.sampling import read_segments, read_trajectories
+from ecmem.credit.segments import NEARLY_ALL
 from ecmem.credit.steps import Slices, Source
 
-FIT_STEPS = 65_536  # that the segments of one fit are read from
 SAMPLE_STEPS = 4096  # that running rewards are fitted on
 
 # The names that can be forced.
 METHODS = (AS_PAID, *(name for name, rival in RIVALS.items() if rival.moves), LAGS)
 
-_MAX_VALUES = 2**25  # steps × inputs, that are held at once
-_MIN_SEGMENTS = 24  # if even these have too many steps, every so many is read
-_MAX_SEGMENTS = 4000
 _SCREENED_STEPS = 32_768  # that must all be noise, before it is taken out
 _SLIGHT = 0.01  # of the rewards' variance
 
@@ -92,8 +88,6 @@ class _Fitting:
         blocks = [block for _, block in self._features.in_blocks(inputs, steps.terminated)]
         design = self._features.design(np.concatenate(blocks, dtype=float))
         self._sample = Sample(steps, inputs, design, source.begins_an_episode(steps))
-        width = sum(part.shape[1] for part in inputs)
-        self._max_steps = min(FIT_STEPS, _MAX_VALUES // width)
 
     def finding(self) -> Finding:
         steps = self._sample.steps
@@ -172,7 +166,7 @@ class _Fitting:
         kinds = self._features.kinds
         if "middle" not in kinds:  # there are too many inputs to rule out every pair
             return finding
-        steps, _, closes = self._trajectories(model)
+        steps, _, closes = read_trajectories(self._source, model, self._rng)
         between = steps.only(~closes)
         paying = steps.only(closes & ~steps.pending)
         if self._have_a_cause(between):
@@ -200,7 +194,7 @@ class _Fitting:
             return Verdict(f"{LAGS!r} was asked for, and no lag shows in the rewards")
         if not self._forced and self._explains_everything(model):
             return TOO_FEW
-        segments = self._segments(model)
+        segments = read_segments(self._source, model, self._rng)
         if not segments:
             return TOO_FEW
         if self._forced:
@@ -220,49 +214,6 @@ class _Fitting:
         closes = steps.marked | (np.abs(surprises) > model.threshold)
         has_an_end = steps.marked.any()
         return bool(has_an_end) and _is_slight(np.where(closes, surprises, 0.0), steps.rewards)
-
-    def _trajectories(self, model: CreditModel) -> tuple[Slices, ndarray, ndarray]:
-        """Random trajectories, each step's payment [T], and whether it closes a segment [T]."""
-        limits = (2 * _MIN_SEGMENTS, 2 * _MAX_SEGMENTS)
-        steps = self._source.trajectories(int(1.2 * FIT_STEPS), limits, self._rng)
-        if model.prompt is not None:  # then every step's features are needed
-            steps = steps.only(slice(FIT_STEPS))
-        parts = model.read_parts(steps, self._source.inputs)
-        return steps, model.amounts(steps, parts), model.closes(steps, parts)
-
-    def _segments(self, model: CreditModel) -> Segments | None:
-        """Random whole segments, unless none has more than one step."""
-        steps, amounts, closes = self._trajectories(model)
-        lasts, sizes = steps.split(closes)
-        firsts = lasts - sizes + 1
-        has_a_start = (steps.times[firsts] > 0) | self._source.begins_an_episode(steps)[firsts]
-        is_whole = has_a_start & closes[lasts] & ~steps.pending[lasts]
-        chosen = self._rng.permutation(np.flatnonzero(is_whole))
-        affordable = np.searchsorted(np.cumsum(sizes[chosen]), self._max_steps, "right")
-        chosen = chosen[: np.clip(affordable, _MIN_SEGMENTS, _MAX_SEGMENTS)]
-        lasts = lasts[chosen]
-        sizes = sizes[chosen]
-        if not np.any(sizes > 1):
-            return None
-
-        stride = math.ceil(sizes.sum() / self._max_steps)
-        counts = np.ceil(sizes / stride).astype(np.int64)
-        owners = np.repeat(np.arange(len(sizes)), counts)
-        before_the_payment = np.cumsum(counts)[owners] - 1 - np.arange(len(owners))
-        rows = lasts[owners] - stride * before_the_payment
-        following = np.r_[np.where(steps.times[1:] > 0, amounts[1:], 0.0), 0.0]
-        variation = max(sizes.sum() * steps.rewards.var(), 1e-300)
-        return Segments(
-            features=self._features,
-            inputs=self._source.inputs(steps.slots[rows]),
-            counts=counts,
-            sizes=sizes,
-            payments=amounts[lasts],
-            following=following[lasts],
-            ends=steps.ends[lasts],
-            episodes=np.cumsum(steps.times == 0)[lasts],
-            share=float(np.sum(amounts[lasts] ** 2) / variation),
-        )
 
 
 def _finding(model: CreditModel, verdict: Verdict) -> Finding:

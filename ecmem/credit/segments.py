@@ -63,21 +63,35 @@ class Segments:
     @cached_property
     def sums(self) -> Design:
         """The features [B, F], summed over each segment."""
-        owners = np.repeat(np.arange(len(self.counts)), self.counts)
-        terminated = np.zeros(len(owners), bool)
-        terminated[np.cumsum(self.counts) - 1] = self.terminated
         sums = np.zeros(self.paying.rows.shape)
-        for rows, block in self.features.in_blocks(self.inputs, terminated):
-            segments, starts = np.unique(owners[rows], return_index=True)
+        for rows, block in self.features.in_blocks(self.inputs, self.terminations):
+            segments, starts = np.unique(self.owners[rows], return_index=True)
             sums[segments] += np.add.reduceat(block, starts, dtype=float)
         earlier = (sums - self.paying.rows) * self._strides[:, None]
         return self.features.design(self.paying.rows + earlier)
 
     @cached_property
     def search(self) -> Search:
+        return Search(self.inputs, self.counts, self.weights, self.payments)
+
+    @cached_property
+    def owners(self) -> ndarray:
+        """The segment [N] of each step that was read."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def weights(self) -> ndarray:
+        """How many steps [N] each one that was read stands for."""
         weights = np.repeat(self._strides, self.counts)
         weights[np.cumsum(self.counts) - 1] = 1
-        return Search(self.inputs, self.counts, weights, self.payments)
+        return weights
+
+    @cached_property
+    def terminations(self) -> ndarray:
+        """Whether each step that was read [N] terminated its episode."""
+        terminations = np.zeros(len(self.owners), bool)
+        terminations[np.cumsum(self.counts) - 1] = self.terminated
+        return terminations
 
     @property
     def _strides(self) -> ndarray:

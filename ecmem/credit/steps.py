@@ -39,6 +39,15 @@ class Slices(NamedTuple):
     afterwards: ndarray  # what `pay` has added to the reward; NaN where it was not called
     pending: ndarray
 
+    @classmethod
+    def of_an_episode(cls, rewards: ndarray, terminated: bool) -> "Slices":
+        """One whole episode, with nothing pending."""
+        times = np.arange(len(rewards))
+        ends = np.full(len(times), GOES_ON)
+        ends[-1] = TERMINATED if terminated else TRUNCATED
+        afterwards = np.full(len(times), np.nan)
+        return cls(times, times, rewards, ends, afterwards, np.zeros(len(times), bool))
+
     def only(self, rows: ndarray | slice) -> "Slices":
         return Slices(*(column[rows] for column in self))
 

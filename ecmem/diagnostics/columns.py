@@ -11,6 +11,7 @@ from ecmem.core.batches import Batch
 from ecmem.formats.episode_ids import EPISODE_ID
 from ecmem.learning.agent import Agent
 from ecmem.memory.episodic import EpisodicMemory
+from ecmem.returns.rules import discounted_returns
 from ecmem.tables.actions import Choices
 from ecmem.tables.schema import Schema
 
@@ -50,11 +51,10 @@ def memory_columns(memory: EpisodicMemory, agent: Agent | None) -> dict[str, nda
     graph = memory.graph
     ids = memory.ids()
     positions = _positions(memory)
-    mc_returns = graph.monte_carlo(graph.store.slots(ids))
-    true_returns = _true_returns(memory, agent, mc_returns, positions)
+    true_returns = _true_returns(memory, agent, positions)
     columns = _targets(memory, agent)
     columns["return"] = true_returns
-    columns["mc_return"] = mc_returns
+    columns["mc_return"] = graph.monte_carlo(graph.store.slots(ids))
     columns["reward"] = graph.oldest_first(graph.store.live("reward"))
     if graph.credit:
         columns["credit"] = graph.oldest_first(graph.earned())
@@ -138,14 +138,17 @@ def _positions(memory: EpisodicMemory) -> _Positions:
     return positions
 
 
-def _true_returns(
-    memory: EpisodicMemory, agent: Agent | None, mc_returns: ndarray, positions: _Positions
-) -> ndarray:
+def _true_returns(memory: EpisodicMemory, agent: Agent | None, positions: _Positions) -> ndarray:
     """Each step's return [M], or NaN where its trajectory was truncated too soon to know that.
 
-    For the first half of such a trajectory, the critic's value of the last step stands in for the
-    rest, as it does in evaluation.
+    It is of the credit where that is in use, since the critic learns that. For the first half of
+    a truncated trajectory, the critic's value of the last step stands in for the rest, as it does
+    in evaluation.
     """
+    graph = memory.graph
+    rewards = graph.earned() if graph.has_credit_in_use() else graph.store.live("reward")
+    chain = graph.linked_steps(rewards)._replace(successors=graph.store.live("successor"))
+    mc_returns = graph.oldest_first(discounted_returns(chain, memory.gamma))
     to_cut = positions.to_cut
     seen_enough = (to_cut == 0) | (memory.gamma**to_cut <= _MAX_MISSING)
     returns = np.where(seen_enough, mc_returns, np.nan)
@@ -156,7 +159,7 @@ def _true_returns(
     last_steps = memory.get(last_ids)
     values = agent.expected_returns(last_steps)
     if values is not None:
-        beyond_the_cut = (values - last_steps["reward"])[which_last]
+        beyond_the_cut = (values - rewards[graph.store.slots(last_ids)])[which_last]
         returns[early] = mc_returns[early] + beyond_the_cut * memory.gamma ** (to_cut[early] - 1)
     return returns
 

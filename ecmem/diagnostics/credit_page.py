@@ -26,6 +26,7 @@ class _Cell(NamedTuple):
     text: str
     side: str  # "gain", "loss" or "none"
     strength: float  # from 0 to 1
+    margin: str = ""  # of its 95% interval, unless that is too small to show
 
 
 class _Table(NamedTuple):
@@ -97,20 +98,26 @@ def _table(effects: Effects, scale: float) -> _Table:
         levels = [0]
         conditions = ["in any state"]
     rows = []
-    for action, advantages in zip(effects.actions_in_words, effects.advantages(), strict=True):
-        rows.append((action, [_cell(advantages[level], scale) for level in levels]))
+    advantages = effects.advantages()
+    margins = effects.margins()
+    for row, action in enumerate(effects.actions_in_words):
+        cells = [_cell(advantages[row, level], margins[row, level], scale) for level in levels]
+        rows.append((action, cells))
     return _Table(conditions, rows)
 
 
-def _cell(advantage: float, scale: float) -> _Cell:
-    """A signed number, to the precision at which `scale` has three digits."""
+def _cell(advantage: float, margin: float, scale: float) -> _Cell:
+    """A signed number, to the precision at which `scale` has three digits, or `margin` two."""
     if not np.isfinite(advantage):
         return _Cell("hardly taken", "none", 0.0)
-    decimals = max(2 - math.floor(math.log10(scale)), 0)
+    decimals = max(2 - math.floor(math.log10(max(scale, 10 * margin))), 0)
+    spread = f"± {margin:,.{decimals}f}" if round(margin, decimals) else ""
     if round(advantage, decimals) == 0:
-        return _Cell("0", "none", 0.0)
+        return _Cell("0", "none", 0.0, spread)
     text = f"{advantage:+,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
-    return _Cell(text, "gain" if advantage > 0 else "loss", abs(advantage) / scale)
+    if abs(advantage) <= margin:
+        return _Cell(text, "none", 0.0, spread)
+    return _Cell(text, "gain" if advantage > 0 else "loss", abs(advantage) / scale, spread)
 
 
 def _colours_of_actions(explanation: Explanation) -> dict[str, str]:

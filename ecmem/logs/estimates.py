@@ -115,7 +115,7 @@ def _best_in_words(rivals: list[Always]) -> str:
     high = best.gain + factor * (best.gain_high - best.gain)
     return (
         f"always taking {best.action} would gain {best.gain:+.3g} ({low:+.3g} to {high:+.3g}, "
-        f"as the surest of {len(rivals)})"
+        f"widened since it was picked from {len(rivals)})"
     )
 
 

@@ -169,7 +169,7 @@ def rules_in_words(policy: Policy, memory: EpisodicMemory) -> str:
 def _tests_of(rule: Rule, inputs: list[Input]) -> list[str]:
     """A rule's conditions in words, with one for each column of categories."""
     tests: dict[object, tuple[Input, float, bool]] = {}
-    for (column, above), threshold in rule.conditions.items():
+    for (column, above), threshold in _by_input(rule):
         tested = inputs[column]
         key = tested.column if tested.kind == "category" else (column, above)
         if key in tests and not above:  # one more category that it is not
@@ -179,6 +179,12 @@ def _tests_of(rule: Rule, inputs: list[Input]) -> list[str]:
             tested = tested._replace(labels=earlier.labels + tested.labels)
         tests[key] = tested, threshold, above
     return [tested.condition(threshold, above) for tested, threshold, above in tests.values()]
+
+
+def _by_input(rule: Rule) -> list[tuple[tuple[int, bool], float]]:
+    """A rule's conditions, with an input's lower and upper bounds side by side."""
+    order = [column for column, _ in rule.conditions]
+    return sorted(rule.conditions.items(), key=lambda x: (order.index(x[0][0]), not x[0][1]))
 
 
 def _inputs(memory: EpisodicMemory, learnt: Learnt | None) -> list[Input]:

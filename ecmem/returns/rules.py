@@ -211,6 +211,11 @@ class Rule:
         return targets
 
 
+def discounted_returns(steps: Steps, gamma: float) -> ndarray:
+    """The Monte Carlo returns [T], to the last linked step and with no bootstrap."""
+    return Rule("blend", blend=1).targets(steps, Estimates(np.zeros_like(steps.rewards)), gamma)
+
+
 def _without_slips(steps: Steps, estimates: Estimates) -> Estimates:
     """Cut the trace wholly before a slip: an exploratory action that ended the episode badly.
 

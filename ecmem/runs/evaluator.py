@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
+from ecmem.core.batches import Batch
 from ecmem.core.fields import SpaceFields
+from ecmem.credit.steps import Inputs
 from ecmem.envs import state as env_state
 from ecmem.envs.members import SETTLED_RETURN, Episode
 from ecmem.envs.sources import PAYMENT_DELAYS, Source, Transition
 from ecmem.history.stored import PREVIOUS
 from ecmem.learning.agent import Agent
-from ecmem.returns.rules import Estimates, Rule, Steps
+from ecmem.memory.redistribution.slices import flat
+from ecmem.returns.rules import Steps, discounted_returns
 from ecmem.runs.config import RunConfig
 from ecmem.runs.player import Player
 from ecmem.runs.progress import find_column, is_success
@@ -160,23 +164,24 @@ def needs_critic(metric: str) -> bool:
     return find_column(metric, [f"eval_{name}" for name in _VALUE_METRICS]) is not None
 
 
-def _value_metrics(agent: Agent, steps: list[Transition], rewards: np.ndarray) -> Episode:
+def _value_metrics(agent: Agent, steps: list[Transition], paid: np.ndarray) -> Episode:
     """The critic's values beside the discounted returns that followed.
 
+    Those are of the credit, where the critic learns from that.
     Where the episode was cut off, only its first half counts, and the critic's last value stands
     in for what was never seen.
     """
-    if not agent.learns_rewards or not np.isfinite(rewards).all():
+    if not agent.learns_rewards or not np.isfinite(paid).all():
         return {}
-    batch = {}
-    for name, space in (("obs", agent.observation_space), ("action", agent.action_space)):
-        fields = SpaceFields(name, space)
-        column = [getattr(step, name) for step in steps]
-        batch[name] = fields.nest(fields.flatten(column, len(steps)))
+    batch = {
+        "obs": _column(steps, "obs", agent.observation_space),
+        "action": _column(steps, "action", agent.action_space),
+    }
     if agent.acting_policy().initial_state(1) is not None:
         batch[PREVIOUS] = np.arange(len(steps)) - 1
     values = agent.values(batch)
-    if values is None:
+    rewards = None if values is None else _as_learnt(agent, steps, batch, paid)
+    if values is None or rewards is None:
         return {}
     count = len(steps)
     if not steps[-1].terminated:
@@ -184,11 +189,31 @@ def _value_metrics(agent: Agent, steps: list[Transition], rewards: np.ndarray) -
         rewards[-1] = values[-1]
     successors = np.r_[1 : len(steps), -1].astype(np.int32)
     chain = Steps(rewards, np.zeros(len(steps), bool), successors)
-    no_bootstrap = Estimates(np.zeros_like(rewards))
-    returns = Rule("blend", blend=1).targets(chain, no_bootstrap, agent.config.gamma)
+    returns = discounted_returns(chain, agent.config.gamma)
     errors = values[:count] - returns[:count]
     return {
         "true_value": float(returns[:count].mean()),
         "value_bias": float(errors.mean()),
         "value_error": float(np.abs(errors).mean()),
     }
+
+
+def _as_learnt(
+    agent: Agent, steps: list[Transition], batch: Batch, paid: np.ndarray
+) -> np.ndarray | None:
+    """The rewards [T] that the critic would have been given for those steps, if that is known."""
+    graph = agent.memory.graph
+    if not graph.has_credit_in_use():
+        return paid
+    space = agent.observation_space
+    inputs = Inputs(
+        obs=flat(space, batch["obs"]),
+        action=flat(agent.action_space, batch["action"]),
+        next_obs=flat(space, _column(steps, "next_obs", space)),
+    )
+    return graph.credited().of_unstored(inputs, paid, steps[-1].terminated)
+
+
+def _column(steps: list[Transition], name: str, space: spaces.Space) -> np.ndarray | Batch:
+    fields = SpaceFields(name, space)
+    return fields.nest(fields.flatten([getattr(step, name) for step in steps], len(steps)))

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import ecmem
-from ecmem.credit import fit
+from ecmem.credit import fit, sampling
 from ecmem.credit.features import StepFeatures
 from ecmem.credit.segments import RewardModel, share_out
 from ecmem.memory.redistribution import column
@@ -175,7 +175,7 @@ def test_a_saved_memory_goes_on_exactly(method):
 
 
 def test_a_refit_reads_no_more_steps_of_a_larger_memory(monkeypatch):
-    monkeypatch.setattr(fit, "FIT_STEPS", 1000)
+    monkeypatch.setattr(sampling, "FIT_STEPS", 1000)
     monkeypatch.setattr(fit, "SAMPLE_STEPS", 500)
     monkeypatch.setattr(column, "_REFRESHED_STEPS", 2000)
     read = []

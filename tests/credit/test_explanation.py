@@ -56,7 +56,7 @@ def test_the_rivals_are_listed_with_their_held_out_scores():
 
 def test_effects_say_which_action_helps_at_which_inputs():
     memory, _ = played_at_random(tasks.SendAndDose(), 6000)
-    effects = memory.explain().effects.set_index(["input", "action"]).drop(columns="ranges")
+    effects = memory.explain().effects.set_index(["input", "action"])[["low", "middle", "high"]]
     assert set(effects.index.get_level_values("input")) == {"obs[0]", "obs[2]"}
     sending = effects.loc["obs[0]", "action=1"] - effects.loc["obs[0]", "action=0"]
     np.testing.assert_allclose(sending[["low", "middle", "high"]], [-2 / 3, 0, 2 / 3], atol=0.1)
@@ -95,7 +95,7 @@ def test_an_action_gets_no_credit_for_the_states_in_which_it_tends_to_be_taken()
     is_sent = rng.random(4000) < np.where(obs[:, 1] > 0, 0.9, 0.1)
     earned = 2 * obs[:, 1] + np.where(is_sent, obs[:, 0], 0)
     report = summed(obs, 5 + is_sent, earned, spaces.Discrete(2, start=5)).explain()
-    effects = report.effects.set_index(["input", "action"]).drop(columns="ranges")
+    effects = report.effects.set_index(["input", "action"]).drop(columns=["ranges", "margin"])
     sending = effects.loc["obs[0]", "action=6"] - effects.loc["obs[0]", "action=5"]
     np.testing.assert_allclose(sending, [-2 / 3, 0, 2 / 3], atol=0.05)
     assert "action 6 earns 0.6" in str(report)

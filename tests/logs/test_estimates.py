@@ -165,7 +165,7 @@ def test_the_best_of_many_useless_actions_is_printed_with_a_wider_interval():
     rng = np.random.default_rng(0)
     log = offers(1000).assign(offer=rng.integers(20, size=1000), gain=rng.normal(size=1000))
     guess = ecmem.estimate(lambda rows: rows.kind.eq("x").astype(int), log, columns=OFFERS)
-    low = float(re.search(r"would gain \S+ \((\S+) to .* surest of 20", str(guess))[1])
+    low = float(re.search(r"would gain \S+ \((\S+) to .* picked from 20", str(guess))[1])
     assert low < min(guess.rivals.gain_low.max() - 0.05, 0)
 
 

@@ -13,7 +13,7 @@ from ecmem.envs.state import longest_episode
 from ecmem.runs.progress import read_progress
 from tests.comparisons import assert_same_run
 from tests.envs.probes import Salary, Sides, sign
-from tests.probes import DRIFTER, UNEVEN, Drifter, Steer, drift
+from tests.probes import DRIFTER, STEER, TINY, UNEVEN, Drifter, Steer, drift
 
 
 class PerLife(gymnasium.Wrapper):
@@ -135,3 +135,20 @@ def test_the_command_takes_a_function_for_an_environment_and_reports_success(cap
     assert found["mean"] == run.evaluate(metric="success").mean()
     assert found["mean"] == run.progress[-1]["eval_info_is_success"]
     assert drift(short).config["env"] == f"{__name__}:short"
+
+
+def test_a_critic_of_credit_is_judged_by_the_credit_and_not_by_late_payments():
+    def frozen(**settings):
+        """The policy never changes, so each of these runs takes the same steps."""
+        settings |= TINY | {"gamma": 0.5, "learning_rate": 1e-12, "warmup_steps": 1000}
+        return ecmem.train(STEER, "em-td3", 1040, progress=False, **settings)
+
+    runs = [
+        frozen(redistribute=False),
+        frozen(reward_delay=10, redistribute="sums"),
+        frozen(reward_delay=10, redistribute=False),
+    ]
+    prompt, credited, late = (run.progress[-1]["eval_true_value"] for run in runs)
+    assert abs(credited - prompt) < 0.1 * abs(late - prompt)
+    prompt, credited, late = (ecmem.embed(run, method="pca").columns["return"] for run in runs)
+    assert np.nanstd(credited - prompt) < 0.1 * np.nanstd(late - prompt)

@@ -1,6 +1,7 @@
 """Which inputs carry a memory's credit, and what each action earns at their values."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +11,14 @@ from numpy import ndarray
 from ecmem.core.fields import tuple_keys
 from ecmem.credit.features import MAX_INPUTS
 from ecmem.credit.fit import Finding
+from ecmem.credit.misfit import Misfit
+from ecmem.credit.sampling import read_segments
 from ecmem.credit.steps import Inputs
 from ecmem.memory.redistribution.clocks import beyond_a_curve, clock_columns
-from ecmem.memory.redistribution.effects import (
-    ANY,
-    LEVELS,
-    Effects,
-    best_levels,
-    condition_of,
-    range_of,
-    thirds,
-)
+from ecmem.memory.redistribution.effects import LEVELS, Effects, range_of, same_ranges, thirds
 from ecmem.memory.redistribution.slices import Reader
 from ecmem.memory.redistribution.steps import StoredSteps
+from ecmem.memory.redistribution.tabulating import Option, Tabulator
 from ecmem.tables.actions import Choices
 from ecmem.tables.features import Input
 from ecmem.tables.schema import Schema
@@ -32,7 +28,7 @@ _AVERAGED_STEPS = 8192
 _MIN_SHARE = 0.01
 _CHANCE_FIT = 35  # a χ² that the fit of an idle input seldom reaches
 _MAX_CHOICES = 20  # of one part of the action, the commonest, whose effects are told
-_MIN_TAKEN = 5  # steps of a level that took an action, for its effect there to be told
+_MAX_DOUBTED = 40  # columns of an observation, for each to be tried against the payments
 
 
 class _Column(NamedTuple):
@@ -40,17 +36,6 @@ class _Column(NamedTuple):
 
     cause: str
     meaning: Input
-
-
-class _Option(NamedTuple):
-    """One choice, or one third of an amount: the steps [N] that took it, and all steps' late
-    credit [N] had they taken it.
-    """
-
-    name: str
-    in_words: str
-    taken: ndarray
-    credit: ndarray
 
 
 class Causes:
@@ -117,30 +102,25 @@ class Causes:
         slots = rng.permutation(len(self._graph))[:_AVERAGED_STEPS]
         inputs = Reader(self._graph).inputs(slots)
         usual = self._late_credit(inputs, slots)
-        options = {part: list(self._options(part, inputs, slots)) for part in causes}
-        options[ANY] = [_Option(ANY, "any action", np.ones(len(slots), bool), usual)]
+        parts = {part: list(self._options(part, inputs, slots)) for part in causes}
+        parts = {part: options for part, options in parts.items() if options}
+        tabulator = Tabulator(inputs.obs, usual, self._misfit if parts else None)
 
-        clocks = [self._obs[column].meaning.name for column in np.flatnonzero(self._is_clock)]
         tables = []
-        for column in self._columns_of(causes):
-            name = ANY if column is None else self._obs[column].meaning.name
-            for part, own in options.items():
-                if not own or (part == ANY and name in (ANY, *clocks)):
-                    continue
-                conditions, masks = self._levels(column, inputs.obs, own)
-                table = Effects(
-                    part=part,
-                    input=name,
-                    actions=[option.name for option in own],
-                    actions_in_words=[option.in_words for option in own],
-                    conditions=conditions,
-                    credit=np.array([[_mean(option, mask) for mask in masks] for option in own]),
-                    mean=float(usual.mean()),
-                )
-                # A slight mean effect of an action that matters hides one that varies.
-                if name != ANY or table.size() > usual.std() / 2:
-                    tables.append(table)
-        return tables
+        for column in _distinct(self._columns_of(causes), inputs.obs):
+            meaning = self._obs[column].meaning
+            tables += [tabulator.table(*part, column, meaning) for part in parts.items()]
+            if not self._is_clock[column]:
+                tables.append(tabulator.of_states(column, meaning))
+        for column in _distinct(self._doubted_columns(causes), inputs.obs):
+            meaning = self._obs[column].meaning
+            tried = [tabulator.table(*part, column, meaning) for part in parts.items()]
+            tables += filter(Effects.varies, tried)
+        if tables:
+            return tables
+        tables = [tabulator.in_any_state(*part) for part in parts.items()]
+        # A slight mean effect of an action that matters hides one that varies.
+        return [table for table in tables if table.size() > usual.std() / 2]
 
     def choices(self) -> ndarray | None:
         """Each slot's action in words, if an action is one choice."""
@@ -156,24 +136,27 @@ class Causes:
         parts = self._finding.model.parts(inputs, self._graph.store.columns["terminated"][slots])
         return parts.lagged + parts.summed + np.where(self._closes[slots], parts.paying, 0.0)
 
-    def _columns_of(self, causes: list[str]) -> list[int | None]:
-        """The observation's columns among the `causes`; or None alone, if there are none."""
-        return [column for cause in causes for column in _places(self._obs_names, cause)] or [None]
+    def _columns_of(self, causes: list[str]) -> list[int]:
+        """The observation's columns among the `causes`."""
+        return [column for cause in causes for column in _places(self._obs_names, cause)]
 
-    def _levels(
-        self, column: int | None, obs: ndarray, options: list[_Option]
-    ) -> tuple[list[str], ndarray]:
-        """The levels of an input that tell the options' effects best: in words, and as [3, N]."""
-        if column is None:  # the actions earn the same everywhere
-            return [ANY] * len(LEVELS), np.ones((len(LEVELS), len(obs)), bool)
-        effects = np.array([option.credit for option in options])
-        if len(options) > 1:
-            effects -= effects.mean(axis=0)
-        masks = best_levels(obs[:, column], effects)
-        meaning = self._obs[column].meaning
-        return [condition_of(meaning, obs[mask, column]) for mask in masks], masks
+    def _doubted_columns(self, causes: list[str]) -> list[int]:
+        """The observation's other columns, if noise in the payments could hide that one matters."""
+        is_noisy = _share_by_chance(self._finding) > _MIN_SHARE
+        if not (is_noisy and len(self._obs) <= _MAX_DOUBTED and self._misfit):
+            return []
+        return np.flatnonzero(~np.isin(self._obs_names, causes)).tolist()
 
-    def _options(self, part: str, inputs: Inputs, slots: ndarray) -> Iterator[_Option]:
+    @cached_property
+    def _misfit(self) -> Misfit | None:
+        """What the model misses of the payments; None if it is of none."""
+        model = self._finding.model
+        if not (model and model.payments):
+            return None
+        segments = read_segments(Reader(self._graph), model.running, np.random.default_rng(0))
+        return Misfit(model, segments) if segments else None
+
+    def _options(self, part: str, inputs: Inputs, slots: ndarray) -> Iterator[Option]:
         """The commonest choices of a part of the action, or the thirds of an amount."""
         places = _places(self._action_names, part)
 
@@ -186,15 +169,20 @@ class Causes:
         for place in np.sort(places[np.argsort(-counts)[:_MAX_CHOICES]]):
             meaning = self._action[place].meaning
             values = inputs.action[:, place]
+            paid = self._misfit.inputs.action[:, place] if self._misfit else values[:0]
             if meaning.kind == "category":
                 credit = credit_with(places == place)
-                yield _Option(meaning.name, _choice_in_words(meaning), values == 1, credit)
+                yield Option(
+                    meaning.name, _choice_in_words(meaning), values == 1, credit, paid == 1
+                )
                 continue
-            for level, taken in zip(LEVELS, thirds(values), strict=True):
+            masks = thirds(values)
+            in_segments = same_ranges(masks, values, paid)
+            for level, taken, took in zip(LEVELS, masks, in_segments, strict=True):
                 if taken.any():
                     drawn = np.random.default_rng(0).choice(values[taken], (len(values), 1))
                     in_words = f"{part} {range_of(meaning, values[taken])}"
-                    yield _Option(f"{part} {level}", in_words, taken, credit_with(drawn))
+                    yield Option(f"{part} {level}", in_words, taken, credit_with(drawn), took)
 
 
 def _share_by_chance(finding: Finding) -> float:
@@ -211,10 +199,13 @@ def _places(names: ndarray, cause: str) -> ndarray:
     return places if len(places) < MAX_INPUTS else places[:0]
 
 
-def _mean(option: _Option, at_level: ndarray) -> float:
-    if np.count_nonzero(option.taken & at_level) < _MIN_TAKEN:
-        return np.nan
-    return float(option.credit[at_level].mean())
+def _distinct(columns: list[int], obs: ndarray) -> list[int]:
+    """Without the second of two categories, which says what the first did."""
+    return [
+        column
+        for place, column in enumerate(columns)
+        if not any(np.array_equal(obs[:, column], 1 - obs[:, other]) for other in columns[:place])
+    ]
 
 
 def _choice_in_words(choice: Input) -> str:

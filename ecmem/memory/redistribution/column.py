@@ -16,6 +16,7 @@ from ecmem.core.errors import number_within, whole_number
 from ecmem.core.fields import Field
 from ecmem.credit.fit import Finding, fit_credit
 from ecmem.credit.model import CreditModel
+from ecmem.credit.steps import Inputs, Slices
 from ecmem.memory.redistribution.methods import (
     Method,
     Redistribution,
@@ -77,6 +78,15 @@ class Credit:
             self._stale_from = store.next_id
             self._changed = np.zeros(0, np.int64)
         return store.live(COLUMN)
+
+    def of_unstored(self, inputs: Inputs, rewards: ndarray, terminated: bool) -> ndarray | None:
+        """The credit [T] that an episode would get; None if that is up to a user's method."""
+        model = self.finding.model
+        if not model:
+            return None if self.finding.in_use else rewards
+        steps = Slices.of_an_episode(rewards, terminated)
+        parts = model.parts(inputs, steps.terminated)
+        return model.credit(steps, parts, model.closes(steps, parts), np.zeros(len(rewards), bool))
 
     def outdate(self, ids: ndarray) -> None:
         """Be told that those steps' rewards, actions or ends have changed."""

@@ -15,6 +15,9 @@ LEVELS = ("low", "middle", "high")
 ANY = "any"  # in place of an action or an input
 
 _SLIGHT = 0.25  # of the greatest advantage or loss
+_SURE = 1.96  # standard errors, for a 95% interval
+_SURELY_VARIES = 4.0  # standard errors, since many inputs and levels are compared
+_NEGLIGIBLE = 0.05  # of an advantage: a margin that is not worth telling
 _MAX_BINS = 48  # of an input, between which its levels may end
 _MIN_BIN_STEPS = 100
 _FEW_VALUES = 12  # up to so many, each value is a bin
@@ -30,6 +33,7 @@ class Effects(NamedTuple):
         actions_in_words: such as "drug alpha" or "dose 10 to 25".
         conditions: each level in words, such as "age is 20 to 39", or "" if it has no steps.
         credit: [A, 3], with NaN where the action was hardly taken.
+        errors: [A, 3], the standard errors of the `advantages`; 0 where they are the model's alone.
         mean: of all steps, as they were.
     """
 
@@ -39,6 +43,7 @@ class Effects(NamedTuple):
     actions_in_words: list[str]
     conditions: list[str]
     credit: ndarray
+    errors: ndarray
     mean: float
 
     def advantages(self) -> ndarray:
@@ -57,57 +62,78 @@ class Effects(NamedTuple):
                 advantages[:, level] = 2 * (credit - known.mean())
         return advantages
 
+    def margins(self) -> ndarray:
+        """Half the width [A, 3] of each advantage's 95% interval."""
+        return _SURE * self.errors
+
     def size(self) -> float:
-        """The greatest advantage or loss."""
-        return float(np.abs(np.nan_to_num(self.advantages())).max())
+        """The greatest advantage or loss that is clear of chance."""
+        sizes = np.abs(self.advantages())
+        return float(sizes.max(where=sizes > self.margins(), initial=0))
+
+    def varies(self) -> bool:
+        """Whether some action's lead over another clearly differs between two levels."""
+        leads = self.credit[:, None] - self.credit[None]
+        errors = np.maximum(self.errors[:, None], self.errors[None])
+        return any(
+            np.any(
+                np.abs(leads[..., one] - leads[..., other])
+                > _SURELY_VARIES * np.hypot(errors[..., one], errors[..., other])
+            )
+            for one, other in combinations(range(len(LEVELS)), 2)
+        )
 
 
 class _Cell(NamedTuple):
     advantage: float
     condition: str
+    margin: float
 
     def __str__(self) -> str:
         where = f" where {self.condition}" if self.condition != ANY else ""
         side = "more" if self.advantage > 0 else "less"
-        return f"{abs(self.advantage):.3g} {side}{where}"
+        size = abs(self.advantage)
+        if self.margin < _NEGLIGIBLE * size:
+            return f"{size:.3g} {side}{where}"
+        decimals = max(1 - math.floor(math.log10(self.margin)), 0)
+        return f"{size:.{decimals}f} ± {self.margin:.{decimals}f} {side}{where}"
 
 
 def verdicts(tables: list[Effects]) -> list[str]:
-    """For each action, where it gains and loses most, if that is not slight. The best is first."""
+    """For each action, where it gains and loses most, if that is clear and not slight.
+
+    The best is first.
+    """
     of_actions = [table for table in tables if table.part != ANY]
     cells: dict[str, list[_Cell]] = {}
     for table in of_actions:
         for action, cell in _cells(table):
             cells.setdefault(action, []).append(cell)
     slight = _SLIGHT * max(map(Effects.size, of_actions), default=0.0)
-    sentences = []
-    for action in sorted(cells, key=lambda action: max(cells[action]), reverse=True):
-        told = _worth_telling(cells[action], slight)
-        if told:
-            sentences.append(f"{action} earns {', and '.join(map(str, told))}")
-    return sentences
+    told = {action: _worth_telling(own, slight) for action, own in cells.items()}
+    ranked = sorted(filter(told.get, told), key=lambda action: told[action][0], reverse=True)
+    return [f"{action} earns {', and '.join(map(str, told[action]))}" for action in ranked]
 
 
 def _worth_telling(cells: list[_Cell], slight: float) -> list[_Cell]:
-    """An action's greatest gain and loss; or its mean, if no input changes that much."""
-    best = max(cells)
-    worst = min(cells)
-    if best.advantage - worst.advantage <= slight:
+    """An action's surest gain and loss; or its mean, if no input changes that much."""
+    if max(cells).advantage - min(cells).advantage <= slight:
         mean = float(np.mean([cell.advantage for cell in cells]))
-        return [_Cell(mean, ANY)] if abs(mean) > slight else []
-    told = []
-    if best.advantage > slight:
-        told.append(best)
-    if worst.advantage < -slight:
-        told.append(worst)
-    return told
+        margin = float(np.mean([cell.margin for cell in cells]))
+        cells = [_Cell(mean, ANY, margin)]
+    clear = [cell for cell in cells if abs(cell.advantage) > max(slight, cell.margin)]
+    clear.sort(key=lambda cell: abs(cell.advantage) - cell.margin)
+    gains = [cell for cell in clear if cell.advantage > 0]
+    losses = [cell for cell in clear if cell.advantage < 0]
+    return gains[-1:] + losses[-1:]
 
 
 def _cells(table: Effects) -> Iterator[tuple[str, _Cell]]:
-    for action, advantages in zip(table.actions_in_words, table.advantages(), strict=True):
-        for advantage, condition in zip(advantages.tolist(), table.conditions, strict=True):
-            if np.isfinite(advantage):
-                yield action, _Cell(advantage, condition)
+    advantages = table.advantages()
+    margins = table.margins()
+    for row, level in np.argwhere(np.isfinite(advantages)):
+        cell = _Cell(advantages[row, level], table.conditions[level], margins[row, level])
+        yield table.actions_in_words[row], cell
 
 
 def thirds(values: ndarray) -> ndarray:
@@ -125,9 +151,7 @@ def best_levels(values: ndarray, effects: ndarray) -> ndarray:
     quantiles, and an effect that grows evenly gets thirds.
     """
     count = 3 * int(np.clip(len(values) // (3 * _MIN_BIN_STEPS), 1, _MAX_BINS // 3))
-    starts = np.unique(values)
-    if len(starts) > max(count, _FEW_VALUES):
-        starts = np.unique(np.quantile(values, np.arange(count) / count, method="higher"))
+    starts = _bin_starts(values, count)
     if len(starts) <= len(LEVELS):
         return thirds(values) if len(starts) < len(LEVELS) else _ranges(values, *starts[1:])
 
@@ -141,6 +165,27 @@ def best_levels(values: ndarray, effects: ndarray) -> ndarray:
 
     middle, high = max(combinations(range(1, len(starts)), 2), key=explained)
     return _ranges(values, starts[middle], starts[high])
+
+
+def few_bins(values: ndarray) -> ndarray:
+    """Masks [L, N] of up to a dozen ranges of `values` [N], from the lowest."""
+    starts = _bin_starts(values, _FEW_VALUES)
+    return np.digitize(values, starts[1:]) == np.arange(len(starts))[:, None]
+
+
+def same_ranges(masks: ndarray, values: ndarray, others: ndarray) -> ndarray:
+    """Masks [L, M] of `others` [M], by the rising ranges that `masks` [L, N] make of `values`."""
+    filled = np.flatnonzero(masks.any(axis=1))
+    starts = [values[masks[level]].min() for level in filled[1:]]
+    return filled[np.digitize(others, starts)] == np.arange(len(masks))[:, None]
+
+
+def _bin_starts(values: ndarray, count: int) -> ndarray:
+    """The least value of each of about so many bins."""
+    starts = np.unique(values)
+    if len(starts) <= max(count, _FEW_VALUES):
+        return starts
+    return np.unique(np.quantile(values, np.arange(count) / count, method="higher"))
 
 
 def _ranges(values: ndarray, middle: float, high: float) -> ndarray:

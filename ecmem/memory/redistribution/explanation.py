@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _UNUSED = "Credit is off: it has not been used here, and the rewards are as they were paid."
+_COLUMNS_OF_EFFECTS = ("action", "input", *LEVELS, "ranges", "margin")
 _MAX_VERDICTS = 4  # that are printed
 _WORTH_TELLING = 0.1  # a share of the credit
 
@@ -40,9 +41,9 @@ class Explanation:
             `explained` on held-out episodes, the `excess` of its loss over the best, the
             `standard_error` of that, and whether it was `chosen`.
         effects: a row for each `action` and each `input` that matters: the late reward that a step
-            earns by the action where the input is `low`, `middle` and `high`, and those three
-            `ranges` in words. It is NaN where the action was hardly taken, and the action is "any"
-            if none matters.
+            earns by the action where the input is `low`, `middle` and `high`, those three `ranges`
+            in words, and the widest 95% `margin` of its lead over another action. It is NaN where
+            the action was hardly taken, and the action is "any" if none matters.
         fresh: whether all this is of a fit that was made only to explain, and never learnt from.
     """
 
@@ -127,7 +128,7 @@ def explain(graph: StoredSteps, credit: Credit, schema: Schema | None, fresh: bo
         shares=shares,
         episodes=[both[:, slots] for slots in episodes],
         rivals=pd.DataFrame(finding.standings, columns=Standing._fields),
-        effects=pd.DataFrame(_rows_of(tables), columns=["action", "input", *LEVELS, "ranges"]),
+        effects=pd.DataFrame(_rows_of(tables), columns=_COLUMNS_OF_EFFECTS),
         tables=tables,
         choices=[] if choices is None else [choices[slots] for slots in episodes],
         names=episode_names(graph.store, schema, np.array([slots[0] for slots in episodes], int)),
@@ -149,7 +150,7 @@ def of_a_run(report: Explanation, used_by_shards: bool) -> Explanation:
 
 
 def _rows_of(tables: list[Effects]) -> list[tuple]:
-    """An action, an input, the credit at its `LEVELS`, and their ranges.
+    """An action, an input, the credit at its `LEVELS`, their ranges, and its margin.
 
     The action is `ANY` if none matters.
     """
@@ -157,8 +158,9 @@ def _rows_of(tables: list[Effects]) -> list[tuple]:
     rows = []
     for table in of_actions or tables:
         ranges = "; ".join(dict.fromkeys(filter(None, table.conditions)))
-        for action, credit in zip(table.actions, table.credit.tolist(), strict=True):
-            rows.append((action, table.input, *credit, ranges))
+        margins = table.margins().max(axis=1, where=np.isfinite(table.credit), initial=0)
+        for action, credit, margin in zip(table.actions, table.credit, margins, strict=True):
+            rows.append((action, table.input, *credit, ranges, margin))
     return rows
 
 

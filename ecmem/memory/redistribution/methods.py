@@ -10,7 +10,8 @@ from ecmem.core.errors import InputError
 from ecmem.core.fields import Field
 from ecmem.core.imports import locate
 from ecmem.core.settings import UNSAVED
-from ecmem.credit.fit import FIT_STEPS, METHODS
+from ecmem.credit.fit import METHODS
+from ecmem.credit.sampling import FIT_STEPS
 from ecmem.memory.redistribution.steps import StoredSteps
 
 
