@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # so that forking is safe
@@ -37,10 +38,10 @@ def resume_and_tell(folder, pipe):
     """Sends the step of each save as it begins, and its seconds once it is committed."""
     save = checkpoint.save
 
-    def told(folder, memory, state):
+    def told(folder, memory, state, is_partial):
         pipe.send(state["agent"]["steps"])
         began = time.perf_counter()
-        save(folder, memory, state)
+        save(folder, memory, state, is_partial)
         pipe.send(time.perf_counter() - began)
 
     checkpoint.save = told
@@ -74,15 +75,18 @@ def kills(folder: str, count: int) -> Counter:
         ours, theirs = context.Pipe(duplex=False)
         child = context.Process(target=resume_and_tell, args=(folder, theirs))
         child.start()
+        theirs.close()  # so that a child that fails is an error here, and not an endless wait
         committed, seconds, underway = ours.recv(), ours.recv(), ours.recv()
         time.sleep(rng.random() * seconds)
         child.kill()
         child.join()
-        while ours.poll():
-            message = ours.recv()
-            committed, underway = (
-                (committed, message) if type(message) is int else (underway, underway)
-            )
+        with suppress(EOFError):
+            while True:
+                message = ours.recv()
+                if type(message) is int:
+                    underway = message
+                else:
+                    committed = underway
         step = saved_step(folder)
         assert step in (committed, underway)
         outcomes[
