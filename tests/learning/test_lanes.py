@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -66,19 +67,23 @@ def test_steps_are_taken_while_a_round_runs(monkeypatch, settings):
     steps = []
     has_stepped_on = threading.Event()
     was_released = []
-    call = xla.Fused.__call__
 
     def on_step(run, step):
         steps.append(step)
         if step == 190:
             has_stepped_on.set()
 
-    def held(*given):
-        if threading.current_thread() is not threading.main_thread() and steps[-1] >= 179:
-            was_released.append(has_stepped_on.wait(timeout=20))
-        return call(*given)
+    def held(run_round, *given):
+        was_released.append(has_stepped_on.wait(timeout=20))
+        return run_round(*given)
 
-    monkeypatch.setattr(xla.Fused, "__call__", held)
+    class Holding(ThreadPoolExecutor):
+        """It chooses as a round is handed over, since an earlier one's thread may start late."""
+
+        def submit(self, *job):
+            return super().submit(held, *job) if steps[-1] >= 179 else super().submit(*job)
+
+    monkeypatch.setattr(lanes, "ThreadPoolExecutor", Holding)
     monkeypatch.setattr(lanes, "cpu_threads", lambda: 2)
     watcher = SimpleNamespace(on_step=on_step)
     ecmem.train(STEER, **{"agent": "em-td3", "steps": 195} | QUIET | settings, callbacks=watcher)
