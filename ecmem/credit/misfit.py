@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ecmem.credit.features import OF_ALL_INPUTS, OF_THE_ACTION, ROWS_AT_ONCE
+from ecmem.credit.features import OF_ALL_INPUTS, OF_THE_ACTION
 from ecmem.credit.model import CreditModel
 from ecmem.credit.rivals import predictors
 from ecmem.credit.segments import Segments
@@ -82,16 +82,11 @@ def _of_the_states(segments: Segments) -> ndarray:
 
 def _predictions(model: CreditModel, segments: Segments) -> ndarray:
     """Of each segment's payment [B]."""
-    predictions = np.zeros(len(segments.sizes))
-    is_paying = np.diff(segments.owners, append=-1) != 0
-    for begin in range(0, len(is_paying), ROWS_AT_ONCE):
-        rows = slice(begin, begin + ROWS_AT_ONCE)
-        owners = segments.owners[rows]
-        parts = model.parts(segments.inputs.only(rows), segments.terminations[rows])
-        of_each_step = parts.summed + parts.averaged / segments.sizes[owners]
-        shares = segments.weights[rows] * of_each_step + is_paying[rows] * parts.paying
-        np.add.at(predictions, owners, shares)
-    return predictions
+    owners = segments.owners
+    parts = model.parts_at(np.arange(len(owners)), segments.terminations, segments.inputs.only)
+    of_each_step = parts.summed + parts.averaged / segments.sizes[owners]
+    of_the_paying_step = parts.paying[np.cumsum(segments.counts) - 1]
+    return np.bincount(owners, segments.weights * of_each_step) + of_the_paying_step
 
 
 def _real_share(amounts: ndarray, errors: ndarray, is_seen: ndarray) -> float:

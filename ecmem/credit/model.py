@@ -69,12 +69,17 @@ class CreditModel(NamedTuple):
 
     def read_parts(self, steps: Slices, read: Callable[[ndarray], Inputs]) -> Parts:
         """The `parts` of those steps, whose inputs are read from their slots a few at a time."""
-        parts = np.zeros((len(Parts._fields), len(steps.slots)))
+        return self.parts_at(steps.slots, steps.terminated, read)
+
+    def parts_at(
+        self, slots: ndarray, terminated: ndarray, read: Callable[[ndarray], Inputs]
+    ) -> Parts:
+        """As `read_parts`, for steps [T] that need not be slices of trajectories."""
+        parts = np.zeros((len(Parts._fields), len(slots)))
         if self.payments or self._linear_weights():
-            terminated = steps.terminated
-            for begin in range(0, len(terminated), ROWS_AT_ONCE):
+            for begin in range(0, len(slots), ROWS_AT_ONCE):
                 rows = slice(begin, begin + ROWS_AT_ONCE)
-                parts[:, rows] = self.parts(read(steps.slots[rows]), terminated[rows])
+                parts[:, rows] = self.parts(read(slots[rows]), terminated[rows])
         return Parts(*parts)
 
     def expected(self, steps: Slices, parts: Parts) -> ndarray:

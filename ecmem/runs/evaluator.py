@@ -180,8 +180,10 @@ def _value_metrics(agent: Agent, steps: list[Transition], paid: np.ndarray) -> E
     if agent.acting_policy().initial_state(1) is not None:
         batch[PREVIOUS] = np.arange(len(steps)) - 1
     values = agent.values(batch)
-    rewards = None if values is None else _as_learnt(agent, steps, batch, paid)
-    if values is None or rewards is None:
+    if values is None:
+        return {}
+    rewards = _as_learnt(agent, steps, batch, paid)
+    if rewards is None:
         return {}
     count = len(steps)
     if not steps[-1].terminated:

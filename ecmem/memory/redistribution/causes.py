@@ -112,7 +112,8 @@ class Causes:
             tables += [tabulator.table(*part, column, meaning) for part in parts.items()]
             if not self._is_clock[column]:
                 tables.append(tabulator.of_states(column, meaning))
-        for column in _distinct(self._doubted_columns(causes), inputs.obs):
+        doubted = self._doubted_columns(causes) if parts else []
+        for column in _distinct(doubted, inputs.obs):
             meaning = self._obs[column].meaning
             tried = [tabulator.table(*part, column, meaning) for part in parts.items()]
             tables += filter(Effects.varies, tried)
@@ -169,16 +170,15 @@ class Causes:
         for place in np.sort(places[np.argsort(-counts)[:_MAX_CHOICES]]):
             meaning = self._action[place].meaning
             values = inputs.action[:, place]
-            paid = self._misfit.inputs.action[:, place] if self._misfit else values[:0]
+            in_segments = self._misfit.inputs.action[:, place] if self._misfit else values[:0]
             if meaning.kind == "category":
                 credit = credit_with(places == place)
-                yield Option(
-                    meaning.name, _choice_in_words(meaning), values == 1, credit, paid == 1
-                )
+                in_words = _choice_in_words(meaning)
+                yield Option(meaning.name, in_words, values == 1, credit, in_segments == 1)
                 continue
             masks = thirds(values)
-            in_segments = same_ranges(masks, values, paid)
-            for level, taken, took in zip(LEVELS, masks, in_segments, strict=True):
+            segment_masks = same_ranges(masks, values, in_segments)
+            for level, taken, took in zip(LEVELS, masks, segment_masks, strict=True):
                 if taken.any():
                     drawn = np.random.default_rng(0).choice(values[taken], (len(values), 1))
                     in_words = f"{part} {range_of(meaning, values[taken])}"
@@ -201,11 +201,14 @@ def _places(names: ndarray, cause: str) -> ndarray:
 
 def _distinct(columns: list[int], obs: ndarray) -> list[int]:
     """Without the second of two categories, which says what the first did."""
-    return [
-        column
-        for place, column in enumerate(columns)
-        if not any(np.array_equal(obs[:, column], 1 - obs[:, other]) for other in columns[:place])
-    ]
+    distinct = []
+    opposites = set()
+    for column in columns:
+        values = obs[:, column]
+        if values.tobytes() not in opposites:
+            distinct.append(column)
+        opposites.add((1 - values).tobytes())
+    return distinct
 
 
 def _choice_in_words(choice: Input) -> str:

@@ -80,12 +80,12 @@ class Credit:
         return store.live(COLUMN)
 
     def of_unstored(self, inputs: Inputs, rewards: ndarray, terminated: bool) -> ndarray | None:
-        """The credit [T] that an episode would get; None if that is up to a user's method."""
+        """The credit [T] that an episode would get; None unless a model gives it."""
         model = self.finding.model
         if not model:
-            return None if self.finding.in_use else rewards
+            return None
         steps = Slices.of_an_episode(rewards, terminated)
-        parts = model.parts(inputs, steps.terminated)
+        parts = model.read_parts(steps, inputs.only)
         return model.credit(steps, parts, model.closes(steps, parts), np.zeros(len(rewards), bool))
 
     def outdate(self, ids: ndarray) -> None:

@@ -169,8 +169,7 @@ def best_levels(values: ndarray, effects: ndarray) -> ndarray:
 
 def few_bins(values: ndarray) -> ndarray:
     """Masks [L, N] of up to a dozen ranges of `values` [N], from the lowest."""
-    starts = _bin_starts(values, _FEW_VALUES)
-    return np.digitize(values, starts[1:]) == np.arange(len(starts))[:, None]
+    return _ranges(values, *_bin_starts(values, _FEW_VALUES)[1:])
 
 
 def same_ranges(masks: ndarray, values: ndarray, others: ndarray) -> ndarray:
@@ -188,9 +187,9 @@ def _bin_starts(values: ndarray, count: int) -> ndarray:
     return np.unique(np.quantile(values, np.arange(count) / count, method="higher"))
 
 
-def _ranges(values: ndarray, middle: float, high: float) -> ndarray:
-    """Masks [3, N] of the low values, and of those from `middle` and from `high` on."""
-    return np.digitize(values, [middle, high]) == np.arange(len(LEVELS))[:, None]
+def _ranges(values: ndarray, *starts: float) -> ndarray:
+    """Masks [L, N] of the lowest values, and of those from each of the rising `starts` on."""
+    return np.digitize(values, starts) == np.arange(len(starts) + 1)[:, None]
 
 
 def condition_of(column: Input, values: ndarray) -> str:

@@ -54,8 +54,8 @@ class Tabulator:
             effects -= effects.mean(axis=0)
         masks = best_levels(values, effects)
         conditions = [condition_of(meaning, values[mask]) for mask in masks]
-        table = self._uncorrected(part, options, meaning.name, conditions, masks)
-        return _corrected(table, self._correction(options, column, masks))
+        correction = self._correction(options, column, masks)
+        return self._effects(part, options, meaning.name, conditions, masks, correction)
 
     def of_states(self, column: int, meaning: Input) -> Effects:
         """Of the steps as they were taken."""
@@ -66,11 +66,17 @@ class Tabulator:
     def in_any_state(self, part: str, options: list[Option]) -> Effects:
         """Of actions that earn the same everywhere."""
         masks = np.ones((len(LEVELS), len(self._obs)), bool)
-        table = self._uncorrected(part, options, ANY, [ANY] * len(LEVELS), masks)
-        return _corrected(table, self._correction(options, column=0, masks=masks[:1]))
+        correction = self._correction(options, column=0, masks=masks[:1])
+        return self._effects(part, options, ANY, [ANY] * len(LEVELS), masks, correction)
 
-    def _uncorrected(
-        self, part: str, options: list[Option], name: str, conditions: list[str], masks: ndarray
+    def _effects(
+        self,
+        part: str,
+        options: list[Option],
+        name: str,
+        conditions: list[str],
+        masks: ndarray,
+        correction: Correction,
     ) -> Effects:
         credit = np.array([[_mean(option, mask) for mask in masks] for option in options])
         return Effects(
@@ -79,8 +85,8 @@ class Tabulator:
             actions=[option.name for option in options],
             actions_in_words=[option.in_words for option in options],
             conditions=conditions,
-            credit=credit,
-            errors=np.zeros(credit.shape),
+            credit=credit + correction.shrunk,
+            errors=np.broadcast_to(correction.errors, credit.shape),
             mean=float(self._usual.mean()),
         )
 
@@ -91,12 +97,6 @@ class Tabulator:
         taken = np.array([option.taken_in_segments for option in options])
         levels = same_ranges(masks, self._obs[:, column], self._misfit.inputs.obs[:, column])
         return self._misfit.correction(taken, levels)
-
-
-def _corrected(table: Effects, correction: Correction) -> Effects:
-    return table._replace(
-        credit=table.credit + correction.shrunk, errors=table.errors + correction.errors
-    )
 
 
 def _mean(option: Option, at_level: ndarray) -> float:
